@@ -1,0 +1,103 @@
+"""A history maps metric to step to value."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Self
+
+from check_metrics.errors import SourceError
+
+Series = dict[int, float]
+
+MAX_STEP = 2**63 - 1
+
+
+class History(Mapping[str, Series | float]):
+    """What one run logged. Each metric is a series in step order, or a lone number.
+
+    Steps and values may be given as text, as in JSON. `None` is no point; NaN is a point.
+    `notes` says what a reader had to decide, such as dropping the tail of a restarted launch.
+    """
+
+    def __init__(self, metrics: Mapping[str, Any], notes: Iterable[str] = ()) -> None:
+        if not isinstance(metrics, Mapping):
+            raise SourceError(
+                f"A history maps metric names to series, but this is a {type(metrics).__name__}. "
+                'Write it like {"train/reward": {"1": 0.31, "2": 0.35}}.'
+            )
+        self.notes = tuple(notes)
+        self._metrics: dict[str, Series | float] = {
+            str(name): _metric(name, logged)
+            for name, logged in metrics.items()
+            if logged is not None
+        }
+
+    @classmethod
+    def _from_clean(cls, metrics: dict[str, Series | float], notes: Iterable[str] = ()) -> Self:
+        """For readers, whose series already hold int steps in order and float values."""
+        history = cls({}, notes)
+        history._metrics = metrics
+        return history
+
+    def __getitem__(self, name: str) -> Series | float:
+        return self._metrics[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._metrics)
+
+    def __len__(self) -> int:
+        return len(self._metrics)
+
+    def __repr__(self) -> str:
+        return f"<History of {len(self)} metrics>"
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON form: steps as text, and "NaN", "Infinity" or "-Infinity" for those values."""
+        return {
+            name: {str(step): json_number(value) for step, value in logged.items()}
+            if isinstance(logged, dict)
+            else json_number(logged)
+            for name, logged in self._metrics.items()
+        }
+
+
+def json_number(value: float) -> float | str:
+    if math.isfinite(value):
+        return value
+    if math.isnan(value):
+        return "NaN"
+    return "Infinity" if value > 0 else "-Infinity"
+
+
+def _metric(name: str, logged: Any) -> Series | float:
+    if not isinstance(logged, Mapping):
+        return _number(logged, f"{name!r}")
+    series: Series = {}
+    for key, value in logged.items():
+        if value is not None:
+            series[_step(key, name)] = (
+                value if type(value) is float else _number(value, f"{name!r} at step {key}")
+            )
+    return dict(sorted(series.items()))
+
+
+def _step(key: Any, name: str) -> int:
+    try:
+        step = int(key) if not isinstance(key, str) or key.isdecimal() else int(float(key))
+        if float(step) == float(key) and abs(step) <= MAX_STEP:
+            return step
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise SourceError(
+        f"{name!r} has the step {key!r:.60}. Steps are whole numbers, as in "
+        '{"train/reward": {"1": 0.31, "2": 0.35}}.'
+    )
+
+
+def _number(value: Any, where: str) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        raise SourceError(
+            f"{where} is {value!r:.60}, which is not a number. A metric is a number, or maps "
+            'steps to numbers, as in {"train/reward": {"1": 0.31, "2": 0.35}}.'
+        ) from None

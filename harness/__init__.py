@@ -1,0 +1,1 @@
+"""Recipes in, verdicts out: renders, launches and judges training runs."""
