@@ -1,0 +1,81 @@
+"""One JSON value: our history, a trainer_state.json, Megatron-LM golden values, or rows."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from check_metrics.errors import SourceError
+from check_metrics.history import History
+from check_metrics.readers.recorder import Recorder
+from check_metrics.readers.rows import find_step_key, record_rows
+from check_metrics.readers.text import NoMetricsError, open_text, parse_json
+from check_metrics.readers.values import whole_step
+
+MAX_BYTES = 2**30
+
+
+def read(path: Path, recorder: Recorder) -> None:
+    document = _parse(path, recorder)
+    if isinstance(document, dict):
+        if isinstance(document.get("log_history"), list):
+            document = document["log_history"]
+        elif rows := _columns_as_rows(document, recorder.step_key):
+            document = rows
+    if isinstance(document, list) and all(isinstance(row, dict) for row in document):
+        record_rows(path, enumerate(document, 1), "row", recorder)
+        return
+    try:
+        if isinstance(document, dict):
+            document = {name: _golden_series(name, logged) for name, logged in document.items()}
+        recorder.settled.update(History(document))
+    except SourceError as error:
+        raise NoMetricsError(f"{path}: {error}") from None
+
+
+def _parse(path: Path, recorder: Recorder) -> Any:
+    if path.stat().st_size > MAX_BYTES:
+        raise SourceError(f"{path} is over 1 GiB. Write a history this large as JSON lines.")
+    with open_text(path) as file:
+        text = file.read()
+
+    def noting_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        members = dict(pairs)
+        if len(members) < len(pairs):
+            # By repr, under which NaN equals NaN.
+            last = {key: repr(value) for key, value in members.items()}
+            for key in [key for key, value in pairs if repr(value) != last[key]][:1]:
+                recorder.notes.append(f"{key!r} has two values, and the later one is used.")
+        return members
+
+    try:
+        return parse_json(text, object_pairs_hook=noting_repeats) if text.strip() else {}
+    except json.JSONDecodeError as error:
+        fix = "Mend it there, or write it again."
+        if error.msg == "Extra data":
+            fix = "If each line is a row, use --format jsonl."
+        elif not text.rstrip().endswith(("}", "]")) or error.pos >= len(text.rstrip()):
+            fix = "The file looks cut off: write it again."
+        raise SourceError(
+            f"{path}, line {error.lineno}, column {error.colno} is not JSON ({error.msg}). {fix}"
+        ) from None
+
+
+def _columns_as_rows(document: dict[str, Any], step_key: str | None) -> list[dict[str, Any]]:
+    """{"step": [1, 2], "loss": [0.5, 0.4]}, if every list is as long as the steps."""
+    columns = {name: values for name, values in document.items() if isinstance(values, list)}
+    if len(set(map(len, columns.values()))) != 1 or not find_step_key(columns, step_key):
+        return []
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def _golden_series(name: str, logged: Any) -> Any:
+    """Megatron-LM keys its values by step. Older files list them, from a start at an interval."""
+    if not isinstance(logged, dict) or not {"values", "start_step"} <= logged.keys():
+        return logged
+    values = logged["values"]
+    if not isinstance(values, list):
+        return values
+    start, interval = whole_step(logged["start_step"]), whole_step(logged.get("step_interval"))
+    if start is None or interval is None or interval < 1:
+        raise SourceError(f"{name!r} lists values, so it needs a start_step and a step_interval.")
+    return {start + index * interval: value for index, value in enumerate(values)}

@@ -1,0 +1,68 @@
+"""JSON lines: flat or nested rows, verl's file logger, W&B's history, miles' gate records."""
+
+import json
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from check_metrics.errors import SourceError
+from check_metrics.readers.recorder import Recorder
+from check_metrics.readers.rows import Row, record_rows
+from check_metrics.readers.text import MAX_LINE, open_text, parse_json
+from check_metrics.readers.values import number, whole_step
+
+
+def read(path: Path, recorder: Recorder) -> None:
+    record_rows(path, _rows(path, recorder), "line", recorder)
+
+
+def _rows(path: Path, recorder: Recorder) -> Iterator[tuple[int, Row]]:
+    for line, row in _objects(path, recorder):
+        if isinstance(row.get("metric"), str) and isinstance(row.get("series"), list):
+            _record_gate_series(row["metric"], row["series"], f"{path}, line {line}", recorder)
+        elif row.keys() == {"step", "data"} and isinstance(row["data"], dict):
+            yield line, {**row["data"], "step": row["step"]}
+        else:
+            yield line, row
+
+
+def _objects(path: Path, recorder: Recorder) -> Iterator[tuple[int, dict[str, Any]]]:
+    with open_text(path) as file:
+        lines = iter(partial(file.readline, MAX_LINE), "")
+        for line, raw in enumerate(lines, 1):
+            if len(raw) == MAX_LINE:
+                raise SourceError(
+                    f"{path}, line {line} is over {MAX_LINE >> 20} MiB. Write one step a line."
+                )
+            # Joined files carry a byte-order mark each, and a crash can leave NULs at the end.
+            if not (text := raw.strip("\ufeff\0 \t\n")):
+                continue
+            try:
+                row = parse_json(text)
+            except json.JSONDecodeError as error:
+                # Without a newline this was the end when read, even if the file has since grown.
+                is_last = not raw.endswith("\n") or not any(rest.strip() for rest in lines)
+                if is_last and text.startswith("{") and error.msg != "Extra data":
+                    recorder.cut_off(path, f"line {line}")
+                    return
+                raise SourceError(
+                    f"{path}, line {line}, column {error.colno} is not JSON ({error.msg}): "
+                    f"{text!r:.60}. Mend or remove that line."
+                ) from None
+            if not isinstance(row, dict):
+                raise SourceError(
+                    f"{path}, line {line} is {text!r:.60}, but each line must be an object, "
+                    'as in {"step": 1, "reward": 0.5}.'
+                )
+            yield line, row
+
+
+def _record_gate_series(name: str, series: list[Any], where: str, recorder: Recorder) -> None:
+    for pair in series:
+        if not isinstance(pair, list) or len(pair) != 2 or (step := whole_step(pair[0])) is None:
+            raise SourceError(
+                f"{where}: {name!r} holds {pair!r:.60}, where a [step, value] pair belongs."
+            )
+        if (value := number(pair[1])) is not None:
+            recorder.add(step, [(name, value)])

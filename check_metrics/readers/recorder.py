@@ -1,0 +1,74 @@
+"""Collects points in the order they were logged. Every reader writes to a Recorder."""
+
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+from check_metrics.history import History, Series
+from check_metrics.readers.restarts import Purge, settle
+from check_metrics.readers.track import Track
+from check_metrics.readers.values import same
+
+MAX_NOTES = 10
+
+
+class Recorder:
+    def __init__(self, step_key: str | None = None) -> None:
+        self.step_key = step_key
+        self.tracks: defaultdict[str, Track] = defaultdict(Track)
+        # Metrics from sources that hold one value a step, in which nothing can have restarted.
+        self.settled: dict[str, Series | float] = {}
+        # The names of text, images and the like.
+        self.passed_over: set[str] = set()
+        self.notes: list[str] = []
+        # The rows at which a new file began, and those at which a writer asked for a purge.
+        self.file_starts = array("q")
+        self.purges: list[Purge] = []
+        self._row = 0
+        self._step: int | None = None
+
+    def add(self, step: int, values: Iterable[tuple[str, float]]) -> None:
+        if step != self._step:
+            self._row += 1
+            self._step = step
+        row, tracks = self._row, self.tracks
+        for name, value in values:
+            track = tracks[name]
+            track.rows.append(row)
+            track.steps.append(step)
+            track.values.append(value)
+
+    def start_file(self) -> None:
+        self._step = None
+        self.file_starts.append(self._row + 1)
+
+    def cut_off(self, path: Path, where: str) -> None:
+        self.notes.append(f"{path.name} ends in a cut-off record at {where}, which was left out.")
+
+    def has_series(self) -> bool:
+        return bool(self.tracks) or any(isinstance(m, dict) for m in self.settled.values())
+
+    def first_conflict(self) -> str | None:
+        """Describes a step at which some metric was logged with two different values."""
+        for name, track in self.tracks.items():
+            seen: Series = {}
+            for step, value in zip(track.steps, track.values, strict=True):
+                if not same(seen.setdefault(step, value), value):
+                    return f"{name!r} is both {seen[step]!r} and {value!r} at step {step}"
+        return None
+
+    def history(self) -> History:
+        series, decisions = settle(self.tracks, self.file_starts, self.purges)
+        metrics = {**self.settled, **series}
+        notes = list(dict.fromkeys([*self.notes, *decisions]))
+        if garbled := next((name for name in metrics if "\ufffd" in name), None):
+            notes.insert(0, f"The name {garbled!r} is not UTF-8. Save the file as UTF-8.")
+        if len(notes) > MAX_NOTES:
+            notes[MAX_NOTES - 1 :] = [f"{len(notes) - MAX_NOTES + 1} more notes are left out."]
+        return History._from_clean(metrics, map(printable, notes))
+
+
+def printable(text: str) -> str:
+    """Names come from logs, and must not drive the terminal."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

@@ -1,0 +1,124 @@
+"""Turns rows of named values into points: finds the step, and flattens what is nested."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from check_metrics.errors import SourceError, did_you_mean
+from check_metrics.readers.recorder import Recorder
+from check_metrics.readers.text import MAX_DEPTH, NoMetricsError
+from check_metrics.readers.values import number, whole_step
+
+# In order of preference. Letter case, spaces and hyphens do not matter.
+_STEP_KEYS = (
+    *("_step", "step", "global_step", "trainer/global_step", "train/global_step"),
+    *("training/global_step", "train_step", "training_step", "iteration", "iter", "steps"),
+)
+_NAME_KEYS = ("metric", "tag", "key", "name")
+_COUNTER = re.compile(r"step|epoch|iter|episode|update|batch|round", re.IGNORECASE)
+# Rows of settings may come before the first row with a step.
+_ROWS_TO_FIND_STEP = 1000
+
+Row = Mapping[str, Any]
+
+
+def fold(key: str) -> str:
+    return re.sub(r"[\s-]+", "_", key.strip().lower())
+
+
+def find_step_key(keys: Collection[str], wanted: str | None) -> str | None:
+    if wanted in keys:
+        return wanted
+    folded = {fold(key): key for key in reversed(list(keys))}
+    if wanted is not None:
+        return folded.get(fold(wanted))
+    if known := next((folded[key] for key in _STEP_KEYS if key in folded), None):
+        return known
+    prefixed = [key for form, key in folded.items() if form.endswith(("/step", "/global_step"))]
+    # `timing_s/step` and the like are durations.
+    prefixed = [key for key in prefixed if not re.search("tim(e|ing)|perf", key)]
+    return prefixed[0] if len(prefixed) == 1 else None
+
+
+def find_long_form(keys: Iterable[str]) -> tuple[str, str] | None:
+    """The keys of the name and of the value, where each row holds one metric."""
+    folded = {fold(key): key for key in keys}
+    name = next((folded[key] for key in _NAME_KEYS if key in folded), None)
+    return (name, folded["value"]) if name and "value" in folded else None
+
+
+def no_step_error(path: Path, keys: Collection[str], wanted: str | None) -> NoMetricsError:
+    listed = ", ".join(f"{key!r:.40}" for key in islice(keys, 8)) + (", ..." * (len(keys) > 8))
+    if wanted is not None:
+        hint = did_you_mean(wanted, keys) or f" It has {listed}."
+        return NoMetricsError(f"{path} has no {wanted!r} to take steps from.{hint}")
+    counter = next((key for key in keys if _COUNTER.search(key)), None)
+    example = f", as in --step-key {counter!r:.60}" if counter else ""
+    return NoMetricsError(
+        f"{path} has no step numbers among {listed}. Name what counts steps with "
+        f"--step-key{example}, or have the trainer log a 'step'."
+    )
+
+
+def bad_step_error(path: Path, where: str, key: str, value: Any) -> SourceError:
+    return SourceError(
+        f"{path}, {where}: {key!r} is {value!r:.60}, but steps are whole numbers. "
+        "Mend it, or name what counts steps with --step-key."
+    )
+
+
+def flatten(row: Row, path: Path, prefix: str = "", depth: int = 0) -> Row:
+    """{"train": {"loss": 1}} becomes {"train/loss": 1}. W&B media, marked `_type`, stay whole."""
+    if dict not in map(type, row.values()):
+        return {prefix + key: value for key, value in row.items()} if prefix else row
+    if depth >= MAX_DEPTH:
+        raise SourceError(f"{path} nests values over {MAX_DEPTH} deep. Log flatter rows.")
+    flat: dict[str, Any] = {}
+    for key, value in row.items():
+        if type(value) is dict and "_type" not in value:
+            flat.update(flatten(value, path, f"{prefix}{key}/", depth + 1))
+        else:
+            flat[prefix + key] = value
+    return flat
+
+
+def record_rows(path: Path, rows: Iterable[tuple[int, Row]], unit: str, recorder: Recorder) -> None:
+    """Each row comes with its position, which messages give in `unit`s."""
+    flat = ((position, flatten(row, path)) for position, row in rows)
+    head: list[tuple[int, Row]] = []
+    keys: dict[str, Any] = {}
+    for position, row in flat:
+        head.append((position, row))
+        keys.update(row)
+        if len(head) >= _ROWS_TO_FIND_STEP and (
+            recorder.step_key is None or recorder.step_key in keys
+        ):
+            break
+    if not keys:
+        return
+    step_key = find_step_key(keys, recorder.step_key)
+    if step_key is None:
+        raise no_step_error(path, keys, recorder.step_key)
+    long_form = find_long_form(keys)
+    stepless = 0
+    for position, row in chain(head, flat):
+        logged_step = row.get(step_key)
+        if logged_step is None:
+            stepless += any(number(value) is not None for value in row.values())
+            continue
+        if (step := whole_step(logged_step)) is None:
+            raise bad_step_error(path, f"{unit} {position}", step_key, logged_step)
+        if long_form and isinstance(name := row.get(long_form[0]), str):
+            row = {name: row.get(long_form[1])}
+        points = []
+        for name, value in row.items():
+            if type(value) is not float and (value := number(value)) is None:
+                recorder.passed_over.add(name)
+            elif name != step_key:
+                points.append((name, value))
+        recorder.add(step, points)
+    if stepless:
+        rows_have = "1 row has" if stepless == 1 else f"{stepless} rows have"
+        recorder.notes.append(f"In {path.name}, {rows_have} no {step_key!r} and went unread.")
