@@ -1,0 +1,84 @@
+"""The `check-metrics` command. It uses argparse, which starts faster than Typer."""
+
+import argparse
+import json
+import sys
+from collections.abc import Sequence
+from functools import partial
+
+from check_metrics.errors import ConvergeError
+from check_metrics.judge import check
+from check_metrics.readers import FORMATS, load
+from check_metrics.table import make_console, plain, print_verdict
+from check_metrics.verdict import EXIT_CODES, EXIT_INVALID
+
+MIN_TABLE_WIDTH, MAX_TABLE_WIDTH = 40, 10_000
+_EPILOG = """\
+example:
+  check-metrics logs/ 'mean(data["train/reward"], last=20) > 0.9' --max-steps 200
+
+exit status: 0 pass, 1 fail, 2 invalid call, 3 incomplete, 4 suspect"""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    options = _parser().parse_intermixed_args(argv)
+    read = partial(load, format=options.format, step_key=options.step_key)
+    try:
+        verdict = check(
+            read(options.history),
+            options.checks,
+            max_steps=options.max_steps,
+            first_step=options.first_step,
+            progress=options.progress,
+            final_steps=dict(options.final_step),
+        )
+    except ConvergeError as error:
+        print(plain(f"check-metrics: {error}"), file=sys.stderr)
+        return EXIT_INVALID
+    if options.json:
+        print(json.dumps(verdict.to_dict(), indent=2))
+    else:
+        print_verdict(make_console(width=options.table_width), verdict)
+    return EXIT_CODES[verdict.status]
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="check-metrics",
+        description="Judge a training run's metric history.",
+        epilog=_EPILOG,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("history", metavar="HISTORY", help="a metrics file or a log folder")
+    add("checks", metavar="CHECK", nargs="+", help="a comparison that must hold")
+    add("--max-steps", type=int, metavar="N", help="how many steps the run must have trained")
+    add("--first-step", type=int, metavar="N", default=1, help="its first training step (1)")
+    add("--progress", metavar="METRIC", help="the metric whose steps count towards --max-steps")
+    add(
+        "--final-step",
+        type=_prefix_and_step,
+        metavar="PREFIX=N",
+        action="append",
+        default=[],
+        help="the final step of metrics on another step axis",
+    )
+    add("--format", metavar="NAME", help=f"the source's format: {', '.join(FORMATS)}")
+    add("--step-key", metavar="KEY", help="the column or key that holds the step")
+    add("--table-width", type=_width, metavar="N", help="the table's width in characters")
+    add("--json", action="store_true", help="print the verdict as JSON")
+    return parser
+
+
+def _prefix_and_step(text: str) -> tuple[str, int]:
+    prefix, equals, step = text.rpartition("=")
+    if not equals or not step.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not like train/=399")
+    return prefix, int(step)
+
+
+def _width(text: str) -> int:
+    if not text.isdecimal() or not MIN_TABLE_WIDTH <= int(text) <= MAX_TABLE_WIDTH:
+        raise argparse.ArgumentTypeError(f"give {MIN_TABLE_WIDTH} to {MAX_TABLE_WIDTH} characters")
+    return int(text)

@@ -1,0 +1,72 @@
+"""What judging a run yields."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from check_metrics.history import json_number
+
+Status = Literal["pass", "suspect", "incomplete", "fail"]
+
+EXIT_CODES: dict[Status, int] = {"pass": 0, "fail": 1, "incomplete": 3, "suspect": 4}
+EXIT_INVALID = 2
+_RANK: tuple[Status, ...] = ("pass", "suspect", "incomplete", "fail")
+
+
+def worst(statuses: Iterable[Status]) -> Status:
+    """The status of several checks or recipes. With none, nothing was checked."""
+    return max(statuses, key=_RANK.index, default="incomplete")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The points of one metric that a check used. A lone number has no steps."""
+
+    metric: str
+    first_step: int | None
+    last_step: int | None
+    points: int
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    check: str
+    status: Status
+    value: float | None = None
+    margin: float | None = None
+    message: str = ""
+    readings: tuple[Reading, ...] = ()
+    advisory: bool = False
+
+    def to_dict(self) -> dict[str, Any]:
+        return _json_safe(asdict(self))  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`problems` are evidence missing from the run as a whole. `notes` change no status."""
+
+    checks: tuple[CheckResult, ...]
+    problems: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @property
+    def status(self) -> Status:
+        gating = worst(result.status for result in self.checks if not result.advisory)
+        return worst([gating, "incomplete" if self.problems else "pass"])
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "status": self.status,
+            "checks": [result.to_dict() for result in self.checks],
+            "problems": list(self.problems),
+            "notes": list(self.notes),
+        }
+
+
+def _json_safe(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _json_safe(item) for key, item in value.items()}
+    if isinstance(value, tuple | list):
+        return [_json_safe(item) for item in value]
+    return json_number(value) if isinstance(value, float) else value
