@@ -5,8 +5,9 @@ from pathlib import Path
 
 from check_metrics.errors import SourceError, did_you_mean
 from check_metrics.history import History
-from check_metrics.readers.formats import FORMATS, read_file
-from check_metrics.readers.recorder import Recorder
+from check_metrics.readers.folders import read_folder
+from check_metrics.readers.formats import FORMATS, read_file, read_pipe
+from check_metrics.readers.recorder import Recorder, printable
 
 __all__ = ["FORMATS", "load"]
 
@@ -32,6 +33,21 @@ def record(
         raise SourceError(f"{name!r} is not a path. Name a file or a folder of logs.")
     path = Path(name)
     try:
-        return read_file(path, format, step_key)
+        read = read_folder if path.is_dir() else read_pipe if path.is_fifo() else read_file
+        return read(path, format, step_key)
+    except FileNotFoundError as error:
+        missing = Path(error.filename or path)
+        message = f"{missing} does not exist.{_nearest(missing)}"
     except OSError as error:
-        raise SourceError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
+        message = f"Cannot read {error.filename or path}: {error.strerror}."
+    except SourceError as error:
+        message = str(error)
+    raise SourceError(printable(message))
+
+
+def _nearest(missing: Path) -> str:
+    try:
+        hint = did_you_mean(missing.name, (path.name for path in missing.parent.iterdir()))
+    except OSError:
+        hint = ""
+    return hint or " Name a file or a folder of logs."

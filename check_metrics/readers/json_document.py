@@ -8,10 +8,8 @@ from check_metrics.errors import SourceError
 from check_metrics.history import History
 from check_metrics.readers.recorder import Recorder
 from check_metrics.readers.rows import find_step_key, record_rows
-from check_metrics.readers.text import NoMetricsError, open_text, parse_json
+from check_metrics.readers.text import NoMetricsError, parse_json, read_whole
 from check_metrics.readers.values import whole_step
-
-MAX_BYTES = 2**30
 
 
 def read(path: Path, recorder: Recorder) -> None:
@@ -21,9 +19,13 @@ def read(path: Path, recorder: Recorder) -> None:
             document = document["log_history"]
         elif rows := _columns_as_rows(document, recorder.step_key):
             document = rows
+    elif isinstance(document, list) and all(type(r) is list and len(r) == 3 for r in document):
+        # TensorBoard's JSON export. Its CSV export gives the three these names.
+        document = [dict(zip(("Wall time", "Step", "Value"), r, strict=True)) for r in document]
     if isinstance(document, list) and all(isinstance(row, dict) for row in document):
         record_rows(path, enumerate(document, 1), "row", recorder)
         return
+    recorder.has_own_steps("JSON histories")
     try:
         if isinstance(document, dict):
             document = {name: _golden_series(name, logged) for name, logged in document.items()}
@@ -33,10 +35,7 @@ def read(path: Path, recorder: Recorder) -> None:
 
 
 def _parse(path: Path, recorder: Recorder) -> Any:
-    if path.stat().st_size > MAX_BYTES:
-        raise SourceError(f"{path} is over 1 GiB. Write a history this large as JSON lines.")
-    with open_text(path) as file:
-        text = file.read()
+    text = read_whole(path)
 
     def noting_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         members = dict(pairs)

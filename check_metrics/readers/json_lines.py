@@ -1,6 +1,7 @@
 """JSON lines: flat or nested rows, verl's file logger, W&B's history, miles' gate records."""
 
 import json
+import re
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -11,6 +12,8 @@ from check_metrics.readers.recorder import Recorder
 from check_metrics.readers.rows import Row, record_rows
 from check_metrics.readers.text import MAX_LINE, open_text, parse_json
 from check_metrics.readers.values import number, whole_step
+
+_GATE_OPENING = re.compile(r'\s*\{"metric": ?"[^"]*", ?"series": ?\[(?:\[(\d{1,18}))?')
 
 
 def read(path: Path, recorder: Recorder) -> None:
@@ -58,11 +61,22 @@ def _objects(path: Path, recorder: Recorder) -> Iterator[tuple[int, dict[str, An
             yield line, row
 
 
+def first_gate_step(path: Path) -> int | None:
+    """Where a miles gate record starts. None if the file is something else."""
+    if path.suffix != ".jsonl":
+        return None
+    with open_text(path) as file:
+        opening = _GATE_OPENING.match(file.read(1000))
+    return int(opening[1] or 0) if opening else None
+
+
 def _record_gate_series(name: str, series: list[Any], where: str, recorder: Recorder) -> None:
+    recorder.apart.add(name)
     for pair in series:
         if not isinstance(pair, list) or len(pair) != 2 or (step := whole_step(pair[0])) is None:
             raise SourceError(
-                f"{where}: {name!r} holds {pair!r:.60}, where a [step, value] pair belongs."
+                f"{where}: {name!r} holds {pair!r:.60}, where a [step, value] pair belongs. "
+                "Have the trainer log a step with it, or read its TensorBoard folder."
             )
         if (value := number(pair[1])) is not None:
             recorder.add(step, [(name, value)])

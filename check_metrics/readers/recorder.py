@@ -21,7 +21,11 @@ class Recorder:
         self.settled: dict[str, Series | float] = {}
         # The names of text, images and the like.
         self.passed_over: set[str] = set()
+        # Metrics that were not logged in turn with the others, so that no restart links them.
+        self.apart: set[str] = set()
         self.notes: list[str] = []
+        # Which part of a folder was read.
+        self.origin = ""
         # The rows at which a new file began, and those at which a writer asked for a purge.
         self.file_starts = array("q")
         self.purges: list[Purge] = []
@@ -46,8 +50,16 @@ class Recorder:
     def cut_off(self, path: Path, where: str) -> None:
         self.notes.append(f"{path.name} ends in a cut-off record at {where}, which was left out.")
 
+    def has_own_steps(self, source: str) -> None:
+        if self.step_key is not None:
+            self.notes.append(f"{source} carry their own steps, so the step key was not used.")
+
     def has_series(self) -> bool:
         return bool(self.tracks) or any(isinstance(m, dict) for m in self.settled.values())
+
+    def names(self) -> list[str]:
+        """Everything that was logged, whether or not it is a number."""
+        return sorted({*self.tracks, *self.settled, *self.passed_over})
 
     def first_conflict(self) -> str | None:
         """Describes a step at which some metric was logged with two different values."""
@@ -59,7 +71,7 @@ class Recorder:
         return None
 
     def history(self) -> History:
-        series, decisions = settle(self.tracks, self.file_starts, self.purges)
+        series, decisions = settle(self.tracks, self.file_starts, self.purges, self.apart)
         metrics = {**self.settled, **series}
         notes = list(dict.fromkeys([*self.notes, *decisions]))
         if garbled := next((name for name in metrics if "\ufffd" in name), None):

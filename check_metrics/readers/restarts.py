@@ -1,20 +1,23 @@
 """The restart rule: the later launch wins, and the earlier launch's tail is dropped.
 
 Logs do not say which step axis a metric is on, so that is inferred: metrics on one axis
-stop together, to within their logging intervals.
+stop together, to within their logging intervals, or are at one step at one time.
 """
 
 import math
 import re
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from check_metrics.history import Series
 from check_metrics.readers.track import Rewind, Survivors, Track, find_rewinds
 
 _EVALUATION = re.compile(r"(?<![a-z])(e?val|valid|validation|evaluation|test)(?![a-z])", re.I)
+# NeMo-RL's GPU monitor counts seconds since the launch, so it starts over even on a clean resume.
+_CLOCKED = "ray/"
 _RESTARTS_NOTED = 3
 
 
@@ -26,36 +29,38 @@ class Purge(NamedTuple):
 
 
 class _Axis(NamedTuple):
-    """Where the earlier launch stopped on one axis, and the first step that was redone."""
+    """A metric that went back stands for its axis."""
 
-    last_step: int
-    interval: float
+    metric: Survivors
     redone_from: int
-    redone_from_row: float
+    redone_from_row: int
 
 
-@dataclass
-class _Launch:
+class _Launch(NamedTuple):
     row: int
-    rewinds: dict[str, Rewind] = field(default_factory=dict)
+    rewinds: dict[str, Rewind]
     purge_from: int | None = None
 
 
 def settle(
-    tracks: Mapping[str, Track], file_starts: Sequence[int], purges: Sequence[Purge]
+    tracks: Mapping[str, Track],
+    file_starts: Sequence[int],
+    purges: Sequence[Purge],
+    apart: Collection[str],
 ) -> tuple[dict[str, Series], list[str]]:
     """One value a step for each metric, and notes on what that took."""
     rewinds = {name: find_rewinds(track, file_starts) for name, track in tracks.items()}
-    launches = _launches(rewinds, purges)
     survivors = {name: Survivors(track, rewinds[name]) for name, track in tracks.items()}
-    restarts = []
-    for index, launch in enumerate(launches):
-        end = launches[index + 1].row if index + 1 < len(launches) else math.inf
-        if note := _drop_tails(launch, end, survivors):
-            restarts.append(note)
-    notes = restarts
-    if len(restarts) > _RESTARTS_NOTED:
-        notes = [f"The run restarted {len(restarts)} times; the last is described.", restarts[-1]]
+    groups: dict[str | bool, dict[str, Survivors]] = defaultdict(dict)
+    for name, kept in survivors.items():
+        groups[name if name in apart else name.startswith(_CLOCKED)][name] = kept
+    notes: list[str] = []
+    for group in groups.values():
+        launches = _launches({name: rewinds[name] for name in group}, purges)
+        ends = [*(launch.row for launch in launches), math.inf][1:]
+        notes += filter(None, map(partial(_drop_tails, group), launches, ends))
+    if len(notes) > _RESTARTS_NOTED:
+        notes = [*notes[: _RESTARTS_NOTED - 1], f"There were {len(notes)} restarts.", notes[-1]]
     for kept in survivors.values():
         kept.advance(math.inf)
     if replaced := [(name, kept) for name, kept in survivors.items() if kept.replaced]:
@@ -75,48 +80,62 @@ def _launches(rewinds: Mapping[str, list[Rewind]], purges: Sequence[Purge]) -> l
     launches: list[_Launch] = []
     for row, name, event in sorted(events, key=lambda event: event[0]):
         if isinstance(event, Purge):
-            launches.append(_Launch(row, purge_from=event.step))
+            launches.append(_Launch(row, {}, event.step))
             continue
         if not launches or event.previous_row >= launches[-1].row:
-            launches.append(_Launch(row))
+            launches.append(_Launch(row, {}))
         launches[-1].rewinds[name] = event
     return launches
 
 
-def _drop_tails(launch: _Launch, end: float, survivors: Mapping[str, Survivors]) -> str | None:
+def _drop_tails(survivors: Mapping[str, Survivors], launch: _Launch, end: float) -> str | None:
+    """Applies one restart, whose launch logs until row `end`. Returns the note on it."""
     for kept in survivors.values():
         kept.advance(launch.row)
     alive = {name: kept for name, kept in survivors.items() if kept.steps}
     axes = _axes(launch, alive)
-    before = sum(len(kept.steps) for kept in alive.values())
+    # Where the axes stand that carry on as if nothing had happened.
+    undisturbed = {
+        kept.steps[-1]
+        for name, kept in alive.items()
+        if name not in launch.rewinds
+        and kept.is_logged_before(end)
+        and not any(_share_axis(axis.metric, kept) for axis in axes)
+    }
+    keeps = {}
     for name, kept in alive.items():
-        cuts = [axis.redone_from for axis in axes if _is_on(axis, kept)]
-        if name in launch.rewinds:
-            cuts.append(launch.rewinds[name].step)
+        cuts = _cuts(kept, launch.rewinds.get(name), axes, undisturbed)
         if launch.purge_from is not None:
             cuts.append(launch.purge_from)
         if cuts:
-            kept.drop_from_step(min(cuts))
-        elif axes and not kept.is_logged_before(end):
+            keeps[kept] = bisect_left(kept.steps, min(cuts))
+        elif axes and not undisturbed and not kept.is_logged_before(end):
             # Another axis, on which the new launch died before it logged. Its steps cannot be
             # compared, but what it logged during the work that was redone is just as stale.
-            kept.drop_from_row(min(axis.redone_from_row for axis in axes))
-    dropped = before - sum(len(kept.steps) for kept in alive.values())
-    if not dropped:
-        return None
-    points = f"{dropped} earlier point{' was' if dropped == 1 else 's were'} dropped"
-    if not launch.rewinds:
-        return f"Restart: the writer purged from step {launch.purge_from} on; {points}."
-    name, rewind = next(iter(launch.rewinds.items()))
-    return (
-        f"Restart: {name!r} went back from step {rewind.previous_step} to {rewind.step}. "
-        f"The later launch wins; {points}."
-    )
+            keeps[kept] = bisect_left(kept.rows, min(axis.redone_from_row for axis in axes))
+    dropped = sum(len(kept.steps) - points for kept, points in keeps.items())
+    for kept, points in keeps.items():
+        kept.keep(points)
+    return _note(launch, dropped) if dropped else None
 
 
-def _axes(launch: _Launch, alive: Mapping[str, Survivors]) -> set[_Axis]:
+def _cuts(
+    kept: Survivors, own: Rewind | None, axes: list[_Axis], undisturbed: set[int]
+) -> list[int]:
+    """Steps from which this metric's earlier points are stale."""
+    shared = [axis for axis in axes if _share_axis(axis.metric, kept)]
+    if own:
+        # A sparser metric says less about where the run resumed than this one does itself.
+        finer = [axis for axis in shared if axis.metric.interval() <= kept.interval()]
+        return [own.step, *(axis.redone_from for axis in finer)]
+    last = kept.steps[-1]
+    nearest = min((other - last for other in undisturbed if other >= last), default=math.inf)
+    return [axis.redone_from for axis in shared if axis.metric.steps[-1] - last <= nearest]
+
+
+def _axes(launch: _Launch, alive: Mapping[str, Survivors]) -> list[_Axis]:
     finest: dict[int, float] = {}
-    axes = set()
+    axes = {}
     for name, rewind in launch.rewinds.items():
         if (kept := alive.get(name)) is None:
             continue
@@ -124,15 +143,31 @@ def _axes(launch: _Launch, alive: Mapping[str, Survivors]) -> set[_Axis]:
         if last not in finest:
             finest[last] = min(o.interval() for o in alive.values() if o.steps[-1] >= last)
         # A resumed run often begins by evaluating its checkpoint, whose own step stays good.
-        evaluates = interval >= 2 * finest[last] and finest[last] < math.inf
-        redone_from = rewind.step + bool(evaluates or _EVALUATION.search(name))
+        is_sparse = finest[last] < math.inf and interval >= 2 * finest[last]
+        evaluates = is_sparse or bool(_EVALUATION.search(name))
+        redone_from = rewind.step + evaluates
         index = bisect_left(kept.steps, redone_from)
         row = kept.rows[index] if index < len(kept.rows) else launch.row
-        axes.add(_Axis(last, interval, redone_from, row))
-    return axes
+        axes[last, interval, redone_from] = _Axis(kept, redone_from, row)
+    return list(axes.values())
 
 
-def _is_on(axis: _Axis, kept: Survivors) -> bool:
-    """The one that stopped first must not have been due again before the other stopped."""
-    lead = axis.last_step - kept.steps[-1]
-    return lead <= kept.interval() if lead >= 0 else -lead <= axis.interval
+def _share_axis(rewound: Survivors, other: Survivors) -> bool:
+    step = other.steps[-1]
+    # The one that stopped first must not have been due again before the other stopped.
+    lead = rewound.steps[-1] - step
+    if 0 <= lead <= other.interval() or 0 <= -lead <= rewound.interval():
+        return True
+    index = bisect_left(rewound.rows, other.rows[-1])
+    return step in rewound.steps[max(index - 1, 0) : index + 1]
+
+
+def _note(launch: _Launch, dropped: int) -> str:
+    points = f"{dropped} earlier point{' was' if dropped == 1 else 's were'} dropped"
+    if not launch.rewinds:
+        return f"A restart purged the steps from {launch.purge_from} on: {points}."
+    name, rewind = next(iter(launch.rewinds.items()))
+    return (
+        f"A restart took {name!r} from step {rewind.previous_step} back to {rewind.step}. "
+        f"The later launch wins: {points}."
+    )

@@ -1,10 +1,11 @@
 """Turns rows of named values into points: finds the step, and flattens what is nested."""
 
+import csv
 import re
 from collections.abc import Collection, Iterable, Mapping
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from check_metrics.errors import SourceError, did_you_mean
 from check_metrics.readers.recorder import Recorder
@@ -21,7 +22,19 @@ _COUNTER = re.compile(r"step|epoch|iter|episode|update|batch|round", re.IGNORECA
 # Rows of settings may come before the first row with a step.
 _ROWS_TO_FIND_STEP = 1000
 
+DELIMITERS = ",\t;|"
+_LINES_TO_FIND_HEADER = 100
+
 Row = Mapping[str, Any]
+
+
+class Header(NamedTuple):
+    line: int
+    delimiter: str
+    names: list[str]
+    step_key: str
+    # Whether a row follows that has a step where the header says. Prose can look like a header.
+    opens_table: bool
 
 
 def fold(key: str) -> str:
@@ -40,6 +53,37 @@ def find_step_key(keys: Collection[str], wanted: str | None) -> str | None:
     # `timing_s/step` and the like are durations.
     prefixed = [key for key in prefixed if not re.search("tim(e|ing)|perf", key)]
     return prefixed[0] if len(prefixed) == 1 else None
+
+
+def find_header(text: str, wanted: str | None) -> Header | None:
+    """A table's header is the line that names the step column. A title may stand above it."""
+    lines = text.split("\n", _LINES_TO_FIND_HEADER)[:_LINES_TO_FIND_HEADER]
+    headers = []
+    for index, line in enumerate(lines):
+        for delimiter in (mark for mark in DELIMITERS if mark in line):
+            names = _cells(line, delimiter)
+            if step_key := find_step_key(names, wanted):
+                below = _cells(next(filter(str.strip, lines[index + 1 :]), ""), delimiter)
+                step = dict(zip(names, below, strict=False)).get(step_key)
+                opens_table = whole_step(step) is not None
+                headers.append(Header(index + 1, delimiter, names, step_key, opens_table))
+                if opens_table and sum(map(bool, names)) > 1 and not _is_setting(names):
+                    return headers[-1]
+    return next((header for header in headers if not _is_setting(header.names)), None)
+
+
+def _is_setting(cells: list[str]) -> bool:
+    """A line above the header, such as `steps,200`."""
+    filled = [cell for cell in cells if cell]
+    return len(filled) == 2 and number(filled[1]) is not None
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    try:
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+    except csv.Error:
+        return []
+    return [cell.strip() for cell in cells]
 
 
 def find_long_form(keys: Iterable[str]) -> tuple[str, str] | None:
@@ -87,31 +131,58 @@ def flatten(row: Row, path: Path, prefix: str = "", depth: int = 0) -> Row:
 def record_rows(path: Path, rows: Iterable[tuple[int, Row]], unit: str, recorder: Recorder) -> None:
     """Each row comes with its position, which messages give in `unit`s."""
     flat = ((position, flatten(row, path)) for position, row in rows)
-    head: list[tuple[int, Row]] = []
     keys: dict[str, Any] = {}
-    for position, row in flat:
-        head.append((position, row))
-        keys.update(row)
-        if len(head) >= _ROWS_TO_FIND_STEP and (
-            recorder.step_key is None or recorder.step_key in keys
-        ):
-            break
-    if not keys:
-        return
-    step_key = find_step_key(keys, recorder.step_key)
-    if step_key is None:
-        raise no_step_error(path, keys, recorder.step_key)
-    long_form = find_long_form(keys)
     stepless = 0
-    for position, row in chain(head, flat):
+    while head := list(islice(flat, _ROWS_TO_FIND_STEP)):
+        for _, row in head:
+            keys.update(row)
+        if step_key := find_step_key(keys, recorder.step_key):
+            break
+        stepless += len(head)
+    else:
+        if keys:
+            raise no_step_error(path, keys, recorder.step_key)
+        return
+    _note_other_counter(keys, step_key, recorder)
+    stepless += _record(path, chain(head, flat), unit, step_key, find_long_form(keys), recorder)
+    if stepless and not recorder.tracks and keys[step_key] is None:
+        raise no_step_error(path, keys.keys() - {step_key}, None)
+    if stepless:
+        rows_have = "1 row has" if stepless == 1 else f"{stepless} rows have"
+        recorder.notes.append(f"In {path.name}, {rows_have} no {step_key!r} and went unread.")
+
+
+def _note_other_counter(latest: Row, step_key: str, recorder: Recorder) -> None:
+    if step_key == "_step" and recorder.step_key is None:
+        own = find_step_key(latest.keys() - {step_key}, None)
+        if own and latest[own] != latest[step_key]:
+            recorder.notes.append(
+                f"Steps are W&B's '_step'. To count by {own!r} instead, use --step-key."
+            )
+
+
+def _record(
+    path: Path,
+    rows: Iterable[tuple[int, Row]],
+    unit: str,
+    step_key: str,
+    long_form: tuple[str, str] | None,
+    recorder: Recorder,
+) -> int:
+    """Returns how many rows held numbers but no step."""
+    stepless = 0
+    turns: list[str] = []
+    for position, row in rows:
         logged_step = row.get(step_key)
         if logged_step is None:
             stepless += any(number(value) is not None for value in row.values())
             continue
         if (step := whole_step(logged_step)) is None:
             raise bad_step_error(path, f"{unit} {position}", step_key, logged_step)
-        if long_form and isinstance(name := row.get(long_form[0]), str):
-            row = {name: row.get(long_form[1])}
+        if long_form and isinstance(name := row.get(long_form[0]), str) and long_form[1] in row:
+            row = {name: row[long_form[1]]}
+            if turns[-1:] != [name]:
+                turns.append(name)
         points = []
         for name, value in row.items():
             if type(value) is not float and (value := number(value)) is None:
@@ -119,6 +190,6 @@ def record_rows(path: Path, rows: Iterable[tuple[int, Row]], unit: str, recorder
             elif name != step_key:
                 points.append((name, value))
         recorder.add(step, points)
-    if stepless:
-        rows_have = "1 row has" if stepless == 1 else f"{stepless} rows have"
-        recorder.notes.append(f"In {path.name}, {rows_have} no {step_key!r} and went unread.")
+    if len(turns) == len(set(turns)):
+        recorder.apart.update(turns)  # Sorted by metric, not by time.
+    return stepless

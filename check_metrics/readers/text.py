@@ -6,6 +6,7 @@ from typing import Any, TextIO
 
 from check_metrics.errors import SourceError
 
+MAX_WHOLE_FILE = 256 * 2**20
 MAX_LINE = 64 * 2**20
 MAX_DEPTH = 64
 
@@ -14,9 +15,17 @@ class NoMetricsError(SourceError):
     """The file is sound, but is no log of metrics by step. In a folder it is passed over."""
 
 
-def open_text(path: Path) -> TextIO:
-    """Any line ending reads as a newline, and so does the return that redraws a progress bar."""
-    return path.open(encoding="utf-8-sig", errors="replace")
+def open_text(path: Path, newline: str | None = None) -> TextIO:
+    return path.open(encoding="utf-8-sig", errors="replace", newline=newline)
+
+
+def read_whole(path: Path) -> str:
+    if path.stat().st_size > MAX_WHOLE_FILE:
+        raise SourceError(
+            f"{path} is over {MAX_WHOLE_FILE >> 20} MiB. Write a history this large as JSON lines."
+        )
+    with open_text(path) as file:
+        return file.read()
 
 
 def parse_json(text: str, **options: Any) -> Any:

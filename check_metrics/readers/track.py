@@ -116,7 +116,7 @@ class Survivors:
                 self.values[index] = value
                 self.replaced.append(step)
             return
-        self._keep(index)
+        self.keep(index)
         self.rows.append(self._track.rows[position])
         self.steps.append(step)
         self.values.append(value)
@@ -130,13 +130,7 @@ class Survivors:
         recent = self.steps[-4:]
         return max(map(int.__sub__, recent[1:], recent), default=math.inf)
 
-    def drop_from_step(self, step: int) -> None:
-        self._keep(bisect_left(self.steps, step))
-
-    def drop_from_row(self, row: float) -> None:
-        self._keep(bisect_left(self.rows, row))
-
-    def _keep(self, points: int) -> None:
+    def keep(self, points: int) -> None:
         del self.rows[points:], self.steps[points:], self.values[points:]
 
     def series(self) -> Series:

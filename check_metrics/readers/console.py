@@ -1,0 +1,144 @@
+"""Console logs, streamed: metric lines among colour codes, Ray prefixes and progress bars.
+
+verl:          step:3 - actor/grad_norm:np.float64(2.0) - critic/score/mean:-0.1375
+slime, miles:  rollout 3: {'rollout/raw_reward': 0.5, 'rollout/truncated': 0.0}
+"""
+
+import re
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+
+from check_metrics.errors import SourceError
+from check_metrics.readers.recorder import Recorder
+from check_metrics.readers.rows import Row, record_rows
+from check_metrics.readers.text import open_text
+from check_metrics.readers.values import looks_cut
+
+_BLOCK_CHARS = 2**20
+_COLOUR = re.compile(r"\x1b\[[0-9;?]*+[A-Za-z]")
+# It opens with a literal, which lets the search skip through other output quickly.
+_CANDIDATE = re.compile(r":(?:(?<=step:) ?\d++ - |(?<=\d:) \{['\"])")
+_VERL = re.compile(r"(?<![a-z_/.-])step: ?(\d{1,18}) - ")
+_SLIME = re.compile(r"(?<![a-z_/.])(?:step|rollout|perf|eval|passrate|multi_turn) (\d{1,18}): \{")
+
+_NUMBER = r"[-+]?(?:\d++\.?\d*+(?:e[-+]?\d++)?|nan|inf)"
+# Another process may print before the line's newline does.
+_GLUED = r"\s|\(\w[^()]{0,200} pid=|\[|[A-Z]"
+_VERL_ITEM = re.compile(
+    rf"(\S.{{0,999}}?): ?(?:({_NUMBER}|[\w.]++\([^()]*+\))(?=$|{_GLUED})"
+    r"|([A-Za-z_]\w*+|'.*'|\[.*\])(?=$| - ))"
+)
+
+
+def _repr_pattern(depth: int) -> str:
+    """A Python repr, up to the comma or bracket that ends it."""
+    quoted = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
+    inner = ""
+    for _ in range(depth):
+        inner = rf"""|[(\[{{](?:[^()\[\]{{}}'"]++|{quoted}{inner})*+[)\]}}]"""
+    return rf"""(?:[^,()\[\]{{}}'"]++|{quoted}{inner})++"""
+
+
+_SLIME_ITEM = re.compile(rf"""\s*+(?:'([^']*+)'|"([^"]*+)"|\d++): ({_repr_pattern(6)})([,}}])""")
+
+Items = dict[str, str]
+
+
+class _BrokenLineError(Exception):
+    """A metric line stops, or turns into something else, part of the way along."""
+
+
+def read(path: Path, recorder: Recorder) -> None:
+    record_rows(path, _rows(path, recorder), "line", recorder)
+
+
+def _rows(path: Path, recorder: Recorder) -> Iterator[tuple[int, Row]]:
+    broken: tuple[int, str] | None = None
+    recent: deque[Items] = deque(maxlen=50)
+    for line, text, is_ended in _candidates(path):
+        verl, slime = _VERL.search(text), _SLIME.search(text)
+        opening = min(filter(None, (verl, slime)), key=re.Match.start, default=None)
+        if opening is None:
+            continue
+        try:
+            items = (_verl_items if opening is verl else _slime_items)(text[opening.end() :])
+            if not is_ended and opening is verl and items and _stops_short(items, recent):
+                raise _BrokenLineError
+        except _BrokenLineError:
+            items = None
+        if broken and items != {}:
+            raise SourceError(
+                f"{path}, line {broken[0]} is a damaged metric line, ending in "
+                f"{broken[1][-50:]!r}. Mend or remove that line."
+            )
+        if items is None:
+            broken = line, text
+        elif items:
+            recent.append(items)
+            yield line, {**items, "step": int(opening[1])}
+    if broken:
+        recorder.cut_off(path, f"line {broken[0]}")
+
+
+def _candidates(path: Path) -> Iterator[tuple[int, str, bool]]:
+    """Lines that may hold metrics: the number, the text, and whether a line end follows."""
+    line = 1
+    # Returns are kept, so that lines are numbered as an editor or grep numbers them.
+    with open_text(path, newline="") as file:
+        while block := file.read(_BLOCK_CHARS):
+            block = _COLOUR.sub("", block + file.readline(4 * _BLOCK_CHARS))
+            flat = block.replace("\r", "\n")
+            counted = end = 0
+            while found := _CANDIDATE.search(flat, end):
+                start = max(end, flat.rfind("\n", end, found.start()) + 1)
+                end = flat.find("\n", found.end())
+                is_ended = end >= 0
+                end = end if is_ended else len(flat)
+                line += block.count("\n", counted, start)
+                counted = start
+                yield line, flat[start:end].rstrip("\0 \t"), is_ended
+            line += block.count("\n", counted)
+
+
+def _verl_items(text: str) -> Items:
+    """Empty if this is prose that only starts like a metric line."""
+    items: Items = {}
+    position = 0
+    while item := _VERL_ITEM.match(text, position):
+        if item[2]:
+            items[item[1]] = item[2]
+        if not text.startswith(" - ", item.end()):
+            if text[item.end() :] == " -":
+                break
+            return (
+                items if items and ("/" in item[1] or " " not in item[1] or len(items) > 1) else {}
+            )
+        position = item.end() + 3
+    if items or re.fullmatch(r"\S+/\S*", text):
+        raise _BrokenLineError
+    return items
+
+
+def _slime_items(text: str) -> Items:
+    items: Items = {}
+    position = 0
+    while item := _SLIME_ITEM.match(text, position):
+        if name := item[1] or item[2]:
+            items[name] = item[3]
+        if item[4] == "}":
+            return items
+        position = item.end()
+    # Their metrics all have a prefix. Any other dict was someone's debugging.
+    if re.match(r"['\"](\w*$|\w+/)", text):
+        raise _BrokenLineError
+    return {}
+
+
+def _stops_short(items: Items, recent: deque[Items]) -> bool:
+    """A verl line has no closing mark, so an unended one is judged by the lines before it."""
+    name, value = next(reversed(items.items()))
+    alike = [earlier for earlier in recent if name in earlier]
+    if alike and all(next(reversed(earlier)) != name for earlier in alike):
+        return True
+    return looks_cut(value, [earlier[name] for earlier in alike])

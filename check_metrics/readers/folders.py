@@ -1,0 +1,182 @@
+"""Finds the one run that a folder holds, among checkpoints, settings and other files."""
+
+import os
+import re
+from collections import defaultdict
+from pathlib import Path
+
+from check_metrics.errors import SourceError
+from check_metrics.readers.formats import format_by_name, read_file, reader
+from check_metrics.readers.json_lines import first_gate_step
+from check_metrics.readers.recorder import Recorder
+from check_metrics.readers.runs import MAX_NAMED, listed, several_runs_error
+from check_metrics.readers.text import NoMetricsError
+
+MAX_ENTRIES = 200_000
+_MAX_LOOSE_FILES = 1000
+
+# Where a folder holds several kinds, the first with any metric is read: exact values come first.
+_KINDS = {
+    "tensorboard": "TensorBoard events",
+    "wandb": "W&B logs",
+    "trainer_state": "trainer_state.json",
+    "data": "JSON or CSV files",
+    "console": "console logs",
+}
+_SETTINGS = re.compile(
+    r"(run|trainer|verdict|wandb-(summary|metadata|events)|vocab|tokenizer|added_tokens"
+    r"|.*config|.*\.index)\.jsonl?"
+)
+_NOT_LOGS = {"__pycache__", "node_modules", "site-packages"}
+_CHECKPOINT = re.compile(r"checkpoint-\d+")
+
+
+def read_folder(folder: Path, format: str | None, step_key: str | None) -> Recorder:
+    dumped = folder / "metrics.json"
+    if format in (None, "json") and dumped.is_file() and (folder / "verdict.json").is_file():
+        return read_file(dumped, "json", None)
+    found: dict[str, list[Path]] = defaultdict(list)
+    for path in _files(folder):
+        if (kind := _kind(path)) and format in (None, kind, format_by_name(path)):
+            found[kind].append(path)
+    kinds = [kind for kind in _KINDS if kind in found]
+    empty = Recorder()
+    refusal = None
+    for kind in kinds:
+        try:
+            recorder = _read_kind(kind, folder, found[kind], step_key)
+        except NoMetricsError as error:
+            refusal = refusal or error
+            continue
+        if recorder.has_series():
+            if len(kinds) > 1:
+                what = recorder.origin or f"the {_KINDS[kind]}"
+                recorder.notes.insert(0, f"Of the files in {folder}, {what} gave the metrics.")
+            return recorder
+        empty.notes += recorder.notes
+        empty.passed_over |= recorder.passed_over
+    if refusal:
+        raise refusal
+    if not found and any(folder.iterdir()):
+        empty.notes.append(f"{folder} holds no {format or 'metric'} logs.")
+    return empty
+
+
+def _files(folder: Path) -> list[Path]:
+    """Each file once, however many links lead to it, and by its own name where it has one."""
+    paths: list[Path] = []
+    visited = set()
+    entries = 0
+    for parent, folders, names in os.walk(folder, onerror=_unless_gone, followlinks=True):
+        here = Path(parent)
+        if (real := here.resolve()) in visited:
+            folders.clear()
+            continue
+        visited.add(real)
+        entries += len(folders) + len(names)
+        if entries > MAX_ENTRIES:
+            raise SourceError(f"{folder} holds over {MAX_ENTRIES:,} files. Name the run's folder.")
+        folders[:] = [name for name in folders if name[0] != "." and name not in _NOT_LOGS]
+        folders.sort(key=lambda name: ((here / name).is_symlink(), name))
+        paths += [here / name for name in sorted(names) if name[0] != "."]
+    unique: dict[Path, Path] = {}
+    for path in sorted(filter(_kind, paths), key=Path.is_symlink):
+        if path.is_file():
+            unique.setdefault(path.resolve(), path)
+    return list(unique.values())
+
+
+def _unless_gone(error: OSError) -> None:
+    # A live run deletes its old checkpoints.
+    if not isinstance(error, FileNotFoundError):
+        raise error
+
+
+def _kind(path: Path) -> str | None:
+    if _SETTINGS.fullmatch(path.name):
+        return None
+    if path.name == "trainer_state.json":
+        return "trainer_state"
+    if path.name == "wandb-history.jsonl":
+        return "wandb"
+    format = format_by_name(path)
+    return "data" if format in ("json", "jsonl", "csv") else format
+
+
+def _read_kind(kind: str, folder: Path, paths: list[Path], step_key: str | None) -> Recorder:
+    if kind in ("tensorboard", "wandb"):
+        recorder = Recorder(step_key)
+        reader(kind).read_run(folder, paths, recorder)
+        return recorder
+    if kind == "trainer_state":
+        return _read_trainer_state(folder, paths, step_key)
+    if len(paths) > _MAX_LOOSE_FILES:
+        raise SourceError(f"{folder} holds {len(paths):,} {_KINDS[kind]}. Name the one to read.")
+    if gates := _read_gate_records(folder, paths):
+        return gates
+    return _read_only_log(folder, paths, step_key)
+
+
+def _read_trainer_state(folder: Path, paths: list[Path], step_key: str | None) -> Recorder:
+    """Each checkpoint holds the history so far, so the furthest one is the run's."""
+    runs = defaultdict(list)
+    for path in paths:
+        in_checkpoint = path.parent != folder and _CHECKPOINT.fullmatch(path.parent.name)
+        runs[path.parent.parent if in_checkpoint else path.parent].append(path)
+    if len(runs) > 1:
+        raise several_runs_error(folder, runs)
+    [(run, states)] = runs.items()
+    furthest = max(states, key=lambda path: _saved_at(path, run))
+    recorder = read_file(furthest, "json", step_key)
+    recorder.origin = str(furthest.relative_to(folder))
+    return recorder
+
+
+def _saved_at(state: Path, run: Path) -> float:
+    # The state beside the checkpoints is written when training ends.
+    return float("inf") if state.parent == run else int(state.parent.name.partition("-")[2])
+
+
+def _read_gate_records(folder: Path, paths: list[Path]) -> Recorder | None:
+    """In miles, each process writes a record of its own into the run's folder."""
+    starts = {path: step for path in paths if (step := first_gate_step(path)) is not None}
+    if not starts:
+        return None
+    if len(runs := {path.parent for path in starts}) > 1:
+        raise several_runs_error(folder, runs)
+    recorder = Recorder()
+    recorder.origin = "the gate records"
+    for path in sorted(starts, key=starts.__getitem__):
+        reader("jsonl").read(path, recorder)
+    return recorder
+
+
+def _read_only_log(folder: Path, paths: list[Path], step_key: str | None) -> Recorder:
+    empty = Recorder()
+    refusals: list[NoMetricsError] = []
+    logs: dict[Path, Recorder] = {}
+    for path in paths:
+        try:
+            recorder = read_file(path, None, step_key)
+        except NoMetricsError as error:
+            # Rows without steps were meant as metrics. Other JSON and text seldom are.
+            if format_by_name(path) in ("csv", "jsonl"):
+                refusals.append(error)
+            continue
+        if recorder.has_series():
+            logs[path] = recorder
+        else:
+            empty.notes += recorder.notes
+        if len(logs) > MAX_NAMED:
+            break
+    if len(logs) > 1:
+        names = listed([str(path.relative_to(folder)) for path in logs])
+        raise SourceError(
+            f"{folder} holds several logs: {names}. Name the one to read, as in {next(iter(logs))}."
+        )
+    for path, recorder in logs.items():
+        recorder.origin = str(path.relative_to(folder))
+        return recorder
+    if refusals:
+        raise refusals[0]
+    return empty
