@@ -1,0 +1,1 @@
+"""The reference GRPO trainer: `python -m harness.trainer CONFIG.json`. Start reading at `loop`."""

@@ -1,0 +1,1 @@
+"""Running parts of the trainer as Ray actors."""

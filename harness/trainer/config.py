@@ -1,0 +1,263 @@
+"""Everything that a recipe's `params` can say. Imports no torch, so it can be checked early."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from check_metrics.errors import did_you_mean
+from harness.trainer.errors import ConfigError
+
+TOY_MODELS = ("toy-qwen2", "toy-qwen2.5-vl", "toy-glm4-moe")
+
+# Short names for the parts that ship with the trainer, as paths under `harness.trainer`.
+BUNDLED_PARTS = {
+    "task": {
+        "clevr": "tasks.clevr.Clevr",
+        "word_problems": "tasks.word_problems.WordProblems",
+        "gsm8k": "tasks.gsm8k.Gsm8k",
+    },
+    "reward": {
+        "last_word": "tasks.verifiers.last_word",
+        "final_number": "tasks.verifiers.final_number",
+    },
+    "shaping": {"overlong": "rollout.rewards.penalise_overlong"},
+    "filter": {"keep_all": "rollout.rewards.keep_all", "mixed": "rollout.rewards.is_mixed"},
+    "rollout": {"fill_batch": "rollout.engine.fill_batch"},
+    "gatherer": {"gather": "rollout.gatherer.gather"},
+    "sampler": {
+        "local": "rollout.local_sampler.LocalSampler",
+        "sglang": "rollout.sglang_sampler.SglangSampler",
+    },
+    "weight_sync": {"push": "rollout.engine.push_weights"},
+    "advantage": {
+        "centred": "learning.advantages.centred",
+        "standardised": "learning.advantages.standardised",
+    },
+    "loss": {"clipped": "learning.loss.clipped_loss"},
+    "schedule": {"constant": "learning.learner.constant_after_warmup"},
+    "learner": {"adamw": "learning.learner.AdamWLearner"},
+}
+
+_RUN_WIDE_KEYS = {"max_steps", "run_dir", "gpus", "threads", "policies", "checkpoint", "logging"}
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class PartsConfig(Section):
+    """Each is a bundled name or a dotted path. `protocols` has their signatures."""
+
+    task: str
+    reward: str = "last_word"
+    shaping: str = "overlong"
+    filter: str = "keep_all"
+    rollout: str = "fill_batch"
+    gatherer: str = "gather"
+    sampler: str = "local"
+    weight_sync: str = "push"
+    advantage: str = "standardised"
+    loss: str = "clipped"
+    schedule: str = "constant"
+    learner: str = "adamw"
+
+    @field_validator("*")
+    @classmethod
+    def _is_bundled_or_dotted(cls, name: str, info: ValidationInfo) -> str:
+        bundled = BUNDLED_PARTS[str(info.field_name)]
+        if name not in bundled and not re.fullmatch(r"\w+(\.\w+)+", name):
+            raise ValueError(
+                f"{name!r} is neither a bundled {info.field_name} ({', '.join(bundled)}) nor a "
+                f"dotted path such as my_module.my_part.{did_you_mean(name, bundled)}"
+            )
+        return name
+
+
+class ModelConfig(Section):
+    name: str = Field(min_length=1)  # a toy, a hub id or a folder
+    warm_start_steps: NonNegativeInt = 0
+    warm_start_smoothing: float = Field(0.1, ge=0, lt=1)
+    processor: dict[str, Any] = {}  # options of a pretrained model's image processor
+
+    @field_validator("name")
+    @classmethod
+    def _toy_exists(cls, name: str) -> str:
+        if re.fullmatch(r"toy-[^/]*", name) and name not in TOY_MODELS:
+            raise ValueError(f"there is no {name!r}; the toys are {', '.join(TOY_MODELS)}")
+        return name
+
+
+class DataConfig(Section):
+    path: Path | None = None
+    image_size: int = Field(16, ge=16)
+
+
+class RolloutConfig(Section):
+    prompts: PositiveInt = 16
+    group_size: PositiveInt = 8
+    max_tokens: PositiveInt = 256
+    temperature: PositiveFloat = 1.0
+    prompts_per_round: PositiveInt | None = None
+    max_rounds: PositiveInt = 4
+    reward_key: str | None = None
+    overlong_buffer: NonNegativeInt = 0
+    overlong_factor: NonNegativeFloat = 1.0
+    actors: NonNegativeInt = 0
+    max_staleness: NonNegativeInt = 0
+    fixed_lag: bool = False
+
+    @property
+    def round_size(self) -> int:
+        return self.prompts_per_round or self.prompts
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.overlong_buffer > self.max_tokens:
+            raise ValueError("overlong_buffer is the end of max_tokens, so it cannot be larger")
+        if self.round_size * self.max_rounds < self.prompts:
+            raise ValueError("max_rounds of prompts_per_round cannot fill `prompts`; raise one")
+        if self.max_staleness and not self.actors:
+            raise ValueError("max_staleness needs actors of 1 or more; with 0 nothing runs ahead")
+        if self.actors > self.max_staleness + 1:
+            raise ValueError(
+                f"each actor works on a step of its own, so {self.actors} actors need "
+                f"max_staleness of at least {self.actors - 1}"
+            )
+        return self
+
+
+class LossConfig(Section):
+    clip_low: float = Field(0.2, gt=0, le=1)
+    clip_high: PositiveFloat = 0.2
+    max_importance_weight: float = Field(2.0, ge=1)
+    kl_coef: NonNegativeFloat = 0.0
+    average: Literal["token", "sample"] = "token"
+
+
+class TrainConfig(Section):
+    lr_warmup_steps: NonNegativeInt = 0
+    max_grad_norm: PositiveFloat = 1.0
+    minibatches: PositiveInt = 1
+    accumulation_steps: PositiveInt = 1
+    ranks: PositiveInt = 1
+
+
+class EvalConfig(Section):
+    every: NonNegativeInt = 0
+    problems: PositiveInt = 128
+
+
+class CheckpointConfig(Section):
+    every: NonNegativeInt = 0
+    resume_from: Path | None = None
+
+
+class SglangConfig(Section):
+    url: Annotated[str, Field(pattern=r"^https?://")] | None = None  # None starts a server
+    python: str | None = None
+    args: tuple[str, ...] = ()
+    timeout: PositiveFloat = 600.0
+
+
+class LoggingConfig(Section):
+    tensorboard: bool = False
+    wandb_project: str | None = None
+
+
+class TrainerConfig(Section):
+    seed: int = Field(ge=0)
+    max_steps: PositiveInt
+    run_dir: Path
+    gpus: NonNegativeInt = 0
+    threads: PositiveInt = 1
+
+    lr: NonNegativeFloat
+    model: ModelConfig
+    parts: PartsConfig
+    data: DataConfig = DataConfig()
+    rollout: RolloutConfig = RolloutConfig()
+    loss: LossConfig = LossConfig()
+    train: TrainConfig = TrainConfig()
+    eval: EvalConfig = EvalConfig()
+    checkpoint: CheckpointConfig = CheckpointConfig()
+    sglang: SglangConfig = SglangConfig()
+    logging: LoggingConfig = LoggingConfig()
+    policies: dict[Annotated[str, Field(pattern=r"^\w[\w-]*$")], dict[str, Any]] = {}
+
+    @property
+    def learns_on_ray(self) -> bool:
+        # Ray hands out the GPUs, so it must know of the learner's when actors take the others.
+        return self.train.ranks > 1 or bool(self.gpus and self.rollout.actors)
+
+    @property
+    def uses_ray(self) -> bool:
+        return any(c.learns_on_ray or c.rollout.actors for c in self.by_policy().values())
+
+    def by_policy(self) -> dict[str, "TrainerConfig"]:
+        """Each policy's whole config. The only policy of a plain run has the name ""."""
+        shared = self.model_dump(exclude={"policies"})
+        resolved = {}
+        for name, overrides in self.policies.items():
+            if run_wide := sorted(overrides.keys() & _RUN_WIDE_KEYS):
+                raise ValueError(f"policies.{name}: set {', '.join(run_wide)} for the whole run")
+            try:
+                merged = _merge(shared, overrides) | {"run_dir": self.run_dir / name}
+                resolved[name] = TrainerConfig.model_validate(merged)
+            except ValidationError as error:
+                raise ValueError(f"policies.{name}: {_describe(error)}") from None
+        return resolved or {"": self}
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        policies = self.by_policy().values()
+        wanted = sum(c.train.ranks + c.rollout.actors for c in policies if c.learns_on_ray)
+        if 0 < self.gpus < wanted:
+            raise ValueError(
+                f"train.ranks and rollout.actors take a GPU each, {wanted} in all, but the run "
+                f"has {self.gpus}"
+            )
+        if self.parts.filter == "mixed" and self.rollout.group_size == 1:
+            raise ValueError("the filter `mixed` drops every group of one; raise group_size")
+        urls = [c.sglang.url for c in policies for _ in range(c.rollout.actors or 1)]
+        if any(url and urls.count(url) > 1 for url in urls):
+            raise ValueError("a server holds one set of weights, so sglang.url cannot be shared")
+        return self
+
+
+def read_config(path: Path) -> TrainerConfig:
+    try:
+        return TrainerConfig.model_validate_json(path.read_bytes())
+    except OSError as error:
+        raise ConfigError(f"cannot read the config {path}: {error.strerror}") from None
+    except ValidationError as error:
+        raise ConfigError(f"{path}: {_describe(error)}") from None
+
+
+def _describe(error: ValidationError) -> str:
+    return "; ".join(
+        f"{'.'.join(map(str, item['loc'])) or 'config'}: "
+        + item["msg"].removeprefix("Value error, ")
+        for item in error.errors()
+    )
+
+
+def _merge(base: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in overrides.items():
+        nested = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = _merge(base[key], value) if nested else value
+    return merged

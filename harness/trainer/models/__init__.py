@@ -1,0 +1,1 @@
+"""Transformers models: loading them, and getting text and pictures through them."""

@@ -1,0 +1,1 @@
+"""What there is to learn: problems, and the verifiers that score an answer."""

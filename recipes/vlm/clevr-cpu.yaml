@@ -1,0 +1,18 @@
+description: Qwen2.5-VL at toy size learns colours, shapes and counting from generated scenes.
+stack: builtin
+suites: [smoke]
+resources: {nodes: 1, gpus: 0}
+max_steps: 200
+timeout: 10m
+params:
+  lr: 2.0e-4
+  model: {name: toy-qwen2.5-vl, warm_start_steps: 120, warm_start_smoothing: 0.2}
+  parts: {task: clevr}
+  rollout: {prompts: 8, group_size: 16, max_tokens: 4}
+  eval: {every: 100}
+checks:
+  - mean(data["train/reward"], first=5) < 0.7
+  - mean(data["train/reward"], last=20) > 0.9
+  - mean(data["train/loss"], last=20) < 0.1
+  - max(data["train/logprob_gap"]) < 1e-4
+  - max(data["train/group_advantage_max"]) < 1e-6
