@@ -33,6 +33,14 @@ def make_console(file: IO[str] | None = None, width: int | None = None) -> Conso
     return console
 
 
+def plain_table(*headings: str) -> Table:
+    """A table whose cells wrap, and are never cut short."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for heading in headings:
+        table.add_column(heading, overflow="fold")
+    return table
+
+
 def status_label(status: Status) -> Text:
     return Text(status.upper(), style=STYLES[status])
 
@@ -52,9 +60,7 @@ def print_verdict(console: Console, verdict: Verdict) -> None:
 
 
 def _table(results: tuple[CheckResult, ...]) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    table.add_column("Status", overflow="fold", min_width=4)
-    table.add_column("Check", overflow="fold")
+    table = plain_table("Status", "Check")
     for heading in ("Value", "Margin", "Steps", "Points"):
         table.add_column(heading, justify="right", overflow="fold")
     for result in results:

@@ -83,7 +83,7 @@ class _Parser:
                 return _finite(tree, value)
             case ast.Name("MAX_STEPS"):
                 if self.schedule.max_steps is None:
-                    raise Refusal(tree, "MAX_STEPS is not set. Pass --max-steps.")
+                    raise Refusal(tree, "MAX_STEPS is not set. Give max_steps (--max-steps).")
                 return nodes.Constant(float(self.schedule.max_steps))
             case ast.Name(name):
                 near = did_you_mean(name, ["MAX_STEPS", *FUNCTIONS]) if name != "data" else ""

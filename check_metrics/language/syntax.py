@@ -11,7 +11,7 @@ MAX_DEPTH = 100
 EXAMPLE = 'mean(data["train/reward"], last=20) > 0.9'
 
 _SLIPS = {
-    r"\$": "A shell variable was left unexpanded. Write MAX_STEPS with no $, and pass --max-steps.",
+    r"\$": "A shell variable was left unexpanded. Write MAX_STEPS, which --max-steps sets.",
     r"[\u2018\u2019\u201c\u201d]": "These are typographic quotes. Use straight ones.",
     r"=[<>]|[\u2264\u2265]": "Write <= or >=.",
     r"&&|\|\|": "Join comparisons with 'and' or 'or'.",

@@ -1,0 +1,1 @@
+"""The `converge` command. Each subcommand imports what it needs when it is called."""

@@ -1,0 +1,1 @@
+"""A launcher knows one place to run jobs."""

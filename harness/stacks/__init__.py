@@ -1,0 +1,1 @@
+"""A stack knows one trainer: its command line, its logs and its step axes."""

@@ -1,0 +1,35 @@
+"""What a recipe trains, apart from how it is judged. A baseline holds only while this does."""
+
+import hashlib
+import json
+from typing import Any
+
+from harness.recipe.model import Recipe
+from harness.stacks.base import flattened
+
+_TRAINING_KEYS = {"stack", "resources", "max_steps", "params", "command", "env"}
+# These decide what a logged step or metric means.
+_READING_KEYS = {"metrics", "step_key", "first_step"}
+
+
+def training_of(outline: Recipe) -> dict[str, Any]:
+    """Dotted keys. Defaults are left out, so that a key added by a later release changes nothing."""
+    chosen = outline.model_dump(
+        mode="json", include=_TRAINING_KEYS | _READING_KEYS, exclude_defaults=True
+    )
+    return dict(sorted(flattened(chosen)))
+
+
+def fingerprint(training: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(training, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def differences(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
+    def show(training: dict[str, Any], key: str) -> str:
+        return json.dumps(training[key])[:120] if key in training else "unset"
+
+    return [
+        f"{key} was {show(before, key)} and is {show(after, key)}"
+        for key in sorted(before.keys() | after.keys())
+        if key not in before or key not in after or before[key] != after[key]
+    ]

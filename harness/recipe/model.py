@@ -1,0 +1,93 @@
+"""The keys of a recipe, once its templates are rendered."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+
+from harness.durations import Duration
+
+
+def _as_argument(value: object) -> str:
+    if not isinstance(value, str | int | float) or "\0" in str(value):
+        raise ValueError(f"Give one piece of text or a number, not {value!r:.60}")
+    return str(value)
+
+
+def _no_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError(f"Give a number, not {value}")
+    return value
+
+
+Argument = Annotated[str, BeforeValidator(_as_argument)]
+Count = Annotated[int, BeforeValidator(_no_boolean), Field(ge=0, le=10**15)]
+HardwareClass = Annotated[Argument, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,59}$")]
+VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+
+
+class Settings(BaseModel):
+    """A block of a file that people edit: a key that is not known is a mistake."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Resources(Settings):
+    nodes: Annotated[Count, Field(ge=1)] = 1
+    gpus: Count = 0  # on each node
+
+
+class RecipeCheck(Settings):
+    check: str
+    advisory: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, value: object) -> object:
+        if isinstance(value, dict) and any("(" in key or "[" in key for key in value):
+            raise ValueError("YAML split this check at a colon. Put single quotes around it")
+        return value if isinstance(value, dict | cls) else {"check": value}
+
+
+class BaselineSettings(Settings):
+    nights: Annotated[Count, Field(ge=3, le=365)] | None = None  # in place of a pinned file
+    keep: list[str] = []  # globs of metrics to keep in the file, besides the checked ones
+
+
+class Recipe(Settings):
+    name: Argument
+    description: str = ""
+    stack: str
+    suites: list[Argument] = []
+    resources: Resources = Resources()
+    max_steps: Annotated[Count, Field(ge=1)] | None = None
+    timeout: Duration | None = None
+    params: dict[str, Any] = {}
+    command: list[Argument] = []
+    env: dict[VariableName, Argument] = {}
+    metrics: str | None = None
+    metrics_format: str | None = None
+    step_key: str | None = None
+    first_step: Count | None = None
+    progress: str | None = None
+    final_steps: dict[str, Count] = {}
+    checks: list[RecipeCheck] = []
+    hardware: HardwareClass | None = None
+    baseline: BaselineSettings = BaselineSettings()
+    false_alarm: Annotated[float, Field(ge=1e-9, le=0.2)] | None = None
+
+    def check_texts(self, advisory: bool) -> list[str]:
+        return [entry.check for entry in self.checks if entry.advisory == advisory]
+
+    @field_validator("name")
+    @classmethod
+    def _one_short_line(cls, name: str) -> str:
+        if not (name.strip() and name.isprintable() and len(name) <= 200):
+            raise ValueError("A name is one line of 1 to 200 characters")
+        return name
+
+    @field_validator("command", mode="before")
+    @classmethod
+    def _no_shell_line(cls, command: object) -> object:
+        if isinstance(command, str):
+            raise ValueError("No shell runs this, so write it as a list: [python, train.py]")
+        return command

@@ -1,0 +1,57 @@
+"""What one launch left behind, read back from its folder."""
+
+import re
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from check_metrics import History, SourceError, load
+from harness.runs.plan import RunPlan
+
+TAIL_LINES = 20
+_TAIL_BYTES = 16_384
+_MAX_LINE = 500
+_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """`problems` say why the run cannot count as whole, whatever its metrics show."""
+
+    plan: RunPlan
+    started: datetime
+    seconds: float
+    history: History
+    problems: tuple[str, ...]
+    launched: bool = True
+
+
+def collect(plan: RunPlan, started: datetime, seconds: float, failure: str | None) -> Attempt:
+    problems = [failure] if failure else []
+    try:
+        history = read_history(plan)
+    except SourceError as error:
+        history = History({})
+        problems.append(str(error))
+    return Attempt(plan, started, seconds, history, tuple(problems))
+
+
+def read_history(plan: RunPlan) -> History:
+    path, run_dir = plan.metrics_path, plan.run_dir.resolve()
+    if not path.exists():
+        raise SourceError(f"The trainer wrote no {path.relative_to(run_dir)} in its run folder.")
+    if not path.resolve().is_relative_to(run_dir):
+        raise SourceError(f"{path} links out of the run folder, so it may be an earlier run's.")
+    return load(path, format=plan.recipe.metrics_format, step_key=plan.recipe.step_key)
+
+
+def log_tail(log: Path) -> list[str]:
+    """The last lines, as a terminal would have left them."""
+    try:
+        with log.open("rb") as file:
+            file.seek(max(log.stat().st_size - _TAIL_BYTES, 0))
+            text = file.read().decode(errors="replace")
+    except OSError:
+        return []
+    lines = (line.rstrip().rpartition("\r")[2] for line in _COLOUR.sub("", text).split("\n"))
+    return [line[:_MAX_LINE] for line in lines if line.strip()][-TAIL_LINES:]

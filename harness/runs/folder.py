@@ -1,0 +1,69 @@
+"""A run's folder: `recipe.yaml`, `run.log`, `metrics.json` and `verdict.json`."""
+
+import json
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from check_metrics import ConvergeError, History, load
+from harness import yaml_files
+from harness.errors import first_fault
+from harness.files import write_whole
+from harness.runs.plan import RunPlan
+from harness.runs.record import FORMAT_VERSION, RunRecord
+
+RECIPE_FILE = "recipe.yaml"
+METRICS_FILE = "metrics.json"
+VERDICT_FILE = "verdict.json"
+
+
+class RunFolderError(ConvergeError):
+    """A run folder cannot be made or read."""
+
+
+def create_folder(plan: RunPlan) -> None:
+    resolved = plan.recipe.model_dump(mode="json", exclude_defaults=True)
+    resolved["checks"] = [
+        entry.model_dump() if entry.advisory else entry.check for entry in plan.recipe.checks
+    ]
+    document = {"format_version": FORMAT_VERSION, "seed": plan.seed, **resolved}
+    try:
+        # It must be new: that is what keeps an earlier run's files out.
+        plan.run_dir.mkdir(parents=True)
+        plan.job.log.touch()
+        for name, text in {RECIPE_FILE: yaml_files.to_text(document), **plan.invocation.files}.items():
+            write_whole(plan.run_dir / name, text)
+    except OSError as error:
+        raise RunFolderError(
+            f"{plan.run_dir} cannot be made: {error.strerror}. "
+            "Set CONVERGE_HOME to a folder that you can write to."
+        ) from None
+
+
+def save_history(run_dir: Path, history: History) -> None:
+    path = run_dir / METRICS_FILE
+    if path.exists():
+        path.rename(run_dir / "metrics.original.json")
+    write_whole(path, json.dumps(history.to_dict()))
+
+
+def save_record(record: RunRecord) -> None:
+    write_whole(Path(record.run_dir) / VERDICT_FILE, record.model_dump_json(indent=2) + "\n")
+
+
+def read_folder(run_dir: Path) -> tuple[RunRecord, History]:
+    path = run_dir / VERDICT_FILE
+    try:
+        document = json.loads(path.read_bytes())
+        if isinstance(document, dict) and document.get("format_version") != FORMAT_VERSION:
+            raise RunFolderError(
+                f"{path} has format version {document.get('format_version')!r:.20}, and this "
+                f"release reads {FORMAT_VERSION}. Upgrade convergence-harness."
+            )
+        return RunRecord.model_validate(document), load(run_dir / METRICS_FILE)
+    except OSError as error:
+        raise RunFolderError(f"{path} cannot be read: {error.strerror}.") from None
+    except ValidationError as error:
+        raise RunFolderError(f"{path}: {first_fault(RunRecord, error.errors())}") from None
+    except (ValueError, RecursionError) as error:
+        raise RunFolderError(f"{path} is not valid JSON: {error}.") from None

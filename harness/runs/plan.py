@@ -1,0 +1,147 @@
+"""Everything about a run that can be known, and refused, before it starts."""
+
+import re
+import secrets
+import shlex
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from check_metrics.errors import CheckError, did_you_mean
+from check_metrics.language import nodes
+from check_metrics.language.parser import parse
+from check_metrics.readers import FORMATS
+from check_metrics.schedule import Schedule
+from harness.errors import BadValue, RecipeError
+from harness.launchers.base import Job
+from harness.plugins import find_plugin
+from harness.project import Project
+from harness.recipe.model import Recipe
+from harness.recipe.template import RecipeTemplate
+from harness.stacks.base import Invocation, Stack
+
+LOG_FILE = "run.log"
+MAX_SEED = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class RunPlan:
+    template: RecipeTemplate
+    recipe: Recipe
+    seed: int
+    stack: Stack
+    invocation: Invocation
+    job: Job
+    schedule: Schedule
+    checks: tuple[nodes.Check, ...]
+    metrics_path: Path
+    reproduce: str
+
+    @property
+    def run_dir(self) -> Path:
+        return self.job.run_dir
+
+    @property
+    def checked_metrics(self) -> list[str]:
+        return list(dict.fromkeys(nodes.metrics_of(self.checks)))
+
+
+def fresh_seed() -> int:
+    # Well under the limit, since trainers add ranks and offsets to a seed.
+    return secrets.randbelow(10**9)
+
+
+def plan_run(template: RecipeTemplate, project: Project, seed: int | None = None) -> RunPlan:
+    """Touches no file. Raises RecipeError for anything that would make the run pointless."""
+    seed = fresh_seed() if seed is None else seed
+    if not 0 <= seed <= MAX_SEED:
+        raise RecipeError(f"The seed is {seed}. Give one from 0 to {MAX_SEED}.")
+    run_dir = _new_run_dir(project, template.name, seed)
+    recipe = template.resolve(seed, run_dir)
+    try:
+        stack: Stack = find_plugin("stack", recipe.stack)()
+        _require_params_in_use(template, stack)
+        invocation = stack.invocation(recipe, seed, run_dir)
+        schedule = _schedule(recipe, invocation)
+        checks = _parsed_checks(recipe, schedule)
+        metrics_path = _metrics_path(recipe, invocation, run_dir)
+    except BadValue as fault:
+        raise template.error(fault) from None
+    about_run = {"CONVERGE_RUN_DIR": str(run_dir), "CONVERGE_SEED": str(seed)}
+    job = Job(
+        name=recipe.name,
+        command=invocation.command,
+        env={"PYTHONUNBUFFERED": "1", **invocation.env, **recipe.env, **about_run},
+        cwd=invocation.cwd or project.root,
+        run_dir=run_dir,
+        log=run_dir / LOG_FILE,
+        nodes=recipe.resources.nodes,
+        gpus=recipe.resources.gpus,
+        timeout=recipe.timeout,
+    )
+    words = ["converge", "run", project.catalog.selector_of(template), "--seed", str(seed)]
+    words += [word for override in template.overrides for word in ("--set", override.text)]
+    return RunPlan(
+        template, recipe, seed, stack, invocation, job, schedule, checks, metrics_path,
+        shlex.join(words),
+    )  # fmt: skip
+
+
+def _new_run_dir(project: Project, name: str, seed: int) -> Path:
+    folder = re.sub(r"[^A-Za-z0-9_.-]|^\.", "_", name)
+    stamp = datetime.now(UTC).strftime("%Y%m%d-%H%M%S")
+    return project.home / "runs" / folder / f"{stamp}-seed{seed}-{secrets.token_hex(3)}"
+
+
+def _require_params_in_use(template: RecipeTemplate, stack: Stack) -> None:
+    """A misspelt --set would otherwise train the unchanged recipe, and pass."""
+    if stack.takes_any_param or not template.overrides:
+        return
+    try:
+        declared = replace(template, overrides=()).outline.params
+    except RecipeError:
+        return  # The file needs its overrides to resolve at all.
+    for override in template.overrides:
+        block: object = {"params": declared}
+        for level, part in enumerate(override.key if override.key[0] == "params" else ()):
+            if not isinstance(block, dict):
+                break
+            if part not in block:
+                hint = did_you_mean(part, block) or " Add it to the recipe first."
+                raise BadValue(override.key[: level + 1], f"The recipe has no such key.{hint}")
+            block = block[part]
+
+
+def _schedule(recipe: Recipe, invocation: Invocation) -> Schedule:
+    try:
+        return Schedule(
+            recipe.max_steps,
+            invocation.first_step if recipe.first_step is None else recipe.first_step,
+            recipe.progress or invocation.progress,
+            invocation.final_steps | recipe.final_steps,
+        )
+    except CheckError as error:
+        raise BadValue(("final_steps",), str(error)) from None
+
+
+def _parsed_checks(recipe: Recipe, schedule: Schedule) -> tuple[nodes.Check, ...]:
+    parsed = []
+    for index, entry in enumerate(recipe.checks):
+        try:
+            parsed.append(parse(entry.check, schedule))
+        except CheckError as error:
+            raise BadValue(("checks", index), str(error)) from None
+    return tuple(parsed)
+
+
+def _metrics_path(recipe: Recipe, invocation: Invocation, run_dir: Path) -> Path:
+    if recipe.metrics_format not in (None, *FORMATS):
+        raise BadValue(("metrics_format",), f"The formats are {', '.join(FORMATS)}.")
+    path = (run_dir / (recipe.metrics or invocation.metrics)).resolve()
+    if not path.is_relative_to(run_dir.resolve()):
+        raise BadValue(
+            ("metrics",),
+            "This lies outside the run's own folder, where an earlier run's file could be read. "
+            "Have the trainer log under {{ run_dir }}.",
+        )
+    return path

@@ -1,0 +1,51 @@
+"""The record of one run: what `verdict.json` and the store hold."""
+
+from typing import Any, Literal
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
+
+from check_metrics.verdict import CheckResult, Status, Verdict
+
+FORMAT_VERSION = 1
+
+# Only "nightly" runs can enter the history that other runs are judged against.
+Trigger = Literal["local", "pr", "nightly", "baseline"]
+
+
+class RunRecord(BaseModel):
+    """Attempts that were judged together each carry the verdict as it stood when they ended."""
+
+    model_config = ConfigDict(frozen=True)
+
+    format_version: int = FORMAT_VERSION
+    id: str = Field(pattern=r"^[0-9a-f]{32}$")
+    recipe: str = Field(max_length=200)
+    status: Status
+    checks: list[CheckResult]
+    problems: list[str]
+    notes: list[str]
+    seed: int = Field(ge=0, lt=2**31)
+    overrides: list[str]
+    reproduce: str
+    run_dir: str
+    whole: bool  # it ended well and reached its final step
+    judged_with: list[str]  # the ids of the other attempts in its verdict
+    fingerprint: str = Field(max_length=64)  # of what the recipe trained, overrides included
+    trigger: Trigger
+    hardware: str | None = Field(max_length=60)
+    commit: str | None = Field(max_length=64)
+    branch: str | None
+    edits: str | None = Field(max_length=64)
+    started: AwareDatetime
+    seconds: float
+    gpu_hours: float
+    log_tail: list[str]
+    packages: dict[str, str]
+
+    @property
+    def verdict(self) -> Verdict:
+        return Verdict(tuple(self.checks), tuple(self.problems), tuple(self.notes))
+
+    def summary(self) -> dict[str, Any]:
+        """What commands print as JSON."""
+        return self.model_dump(mode="json", exclude={"format_version", "packages"})

@@ -1,0 +1,78 @@
+"""What a suite file imports: one pytest test for each recipe.
+
+from harness.suite import recipe_tests
+
+test_gsm8k = recipe_tests("gsm8k-*")
+"""
+
+import io
+import sys
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from check_metrics import ConvergeError, History, Verdict
+from check_metrics.table import make_console
+from harness.pytest_plugin import project_of
+from harness.recipe.template import RecipeTemplate
+from harness.runs.display import print_record
+from harness.runs.plan import plan_run
+from harness.runs.runner import missing_requirement
+from harness.runs.session import Session, make_launcher
+
+__all__ = ["Run", "recipe_tests"]
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run whose checks passed."""
+
+    recipe: str
+    seed: int
+    run_dir: Path
+    history: History
+    verdict: Verdict
+
+
+def recipe_tests(*selectors: str, also: Callable[[Run], None] | None = None) -> Callable[..., None]:
+    """A test for each recipe that the names, globs or files match; for all, if none is given.
+
+    `also` is called with each run that passes, for plain Python assertions.
+    """
+
+    @pytest.mark.converge_recipes(*selectors)
+    def test(converge_recipe: RecipeTemplate, request: pytest.FixtureRequest) -> None:
+        try:
+            run = _passing_run(converge_recipe, request)
+        except ConvergeError as error:
+            raise pytest.fail.Exception(str(error), pytrace=False) from None
+        if also is not None:
+            also(run)
+
+    return test
+
+
+def _passing_run(template: RecipeTemplate, request: pytest.FixtureRequest) -> Run:
+    __tracebackhide__ = True
+    options, project = request.config.option, project_of(request.config)
+    plan = plan_run(template.overridden(options.recipe_set), project, options.recipe_seed)
+    launcher = make_launcher(project, options.recipe_launcher)
+    if lack := missing_requirement(plan, launcher):
+        if options.fail_on_skip:
+            pytest.fail(f"{template.name} cannot run here. {lack}", pytrace=False)
+        pytest.skip(f"{template.name}: {lack}")
+    session = Session(project, launcher, make_console(sys.stderr))
+    with closing(session.run([plan])) as outcomes:
+        (outcome,) = outcomes
+    record, report = outcome.record, io.StringIO()
+    request.node.user_properties += [
+        (name, getattr(record, name)) for name in ("status", "seed", "run_dir")
+    ]
+    print_record(make_console(report), record)
+    if record.status != "pass":
+        pytest.fail(f"{record.status}: {record.recipe}\n{report.getvalue()}", pytrace=False)
+    print(report.getvalue())
+    return Run(record.recipe, record.seed, plan.run_dir, outcome.history, record.verdict)
