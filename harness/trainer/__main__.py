@@ -1,16 +1,15 @@
 """`python -m harness.trainer CONFIG.json`. Exits 2 on a bad config and 1 on a failed run."""
 
 import argparse
-import gc
 import logging
 import signal
 import sys
-from collections.abc import Callable
 from pathlib import Path
 
 from check_metrics.errors import ConvergeError
-from harness.trainer.config import TrainerConfig, read_config
+from harness.trainer.config import read_config
 from harness.trainer.errors import ConfigError
+from harness.trainer.imports import lasting_imports
 from harness.trainer.requirements import missing_requirement
 
 
@@ -22,25 +21,15 @@ def main(argv: list[str] | None = None) -> int:
         config = read_config(path)
         if missing := missing_requirement(config):
             raise ConfigError(missing)
-        _import_loop()(config)
+        with lasting_imports():  # seconds, so only once the config is known to be good
+            from harness.trainer.loop import train
+        train(config)
     except ConvergeError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, ConfigError) else 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     return 0
-
-
-def _import_loop() -> Callable[[TrainerConfig], None]:
-    """Takes seconds, so it waits until the config is known to be good."""
-    # Importing torch makes millions of lasting objects, which the collector would keep rescanning.
-    gc.disable()
-    try:
-        from harness.trainer.loop import train
-    finally:
-        gc.freeze()
-        gc.enable()
-    return train
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from typing import Any
 
 from transformers import PreTrainedModel
@@ -33,9 +33,8 @@ class Policy:
         self._log = log
         self._warned: set[str] = set()
         # The source comes first, so that its actors start up while the model is prepared.
-        self._source = _start_source(config)
-        cleanup.callback(self._source.close)
-        self.learner = _start_learner(config, parts, _first_model(config, parts))
+        self._source = cleanup.enter_context(closing(_start_source(config)))
+        self.learner = _start_learner(config, parts, cleanup)
 
     def begin(self, step: int, saved: dict[str, Any] | None) -> None:
         """Hand the rollout side its first weights: fresh ones, or a checkpoint's at `step`."""
@@ -148,9 +147,10 @@ def _start_source(config: TrainerConfig) -> RolloutSource:
     return ActorSource(config)
 
 
-def _start_learner(config: TrainerConfig, parts: Parts, model: PreTrainedModel) -> Learner:
+def _start_learner(config: TrainerConfig, parts: Parts, cleanup: ExitStack) -> Learner:
+    model = _first_model(config, parts)
     if not config.learns_on_ray:
         return parts.learner(config, model)
     from harness.trainer.cluster.learner_ranks import RankedLearner
 
-    return RankedLearner(config, model)
+    return cleanup.enter_context(closing(RankedLearner(config, model.state_dict())))

@@ -1,4 +1,4 @@
-"""The signature of every part that `parts` in the config can replace. All are called by position."""
+"""The signature of every part that the config can replace. All are called by position."""
 
 from __future__ import annotations
 

@@ -14,7 +14,7 @@ from harness.trainer.tasks import gsm8k
 
 def missing_requirement(config: TrainerConfig) -> str | None:
     """One line on the first thing that is absent, and how to get it. None if nothing is."""
-    needed = dict.fromkeys(("torch", "transformers", "PIL"), "trainer")
+    needed = dict.fromkeys(("torch", "transformers", "PIL", "httpx"), "trainer")
     if config.uses_ray:
         needed["ray"] = "trainer"
     if config.logging.wandb_project:

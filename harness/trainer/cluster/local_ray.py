@@ -55,6 +55,7 @@ def _private_settings(scratch: Path) -> dict[str, str | None]:
         "PYTHONPATH": os.pathsep.join(sys.path),  # actors import the parts that this process did
         "RAY_ADDRESS": None,
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # loopback only, on Linux too
+        "RAY_IGNORE_UNHANDLED_ERRORS": "1",  # the first failure is reported, and ends the run
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "disabled",
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",

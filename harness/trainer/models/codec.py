@@ -1,6 +1,8 @@
 """Problems to tokens and pixels, and tokens back to text."""
 
+import copy
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -37,6 +39,13 @@ class Codec:
 
     def decode(self, tokens: Sequence[int]) -> str:
         return str(self.tokenizer.decode(list(tokens), skip_special_tokens=True))
+
+    def save(self, folder: Path) -> None:
+        processor = self.processor
+        if isinstance(processor, QwenStillsProcessor):  # others know it only by its parent's name
+            processor = copy.copy(processor)
+            processor.__class__ = Qwen2_5_VLProcessor
+        (processor or self.tokenizer).save_pretrained(folder)
 
     def _encode_pictured(self, problems: Sequence[Problem]) -> Iterator[Prompt]:
         if self.processor is None:

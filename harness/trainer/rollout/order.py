@@ -13,7 +13,7 @@ def derive_seed(*path: int | str) -> int:
 
 
 def draw(size: int, count: int, step: int, seed: int) -> list[int]:
-    """The step's `count` indices, from an endless walk through `size` items reshuffled each epoch."""
+    """The step's `count` indices on a walk through `size` items, reshuffled each epoch."""
     places = (divmod(place, size) for place in range((step - 1) * count, step * count))
     return [int(_shuffled(size, derive_seed(seed, epoch))[index]) for epoch, index in places]
 

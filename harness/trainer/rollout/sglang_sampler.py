@@ -1,0 +1,117 @@
+"""Samples from an SGLang server: one that it starts, or the one at `sglang.url`."""
+
+import base64
+import io
+import os
+import tempfile
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from PIL.Image import Image
+
+from harness.trainer.config import TrainerConfig
+from harness.trainer.errors import TrainerError
+from harness.trainer.models.codec import Codec
+from harness.trainer.models.loading import load_model
+from harness.trainer.records import Completion, Prompt, Sampling, Weights
+from harness.trainer.rollout.sglang_client import SglangClient
+from harness.trainer.rollout.sglang_server import SglangServer
+
+
+class SglangSampler:
+    """Weights travel through a folder in `run_dir`, which the server must be able to read."""
+
+    def __init__(self, config: TrainerConfig, codec: Codec) -> None:
+        self.codec = codec
+        self.version: int | None = None
+        self._model = load_model(config.model, codec)  # only to write weights in the hub's layout
+        config.run_dir.mkdir(parents=True, exist_ok=True)
+        with ExitStack() as cleanup:
+            scratch = tempfile.TemporaryDirectory(prefix="weights-", dir=config.run_dir)
+            self._folder = Path(cleanup.enter_context(scratch)).resolve()
+            self.client = self._connect(config, cleanup)
+            cleanup.callback(self.client.close)
+            self._cleanup = cleanup.pop_all()
+
+    def load_weights(self, weights: Weights, version: int) -> None:
+        if self.version is None:
+            self.client.wait_until_ready()
+        self._model.load_state_dict(weights)
+        self._model.save_pretrained(self._folder)
+        self.client.update_weights(self._folder, version)
+        self.version = version
+
+    def sample(self, prompts: Sequence[Prompt], sampling: Sampling) -> list[list[Completion]]:
+        size = sampling.group_size
+        outputs = self.client.generate(self.request(prompts, sampling))
+        if len(outputs) != len(prompts) * size:
+            raise TrainerError(f"SGLang sent {len(outputs)} samples, not {len(prompts) * size}.")
+        return [
+            [self._read(output, prompt) for output in outputs[row * size : (row + 1) * size]]
+            for row, prompt in enumerate(prompts)
+        ]
+
+    def request(self, prompts: Sequence[Prompt], sampling: Sampling) -> dict[str, Any]:
+        request: dict[str, Any] = {
+            "input_ids": [prompt.tokens for prompt in prompts],
+            "return_logprob": True,
+            # No seed: `sampling_seed` crashes the CPU server. No top-k or top-p: the reported
+            # log-probabilities are from before that cut, so they would not be the sampled ones.
+            "sampling_params": {
+                "n": sampling.group_size,
+                "max_new_tokens": sampling.max_tokens,
+                "temperature": sampling.temperature,
+                "top_k": -1,
+                "top_p": 1.0,
+                "stop_token_ids": self.codec.stop_tokens,
+            },
+        }
+        if any(prompt.vision for prompt in prompts):  # the server expands the placeholders itself
+            problems = [prompt.problem for prompt in prompts]
+            request["input_ids"] = [self.codec.template_tokens(problem) for problem in problems]
+            request["image_data"] = [[_as_png(p.image)] if p.image else [] for p in problems]
+        return request
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def _connect(self, config: TrainerConfig, cleanup: ExitStack) -> SglangClient:
+        timeout = config.sglang.timeout
+        if config.sglang.url:
+            return SglangClient(config.sglang.url, os.environ.get("SGLANG_ADMIN_API_KEY"), timeout)
+        self._model.save_pretrained(self._folder)
+        self.codec.save(self._folder)
+        server = SglangServer(config, self._folder, text_only=self.codec.processor is None)
+        cleanup.callback(server.stop)
+        return SglangClient(server.url, server.admin_key, timeout, server.check_alive)
+
+    def _read(self, output: Any, prompt: Prompt) -> Completion:
+        try:
+            meta = output["meta_info"]
+            finish, label = meta["finish_reason"]["type"], meta["weight_version"]
+            scored = meta.get("output_token_logprobs") or []
+            tokens = tuple(int(entry[1]) for entry in scored)
+            logprobs = tuple(float(entry[0]) for entry in scored)
+            if finish != "abort" and (finish not in ("stop", "length") or not tokens):
+                raise ValueError(finish)
+        except (KeyError, IndexError, TypeError, ValueError):
+            raise TrainerError(f"cannot read this sample from SGLang: {output!r:.300}") from None
+        if self.version is None or label != str(self.version):
+            raise TrainerError(
+                f"SGLang sampled from weight version {label}, not {self.version}. "
+                "Is something else updating this server?"
+            )
+        if finish != "abort" and meta.get("prompt_tokens") != len(prompt.tokens):
+            raise TrainerError(
+                f"SGLang read a prompt as {meta.get('prompt_tokens')} tokens, and the learner as "
+                f"{len(prompt.tokens)}. Give both the same image processor settings."
+            )
+        return Completion(tokens, logprobs, finish, self.version)
+
+
+def _as_png(image: Image) -> str:
+    file = io.BytesIO()
+    image.save(file, "PNG")
+    return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
