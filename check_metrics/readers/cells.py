@@ -1,7 +1,9 @@
 """The numbers in a table's cells, as spreadsheets of any country save them."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from pathlib import Path
 
 from check_metrics.errors import SourceError
@@ -11,7 +13,8 @@ Cells = list[str]
 
 _ABSENT = {"", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "none", "null", "na", "n/a", "#n/a", "<na>"}
 _TRUTH = {"true": 1.0, "false": 0.0}
-_SPELLING = str.maketrans({"\N{MINUS SIGN}": "-", "\xa0": " ", "\u202f": " ", "\u2019": "'"})
+_SPELLING = str.maketrans({"\N{MINUS SIGN}": "-", "\u2019": "'"})
+_ACCOUNTANTS_MINUS = re.compile(r"^(?:\(([\d.,]++)\)|([\d.,]++)-)$")
 
 
 def _numeral(mark: str, grouping: str) -> re.Pattern[str]:
@@ -24,18 +27,13 @@ _NUMERALS = {".": _numeral(".", ","), ",": _numeral(",", ".")}
 
 def decimal_mark(columns: Iterable[Cells], delimiter: str) -> str | None:
     """The table's decimal mark. None if it cannot be told, so that 1,234 has two readings."""
-    marks: set[str] = set()
-    has_commas = False
-    columns = list(columns)
-    for cell in {cell for cells in columns for cell in cells if "," in cell}:
-        readings = _readings(cell)
-        has_commas |= bool(readings)
-        marks |= readings.keys() if len(readings) == 1 else set()
-    if not has_commas:
+    texts = {cell for cells in columns for cell in cells}
+    with_comma = [readings for text in texts if "," in text and (readings := _readings(text))]
+    if not with_comma and delimiter != ";":
         return "."
-    if any(_readings(cell).keys() == {"."} for cells in columns for cell in cells if "." in cell):
-        marks.add(".")
-    if not marks and delimiter == ";":
+    with_point = (_readings(text) for text in texts if "." in text)
+    marks = {mark for each in chain(with_comma, with_point) if len(each) == 1 for mark in each}
+    if not marks and with_comma and delimiter == ";":
         return ","
     return marks.pop() if len(marks) == 1 else None
 
@@ -80,7 +78,8 @@ def column_numbers(
 
 def _readings(cell: str) -> dict[str, float]:
     """The cell's value under each decimal mark that makes a number of it."""
-    cell = cell.translate(_SPELLING)
+    cell = unicodedata.normalize("NFKC", cell).translate(_SPELLING)
+    cell = _ACCOUNTANTS_MINUS.sub(r"-\1\2", cell)
     return {
         mark: float(re.sub(rf"[^-+\deE{mark}]", "", cell).replace(mark, "."))
         for mark, numeral in _NUMERALS.items()

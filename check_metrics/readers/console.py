@@ -111,9 +111,8 @@ def _verl_items(text: str) -> Items:
         if not text.startswith(" - ", item.end()):
             if text[item.end() :] == " -":
                 break
-            return (
-                items if items and ("/" in item[1] or " " not in item[1] or len(items) > 1) else {}
-            )
+            is_prose = len(items) == 1 and " " in item[1] and "/" not in item[1]
+            return {} if is_prose else items
         position = item.end() + 3
     if items or re.fullmatch(r"\S+/\S*", text):
         raise _BrokenLineError

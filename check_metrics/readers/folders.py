@@ -3,6 +3,7 @@
 import os
 import re
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 
 from check_metrics.errors import SourceError
@@ -49,7 +50,7 @@ def read_folder(folder: Path, format: str | None, step_key: str | None) -> Recor
             refusal = refusal or error
             continue
         if recorder.has_series():
-            if len(kinds) > 1:
+            if recorder.origin or set(kinds) - {kind, "console"}:
                 what = recorder.origin or f"the {_KINDS[kind]}"
                 recorder.notes.insert(0, f"Of the files in {folder}, {what} gave the metrics.")
             return recorder
@@ -114,6 +115,12 @@ def _read_kind(kind: str, folder: Path, paths: list[Path], step_key: str | None)
         raise SourceError(f"{folder} holds {len(paths):,} {_KINDS[kind]}. Name the one to read.")
     if gates := _read_gate_records(folder, paths):
         return gates
+    named = [path for path in paths if path.parent == folder and path.stem == "metrics"]
+    if len(named) == 1 and len(paths) > 1:
+        with suppress(NoMetricsError):
+            if (recorder := read_file(named[0], None, step_key)).has_series():
+                recorder.origin = named[0].name
+                return recorder
     return _read_only_log(folder, paths, step_key)
 
 
@@ -128,7 +135,8 @@ def _read_trainer_state(folder: Path, paths: list[Path], step_key: str | None) -
     [(run, states)] = runs.items()
     furthest = max(states, key=lambda path: _saved_at(path, run))
     recorder = read_file(furthest, "json", step_key)
-    recorder.origin = str(furthest.relative_to(folder))
+    if len(states) > 1:
+        recorder.origin = str(furthest.relative_to(folder))
     return recorder
 
 
@@ -145,7 +153,6 @@ def _read_gate_records(folder: Path, paths: list[Path]) -> Recorder | None:
     if len(runs := {path.parent for path in starts}) > 1:
         raise several_runs_error(folder, runs)
     recorder = Recorder()
-    recorder.origin = "the gate records"
     for path in sorted(starts, key=starts.__getitem__):
         reader("jsonl").read(path, recorder)
     return recorder
@@ -174,9 +181,8 @@ def _read_only_log(folder: Path, paths: list[Path], step_key: str | None) -> Rec
         raise SourceError(
             f"{folder} holds several logs: {names}. Name the one to read, as in {next(iter(logs))}."
         )
-    for path, recorder in logs.items():
-        recorder.origin = str(path.relative_to(folder))
-        return recorder
+    if logs:
+        return logs.popitem()[1]
     if refusals:
         raise refusals[0]
     return empty

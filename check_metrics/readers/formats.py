@@ -126,7 +126,9 @@ def _json_format(path: Path, head: str, named: str | None, step_key: str | None)
         # A console log may open with its settings, as one line of JSON.
         return "jsonl" if rest.startswith("{") or named in ("json", "jsonl") else None
     is_row = "series" in row or find_step_key(flatten(row, path), step_key)
-    is_history = "log_history" in row or all(
-        isinstance(logged, dict) and all(map(str.isdecimal, logged)) for logged in row.values()
-    )
+    is_history = "log_history" in row or all(map(_is_series, row.values()))
     return "jsonl" if not is_history and (is_row or named == "jsonl") else "json"
+
+
+def _is_series(logged: object) -> bool:
+    return isinstance(logged, dict) and ("start_step" in logged or all(map(str.isdecimal, logged)))

@@ -9,7 +9,7 @@ from check_metrics.history import History
 from check_metrics.readers.recorder import Recorder
 from check_metrics.readers.rows import find_step_key, record_rows
 from check_metrics.readers.text import NoMetricsError, parse_json, read_whole
-from check_metrics.readers.values import whole_step
+from check_metrics.readers.values import number, whole_step
 
 
 def read(path: Path, recorder: Recorder) -> None:
@@ -28,7 +28,7 @@ def read(path: Path, recorder: Recorder) -> None:
     recorder.has_own_steps("JSON histories")
     try:
         if isinstance(document, dict):
-            document = {name: _golden_series(name, logged) for name, logged in document.items()}
+            document = {name: _series(name, logged) for name, logged in document.items()}
         recorder.settled.update(History(document))
     except SourceError as error:
         raise NoMetricsError(f"{path}: {error}") from None
@@ -52,6 +52,8 @@ def _parse(path: Path, recorder: Recorder) -> Any:
         fix = "Mend it there, or write it again."
         if error.msg == "Extra data":
             fix = "If each line is a row, use --format jsonl."
+        elif not text.lstrip().startswith(("{", "[")):
+            fix = "Remove what stands before the JSON, or name the format with --format."
         elif not text.rstrip().endswith(("}", "]")) or error.pos >= len(text.rstrip()):
             fix = "The file looks cut off: write it again."
         raise SourceError(
@@ -67,9 +69,16 @@ def _columns_as_rows(document: dict[str, Any], step_key: str | None) -> list[dic
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
-def _golden_series(name: str, logged: Any) -> Any:
+def _series(name: str, logged: Any) -> Any:
     """Megatron-LM keys its values by step. Older files list them, from a start at an interval."""
-    if not isinstance(logged, dict) or not {"values", "start_step"} <= logged.keys():
+    if not isinstance(logged, dict):
+        return logged
+    if not {"values", "start_step"} <= logged.keys():
+        if logged and all(number(key) is None for key in logged):
+            raise SourceError(
+                f"{name!r} has no step numbers: its first key is {next(iter(logged))!r:.60}. A "
+                'history looks like {"train/reward": {"1": 0.31, "2": 0.35}}.'
+            )
         return logged
     values = logged["values"]
     if not isinstance(values, list):

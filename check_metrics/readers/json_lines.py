@@ -46,7 +46,7 @@ def _objects(path: Path, recorder: Recorder) -> Iterator[tuple[int, dict[str, An
             except json.JSONDecodeError as error:
                 # Without a newline this was the end when read, even if the file has since grown.
                 is_last = not raw.endswith("\n") or not any(rest.strip() for rest in lines)
-                if is_last and text.startswith("{") and error.msg != "Extra data":
+                if is_last and _stops_short(text, error):
                     recorder.cut_off(path, f"line {line}")
                     return
                 raise SourceError(
@@ -59,6 +59,12 @@ def _objects(path: Path, recorder: Recorder) -> Iterator[tuple[int, dict[str, An
                     'as in {"step": 1, "reward": 0.5}.'
                 )
             yield line, row
+
+
+def _stops_short(text: str, error: json.JSONDecodeError) -> bool:
+    """A line that was closed, and is wrong before its end, was not cut off."""
+    ran_out = error.pos >= len(text) or error.msg.startswith("Unterminated")
+    return text.startswith("{") and error.msg != "Extra data" and (ran_out or text[-1] != "}")
 
 
 def first_gate_step(path: Path) -> int | None:

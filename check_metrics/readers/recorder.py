@@ -24,7 +24,7 @@ class Recorder:
         # Metrics that were not logged in turn with the others, so that no restart links them.
         self.apart: set[str] = set()
         self.notes: list[str] = []
-        # Which part of a folder was read.
+        # The file that was read, where a folder offered a choice.
         self.origin = ""
         # The rows at which a new file began, and those at which a writer asked for a purge.
         self.file_starts = array("q")

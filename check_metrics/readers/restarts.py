@@ -51,6 +51,7 @@ def settle(
     """One value a step for each metric, and notes on what that took."""
     rewinds = {name: find_rewinds(track, file_starts) for name, track in tracks.items()}
     survivors = {name: Survivors(track, rewinds[name]) for name, track in tracks.items()}
+    # A restart reaches only the metrics of its own group.
     groups: dict[str | bool, dict[str, Survivors]] = defaultdict(dict)
     for name, kept in survivors.items():
         groups[name if name in apart else name.startswith(_CLOCKED)][name] = kept
@@ -60,7 +61,7 @@ def settle(
         ends = [*(launch.row for launch in launches), math.inf][1:]
         notes += filter(None, map(partial(_drop_tails, group), launches, ends))
     if len(notes) > _RESTARTS_NOTED:
-        notes = [*notes[: _RESTARTS_NOTED - 1], f"There were {len(notes)} restarts.", notes[-1]]
+        notes = [f"There were {len(notes)} restarts, of which the last follows.", notes[-1]]
     for kept in survivors.values():
         kept.advance(math.inf)
     if replaced := [(name, kept) for name, kept in survivors.items() if kept.replaced]:
@@ -142,8 +143,10 @@ def _axes(launch: _Launch, alive: Mapping[str, Survivors]) -> list[_Axis]:
         last, interval = kept.steps[-1], kept.interval()
         if last not in finest:
             finest[last] = min(o.interval() for o in alive.values() if o.steps[-1] >= last)
-        # A resumed run often begins by evaluating its checkpoint, whose own step stays good.
         is_sparse = finest[last] < math.inf and interval >= 2 * finest[last]
+        if is_sparse and rewind.step == last:
+            continue  # Such as set-up times, which every launch logs at step 0.
+        # A resumed run often begins by evaluating its checkpoint, whose own step stays good.
         evaluates = is_sparse or bool(_EVALUATION.search(name))
         redone_from = rewind.step + evaluates
         index = bisect_left(kept.steps, redone_from)
@@ -154,6 +157,8 @@ def _axes(launch: _Launch, alive: Mapping[str, Survivors]) -> list[_Axis]:
 
 def _share_axis(rewound: Survivors, other: Survivors) -> bool:
     step = other.steps[-1]
+    if other.interval() <= rewound.interval() and other.carries_on():
+        return False
     # The one that stopped first must not have been due again before the other stopped.
     lead = rewound.steps[-1] - step
     if 0 <= lead <= other.interval() or 0 <= -lead <= rewound.interval():
@@ -166,8 +171,8 @@ def _note(launch: _Launch, dropped: int) -> str:
     points = f"{dropped} earlier point{' was' if dropped == 1 else 's were'} dropped"
     if not launch.rewinds:
         return f"A restart purged the steps from {launch.purge_from} on: {points}."
-    name, rewind = next(iter(launch.rewinds.items()))
+    name, rewind = max(launch.rewinds.items(), key=lambda it: it[1].previous_step > it[1].step)
     return (
-        f"A restart took {name!r} from step {rewind.previous_step} back to {rewind.step}. "
-        f"The later launch wins: {points}."
+        f"A restart took {name!r} back to step {rewind.step}, after it had reached "
+        f"{rewind.previous_step}. The later launch wins: {points}."
     )

@@ -16,6 +16,7 @@ from check_metrics.readers.values import number, whole_step
 _STEP_KEYS = (
     *("_step", "step", "global_step", "trainer/global_step", "train/global_step"),
     *("training/global_step", "train_step", "training_step", "iteration", "iter", "steps"),
+    *("global_steps", "timestep", "timesteps", "time/total_timesteps", "training_iteration"),
 )
 _NAME_KEYS = ("metric", "tag", "key", "name")
 _COUNTER = re.compile(r"step|epoch|iter|episode|update|batch|round", re.IGNORECASE)
@@ -98,7 +99,7 @@ def no_step_error(path: Path, keys: Collection[str], wanted: str | None) -> NoMe
     if wanted is not None:
         hint = did_you_mean(wanted, keys) or f" It has {listed}."
         return NoMetricsError(f"{path} has no {wanted!r} to take steps from.{hint}")
-    counter = next((key for key in keys if _COUNTER.search(key)), None)
+    counter = min(filter(_COUNTER.search, keys), key=lambda k: "step" not in fold(k), default="")
     example = f", as in --step-key {counter!r:.60}" if counter else ""
     return NoMetricsError(
         f"{path} has no step numbers among {listed}. Name what counts steps with "

@@ -30,6 +30,7 @@ from check_metrics.readers.values import looks_cut, whole_step
 # pandas pads a short row with empty cells. This mark, put after each row, shows where it ended.
 _ROW_END = "\x01"
 _SPARE_COLUMNS = 16
+_QUANTITY = re.compile(r"[-+]?[\d.,]++ ?(%|[A-Za-z/]{1,5})")
 _RUN_COLUMNS = ("run", "run_id", "run_name", "seed")
 
 # Each row's number in the file, and its cells.
@@ -50,6 +51,9 @@ def read(path: Path, recorder: Recorder) -> None:
     columns = _columns(path, header, rows)
     _refuse_several_runs(path, columns, header.step_key)
     record_rows(path, _numeric_rows(path, header, list(rows), columns), "row", recorder)
+    for name, cells in columns.items():
+        if name not in recorder.tracks and _QUANTITY.fullmatch(next(filter(None, cells), "")):
+            recorder.notes.append(f"{name!r} was passed over, since its numbers have a unit.")
 
 
 def _likely_names(text: str) -> list[str]:

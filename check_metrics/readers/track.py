@@ -125,6 +125,11 @@ class Survivors:
         rows = self._track.rows
         return self._position < len(rows) and rows[self._position] < row
 
+    def carries_on(self) -> bool:
+        """Whether the next point comes just when it was due."""
+        upcoming = self._track.steps[self._position : self._position + 1]
+        return any(0 < step - self.steps[-1] <= self.interval() < math.inf for step in upcoming)
+
     def interval(self) -> float:
         """The widest of the last few gaps. A lone point could be due again at any time."""
         recent = self.steps[-4:]
