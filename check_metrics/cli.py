@@ -3,16 +3,21 @@
 import argparse
 import json
 import sys
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
+from typing import Any
 
-from check_metrics.errors import ConvergeError
+from check_metrics.baseline import DEFAULT_FALSE_ALARM
+from check_metrics.baseline.file import is_baseline_file
+from check_metrics.errors import CheckError, ConvergeError
 from check_metrics.judge import check
 from check_metrics.readers import FORMATS, load
 from check_metrics.table import make_console, plain, print_verdict
 from check_metrics.verdict import EXIT_CODES, EXIT_INVALID
 
-MIN_TABLE_WIDTH, MAX_TABLE_WIDTH = 40, 10_000
+MIN_TABLE_WIDTH, MAX_TABLE_WIDTH = 1, 10_000
 _EPILOG = """\
 example:
   check-metrics logs/ 'mean(data["train/reward"], last=20) > 0.9' --max-steps 200
@@ -24,11 +29,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     options = _parser().parse_intermixed_args(argv)
     read = partial(load, format=options.format, step_key=options.step_key)
     try:
+        _require_distinct([options.history, *options.baseline, *options.rerun])
         verdict = check(
             read(options.history),
             options.checks,
             max_steps=options.max_steps,
             first_step=options.first_step,
+            baseline=[path if is_baseline_file(path) else read(path) for path in options.baseline],
+            reruns=[read(path) for path in options.rerun],
+            false_alarm=options.false_alarm,
             progress=options.progress,
             final_steps=dict(options.final_step),
         )
@@ -42,6 +51,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     return EXIT_CODES[verdict.status]
 
 
+def _require_distinct(paths: list[Path]) -> None:
+    # One run counted twice would pass for evidence that it is not.
+    for path, count in Counter(path.resolve() for path in paths).items():
+        if count > 1:
+            raise CheckError(f"{path} is given {count} times. Give each run once.")
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="check-metrics",
@@ -51,10 +67,20 @@ def _parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     add = parser.add_argument
-    add("history", metavar="HISTORY", help="a metrics file or a log folder")
+    add("history", type=Path, metavar="HISTORY", help="a metrics file or a log folder")
     add("checks", metavar="CHECK", nargs="+", help="a comparison that must hold")
     add("--max-steps", type=int, metavar="N", help="how many steps the run must have trained")
     add("--first-step", type=int, metavar="N", default=1, help="its first training step (1)")
+    paths: dict[str, Any] = {"type": Path, "metavar": "PATH", "action": "append", "default": []}
+    add("--baseline", **paths, help="a healthy run with another seed, or a baseline file")
+    add("--rerun", **paths, help="a fresh seed of the judged run")
+    add(
+        "--false-alarm",
+        type=float,
+        metavar="P",
+        default=DEFAULT_FALSE_ALARM,
+        help="how often baseline checks may fail a healthy run (%(default)s)",
+    )
     add("--progress", metavar="METRIC", help="the metric whose steps count towards --max-steps")
     add(
         "--final-step",

@@ -1,49 +1,123 @@
 """`check`: a history and some checks in, a verdict out."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
+from check_metrics.baseline import DEFAULT_FALSE_ALARM, MAX_FALSE_ALARM, MIN_RUNS
+from check_metrics.baseline.alignment import CannotCompare, align, attempt_label
+from check_metrics.baseline.file import is_baseline_file, read_baseline_file
+from check_metrics.errors import CheckError
 from check_metrics.history import History
 from check_metrics.language import nodes
 from check_metrics.language.evaluate import evaluate
 from check_metrics.language.parser import parse
+from check_metrics.readers import load
 from check_metrics.schedule import Schedule
-from check_metrics.verdict import Verdict
+from check_metrics.verdict import CheckResult, Verdict, worst
+
+Source = Mapping[str, Any] | str | os.PathLike[str]
+_REMEDY = (
+    f"Give {MIN_RUNS} or more whole, healthy runs with --baseline, "
+    "or record them with `converge baseline record RECIPE --seeds 5`."
+)
 
 
 def check(
-    history: Mapping[str, Any],
+    history: Source,
     checks: Iterable[str],
     *,
     max_steps: int | None = None,
     first_step: int = 1,
+    baseline: Iterable[Source] = (),
+    reruns: Iterable[Source] = (),
+    false_alarm: float = DEFAULT_FALSE_ALARM,
     progress: str | None = None,
     final_steps: Mapping[str, int] | None = None,
     advisory: Iterable[str] = (),
 ) -> Verdict:
-    """Judges a run. Raises CheckError if any check or option is invalid.
+    """Judges a run, together with its reruns. Raises ConvergeError if anything given is invalid.
 
+    `baseline` holds healthy runs with different seeds, or the path of a baseline file.
+    `false_alarm` is the chance that baseline checks fail a healthy run, all of them together.
     `advisory` checks are shown after the others, and never change the verdict's status.
     """
-    schedule = Schedule(max_steps, first_step, progress, final_steps or {})
-    history = _as_history(history)
-    gating = _as_list(checks)
-    texts = gating + _as_list(advisory)
-    parsed = [parse(text, schedule) for text in texts]
-    results = [
-        evaluate(text, node, history, schedule)
-        for text, node in zip(texts, parsed, strict=True)
-        if not isinstance(node, nodes.BaselineCheck)
-    ]
-    results[len(gating) :] = [replace(result, advisory=True) for result in results[len(gating) :]]
-    problems = [schedule.shortfall(history), None if gating else "There is no gating check."]
-    return Verdict(tuple(results), tuple(filter(None, problems)), history.notes)
+    judge = Judge(
+        Schedule(max_steps, first_step, progress, final_steps or {}),
+        [run for source in _listed(baseline) for run in _baseline_runs(source)],
+        false_alarm,
+    )
+    attempts = [_history(source) for source in (history, *_listed(reruns))]
+    return judge.verdict(attempts, _listed(checks), _listed(advisory))
 
 
-def _as_history(history: Mapping[str, Any]) -> History:
-    return history if isinstance(history, History) else History(history)
+@dataclass(frozen=True)
+class Judge:
+    """What runs are held to. `remedy` tells the user how to mend a baseline that falls short."""
+
+    schedule: Schedule
+    baseline: Sequence[History] = ()
+    false_alarm: float = DEFAULT_FALSE_ALARM
+    remedy: str = _REMEDY
+
+    def __post_init__(self) -> None:
+        if not 0 < self.false_alarm <= MAX_FALSE_ALARM:
+            raise CheckError(
+                f"false_alarm (--false-alarm) is {self.false_alarm}. "
+                f"Give a share above 0 and up to {MAX_FALSE_ALARM}, such as 0.01 for 1%."
+            )
+
+    def verdict(
+        self, attempts: Sequence[History], gating: Sequence[str], advisory: Sequence[str] = ()
+    ) -> Verdict:
+        texts = [*gating, *advisory]
+        parsed = [parse(text, self.schedule) for text in texts]
+        sharing = sum(isinstance(node, nodes.BaselineCheck) for node in parsed[: len(gating)])
+        results = [
+            replace(self._result(text, node, attempts, sharing), advisory=index >= len(gating))
+            for index, (text, node) in enumerate(zip(texts, parsed, strict=True))
+        ]
+        problems = [] if gating else ["There is no gating check."]
+        notes = []
+        for index, attempt in enumerate(attempts):
+            if shortfall := self.schedule.shortfall(attempt):
+                problems.append(attempt_label(index) + shortfall)
+            notes += [attempt_label(index) + note for note in attempt.notes]
+        rate = self.false_alarm if sharing else None
+        return Verdict(tuple(results), tuple(problems), tuple(notes), rate)
+
+    def _result(
+        self, text: str, node: nodes.Check, attempts: Sequence[History], sharing: int
+    ) -> CheckResult:
+        if not isinstance(node, nodes.BaselineCheck):
+            # A fixed bound must hold on every attempt.
+            results = [evaluate(text, node, attempt, self.schedule) for attempt in attempts]
+            statuses = [result.status for result in results]
+            index = statuses.index(worst(statuses))
+            return replace(results[index], message=attempt_label(index) + results[index].message)
+        try:
+            aligned = align(node, attempts, self.baseline, self.schedule, self.remedy)
+        except CannotCompare as obstacle:
+            return CheckResult(text, obstacle.status, message=obstacle.reason)
+        from check_metrics.baseline.compare import compare  # It imports numpy and scipy.
+
+        return compare(text, node, aligned, self.false_alarm, max(sharing, 1))
 
 
-def _as_list(checks: Iterable[str]) -> list[str]:
-    return [checks] if isinstance(checks, str) else list(checks)
+def _history(source: Source) -> History:
+    if isinstance(source, str | os.PathLike):
+        return load(source)
+    return source if isinstance(source, History) else History(source)
+
+
+def _baseline_runs(source: Source) -> list[History]:
+    if isinstance(source, str | os.PathLike) and is_baseline_file(Path(source)):
+        return read_baseline_file(Path(source)).runs
+    return [_history(source)]
+
+
+def _listed(items: Any) -> list[Any]:
+    """One item given in place of a list is a list of one."""
+    return [items] if isinstance(items, str | os.PathLike | Mapping) else list(items or ())

@@ -4,7 +4,8 @@ import re
 from typing import IO
 
 from rich import box
-from rich.console import Console, Group
+from rich.console import Console
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
@@ -17,7 +18,10 @@ STYLES: dict[Status, str] = {
     "suspect": "bold magenta",
 }
 # Log viewers scroll sideways, so a check stays on one line there and can be searched for.
-LOG_WIDTH = 200
+LOG_WIDTH = 300
+MIN_CHECK_WIDTH = 12
+_GAP = 2
+_HEADINGS = ("Status", "Check", "Value", "Margin", "Steps", "Points")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
@@ -47,7 +51,7 @@ def status_label(status: Status) -> Text:
 
 def print_verdict(console: Console, verdict: Verdict) -> None:
     if verdict.checks:
-        console.print(_table(verdict.checks))
+        _print_rows(console, verdict.checks)
     for note in verdict.notes:
         console.print(plain(f"Note: {note}", "dim"), soft_wrap=True)
     for problem in verdict.problems:
@@ -56,25 +60,41 @@ def print_verdict(console: Console, verdict: Verdict) -> None:
     held = sum(result.status == "pass" for result in gating)
     tally = f": {held} of {len(gating)} check{'' if len(gating) == 1 else 's'} held"
     caveat = ", but the run lacks evidence." if verdict.problems and held else "."
-    console.print(Text.assemble(status_label(verdict.status), tally, caveat))
+    rate = ""
+    if verdict.false_alarm and any(result.baseline for result in gating):
+        rate = f" Baseline checks ran at a false-alarm rate of {100 * verdict.false_alarm:.2g}%."
+    console.print(Text.assemble(status_label(verdict.status), tally, caveat, rate), soft_wrap=True)
 
 
-def _table(results: tuple[CheckResult, ...]) -> Table:
-    table = plain_table("Status", "Check")
-    for heading in ("Value", "Margin", "Steps", "Points"):
-        table.add_column(heading, justify="right", overflow="fold")
-    for result in results:
-        table.add_row(
-            Text(f"{result.status}\n(advisory)", "dim")
-            if result.advisory
-            else status_label(result.status),
-            Group(plain(result.check), *([plain(result.message, "dim")] if result.message else [])),
-            "-" if result.value is None else f"{result.value:.6g}",
-            "-" if result.margin is None else f"{result.margin:+.3g}",
-            "\n".join(map(_steps, result.readings)) or "-",
-            "\n".join(str(reading.points) for reading in result.readings) or "-",
-        )
-    return table
+def _print_rows(console: Console, results: tuple[CheckResult, ...]) -> None:
+    """Each row is its own grid, so that its message can run across the columns below it."""
+    rows = [[Text(heading, "bold") for heading in _HEADINGS], *map(_cells, results)]
+    widths = [max(cell.cell_len for row in rows for cell in row[i].split()) for i in range(6)]
+    others = sum(widths) - widths[1] + _GAP * 5
+    widths[1] = max(min(widths[1], console.width - others), MIN_CHECK_WIDTH)
+    indent = widths[0] + _GAP
+    for row, message in zip(rows, ["", *(result.message for result in results)], strict=True):
+        grid = Table.grid(padding=(0, _GAP))
+        for column, width in enumerate(widths):
+            grid.add_column(width=width, overflow="fold", justify="right" if column > 1 else "left")
+        grid.add_row(*row)
+        console.print(grid)
+        if message and console.width == LOG_WIDTH:
+            console.print(plain(" " * indent + message, "dim"), soft_wrap=True)
+        elif message:
+            console.print(Padding.indent(plain(message, "dim"), indent))
+
+
+def _cells(result: CheckResult) -> list[Text]:
+    advisory = Text(f"({result.status})", "dim")
+    return [
+        advisory if result.advisory else status_label(result.status),
+        plain(result.check + " (advisory)" * result.advisory),
+        Text("-" if result.value is None else f"{result.value:.6g}"),
+        Text("-" if result.margin is None else f"{result.margin:+.3g}"),
+        Text("\n".join(map(_steps, result.readings)) or "-"),
+        Text("\n".join(str(reading.points) for reading in result.readings) or "-"),
+    ]
 
 
 def _steps(reading: Reading) -> str:

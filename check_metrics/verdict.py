@@ -29,6 +29,30 @@ class Reading:
 
 
 @dataclass(frozen=True)
+class BaselineEvidence:
+    """One look of a baseline check: each attempt's mean over some steps, against the baseline's.
+
+    Under `log`, `detectable_shift` is relative: 0.1 is 10%.
+    """
+
+    first_step: int
+    last_step: int
+    values: tuple[float, ...]
+    runs: int
+    low: float
+    high: float
+    deviations: float
+    p_value: float
+    detectable_shift: float
+    log: bool
+
+    @property
+    def shift_text(self) -> str:
+        shift = self.detectable_shift
+        return f"{float(f'{100 * shift:.2g}'):g}%" if self.log else f"{shift:.2g}"
+
+
+@dataclass(frozen=True)
 class CheckResult:
     check: str
     status: Status
@@ -37,6 +61,7 @@ class CheckResult:
     message: str = ""
     readings: tuple[Reading, ...] = ()
     advisory: bool = False
+    baseline: tuple[BaselineEvidence, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
         return _json_safe(asdict(self))  # type: ignore[no-any-return]
@@ -49,6 +74,7 @@ class Verdict:
     checks: tuple[CheckResult, ...]
     problems: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    false_alarm: float | None = None  # stated where baseline checks gate
 
     @property
     def status(self) -> Status:
@@ -61,6 +87,7 @@ class Verdict:
             "checks": [result.to_dict() for result in self.checks],
             "problems": list(self.problems),
             "notes": list(self.notes),
+            "false_alarm": self.false_alarm,
         }
 
 

@@ -20,6 +20,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--fail-on-skip", action="store_true", help="fail a recipe that cannot run here (for CI)")
     add("--recipe-set", metavar="K=V", action="append", default=[], help="override a recipe key")
     add("--recipe-seed", metavar="N", type=int, help="the seed; a fresh one by default")
+    add("--recipe-max-reruns", metavar="N", type=int, help="extra runs to spend on suspects")
+    add(
+        "--recipe-trigger",
+        choices=["local", "pr", "nightly"],
+        default="local",
+        help="only nightly runs enter the history",
+    )
     add("--recipe-launcher", metavar="L", help="where recipes run")
 
 

@@ -6,7 +6,6 @@ test_gsm8k = recipe_tests("gsm8k-*")
 """
 
 import io
-import sys
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
@@ -18,12 +17,14 @@ from check_metrics import ConvergeError, History, Verdict
 from check_metrics.table import make_console
 from harness.pytest_plugin import project_of
 from harness.recipe.template import RecipeTemplate
-from harness.runs.display import print_record
+from harness.runs.display import print_attempts
 from harness.runs.plan import plan_run
 from harness.runs.runner import missing_requirement
 from harness.runs.session import Session, make_launcher
 
 __all__ = ["Run", "recipe_tests"]
+
+_SESSION = pytest.StashKey[Session]()
 
 
 @dataclass(frozen=True)
@@ -59,20 +60,35 @@ def _passing_run(template: RecipeTemplate, request: pytest.FixtureRequest) -> Ru
     __tracebackhide__ = True
     options, project = request.config.option, project_of(request.config)
     plan = plan_run(template.overridden(options.recipe_set), project, options.recipe_seed)
-    launcher = make_launcher(project, options.recipe_launcher)
-    if lack := missing_requirement(plan, launcher):
+    session = _session(request.config)
+    if lack := missing_requirement(plan, session.launcher):
         if options.fail_on_skip:
             pytest.fail(f"{template.name} cannot run here. {lack}", pytrace=False)
         pytest.skip(f"{template.name}: {lack}")
-    session = Session(project, launcher, make_console(sys.stderr))
     with closing(session.run([plan])) as outcomes:
         (outcome,) = outcomes
     record, report = outcome.record, io.StringIO()
     request.node.user_properties += [
         (name, getattr(record, name)) for name in ("status", "seed", "run_dir")
     ]
-    print_record(make_console(report), record)
+    print_attempts(make_console(report), outcome.records)
     if record.status != "pass":
         pytest.fail(f"{record.status}: {record.recipe}\n{report.getvalue()}", pytrace=False)
     print(report.getvalue())
-    return Run(record.recipe, record.seed, plan.run_dir, outcome.history, record.verdict)
+    return Run(record.recipe, record.seed, plan.run_dir, outcome.histories[0], record.verdict)
+
+
+def _session(config: pytest.Config) -> Session:
+    """One for each pytest process, so that its tests share a budget of reruns."""
+    if _SESSION not in config.stash:
+        project, options = project_of(config), config.option
+        console = make_console()
+        console.stderr = True  # Looked up at each write, since pytest swaps it between tests.
+        config.stash[_SESSION] = Session(
+            project,
+            make_launcher(project, options.recipe_launcher),
+            console,
+            options.recipe_trigger,
+            max_reruns=options.recipe_max_reruns,
+        )
+    return config.stash[_SESSION]

@@ -32,7 +32,7 @@ REDUCTIONS = {
 }
 BASELINE_CHECKS = dict.fromkeys(
     ("not_below_baseline", "not_above_baseline", "near_baseline"),
-    Signature(("value",), keywords=(*RANGE, *WINDOWS, "tolerance", "log")),
+    Signature(("value",), keywords=(*RANGE, *WINDOWS, "tolerance", "log"), reads_every_step=True),
 )
 FUNCTIONS = {**REDUCTIONS, **BASELINE_CHECKS, "abs": Signature(("value",), keywords=())}
 

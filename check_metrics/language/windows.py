@@ -72,7 +72,7 @@ def select(metric: str, series: Series, window: Window, schedule: Schedule) -> S
             end = window.end - 1 + (latest + 1 if window.end <= 0 else 0)
     points = {step: value for step, value in series.items() if start <= step <= end}
     interval = logging_interval(series)
-    if final is not None and _follows_the_run(window) and latest + interval <= final:
+    if final is not None and follows_the_run(window) and latest + interval <= final:
         return Selection(points, f"{metric!r} stops at step {latest} of {final}.")
     if start == 0 and not isinstance(window, Last):
         # Step 0 is read where it was logged, but owed only where it is a training step.
@@ -94,10 +94,11 @@ def describe_span(first: int, last: int) -> str:
     return f"step {first}" if first == last else f"steps {first} to {last}"
 
 
-def _follows_the_run(window: Window) -> bool:
+def follows_the_run(window: Window) -> bool:
+    """Whether the window depends on where the run ends."""
     if isinstance(window, Range):
         return window.start < 0 or window.end <= 0
-    return not isinstance(window, First)
+    return not isinstance(window, First | Listed)
 
 
 def _hole(

@@ -2,13 +2,16 @@
 
 import signal
 import sys
+from collections.abc import Callable
 
 import typer
 
 from check_metrics.errors import ConvergeError
 from check_metrics.table import plain
 from check_metrics.verdict import EXIT_INVALID
+from harness.cli import advice, baseline, store
 from harness.cli.dump import dump
+from harness.cli.history import history
 from harness.cli.list_recipes import list_recipes
 from harness.cli.run import run
 
@@ -21,9 +24,25 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+
+def _add_group(name: str, summary: str, commands: list[Callable[..., None]]) -> None:
+    group = typer.Typer(help=summary, no_args_is_help=True, rich_markup_mode=None)
+    for command in commands:
+        group.command()(command)
+    app.add_typer(group, name=name)
+
+
 app.command()(run)
 app.command("list")(list_recipes)
 app.command()(dump)
+app.command()(history)
+_add_group(
+    "baseline",
+    "Record and use the healthy runs that a recipe is judged against.",
+    [baseline.record, baseline.pin, baseline.show, advice.suggest, advice.backtest],
+)
+_add_group("store", "Look after the stored runs.", [store.load, store.distrust, store.trust])
 
 
 def main() -> None:

@@ -17,7 +17,9 @@ def list_recipes(
     from harness.runs.plan import plan_run
 
     project = Project()
-    templates = [t.overridden(overrides or []) for t in project.catalog.select(selectors or [], suite)]
+    templates = [
+        t.overridden(overrides or []) for t in project.catalog.select(selectors or [], suite)
+    ]
     for template in templates:
         plan_run(template, project)
     if as_json:

@@ -9,6 +9,7 @@ Selectors = Annotated[
     list[str] | None,
     typer.Argument(metavar="[NAME|GLOB|FILE]...", help="Recipes. All of them by default."),
 ]
+OneRecipe = Annotated[str, typer.Argument(metavar="RECIPE", help="Its name or its file.")]
 Suite = Annotated[str | None, typer.Option(metavar="S", help="Only the recipes of this suite.")]
 Overrides = Annotated[
     list[str] | None,

@@ -19,6 +19,15 @@ def run(
     overrides: Overrides = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="A fresh one by default.")] = None,
     launcher: LauncherName = None,
+    jobs: Annotated[int, typer.Option(metavar="N", min=1, help="Runs at a time.")] = 1,
+    max_reruns: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=0, help="Extra runs to spend on suspects. 20 by default."),
+    ] = None,
+    trigger: Annotated[
+        Literal["local", "pr", "nightly"],
+        typer.Option(help="Only nightly runs enter the history."),
+    ] = "local",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would run.")] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -26,7 +35,7 @@ def run(
     from check_metrics.table import make_console
     from check_metrics.verdict import EXIT_CODES, worst
     from harness.project import Project
-    from harness.runs.display import print_record, print_tally
+    from harness.runs.display import print_attempts, print_tally
     from harness.runs.plan import plan_run
     from harness.runs.session import Session, make_launcher
 
@@ -40,11 +49,12 @@ def run(
     errors = make_console(sys.stderr)
     results = errors if as_json else make_console()
     records = {}
-    with closing(Session(project, chosen, errors).run(plans)) as outcomes:
+    session = Session(project, chosen, errors, trigger, at_once=jobs, max_reruns=max_reruns)
+    with closing(session.run(plans)) as outcomes:
         for outcome in outcomes:
-            print_record(results, outcome.record)
-            records[outcome.record.run_dir] = outcome.record
-    in_order = [records[str(plan.run_dir)] for plan in plans]
+            print_attempts(results, outcome.records)
+            records[outcome.record.id] = outcome.record
+    in_order = [records[plan.id] for plan in plans]
     if as_json:
         print_json([record.summary() for record in in_order])
     elif len(in_order) > 1:

@@ -15,6 +15,10 @@ from harness.launchers.base import Job, JobState
 from harness.launchers.gpus import visible_gpus
 
 
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
 @dataclass
 class _Supervised:
     job: Job
@@ -69,8 +73,9 @@ def _state(supervised: _Supervised) -> JobState:
         return JobState("running", seconds=elapsed)
     if supervised.ended is None:
         printed, _ = supervised.supervisor.communicate()
-        record = json.loads(printed) if printed else {"ending": "lost", "seconds": elapsed}
-        supervised.ended = JobState("ended", _failure(record, supervised.job), record["seconds"])
+        record = json.loads(printed or "{}")
+        failure = _failure(record, supervised.job)
+        supervised.ended = JobState("ended", failure, record.get("seconds", elapsed))
     return supervised.ended
 
 

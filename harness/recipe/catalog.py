@@ -33,7 +33,9 @@ class Catalog:
     def __init__(self, project: Path) -> None:
         self.project = project
         own = project / "recipes"
-        self.folder = own if own.is_dir() else bundled_folder()
+        # Recording a baseline for a bundled recipe makes this folder, and must not hide the recipe.
+        has_own = own.is_dir() and [path.name for path in own.iterdir()] != [BASELINES_FOLDER]
+        self.folder = own if has_own else bundled_folder()
 
     def all(self) -> list[RecipeTemplate]:
         # A broken file may hold a recipe that was asked for, so it is never passed over.
@@ -77,7 +79,9 @@ class Catalog:
             return [self._contents.recipes[selector]]
         else:
             candidates, pattern = {template.name: template for template in self.all()}, selector
-        matches = [t for name, t in candidates.items() if name == pattern or fnmatchcase(name, pattern)]
+        matches = [
+            t for name, t in candidates.items() if name == pattern or fnmatchcase(name, pattern)
+        ]
         if not matches:
             hint = did_you_mean(pattern, candidates) or " `converge list` shows them all."
             raise RecipeError(f"No recipe matches {selector!r}.{hint}")

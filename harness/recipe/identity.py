@@ -13,7 +13,7 @@ _READING_KEYS = {"metrics", "step_key", "first_step"}
 
 
 def training_of(outline: Recipe) -> dict[str, Any]:
-    """Dotted keys. Defaults are left out, so that a key added by a later release changes nothing."""
+    """Dotted keys. Defaults are left out, so that a key new in a later release changes nothing."""
     chosen = outline.model_dump(
         mode="json", include=_TRAINING_KEYS | _READING_KEYS, exclude_defaults=True
     )

@@ -60,7 +60,8 @@ class Recipe(Settings):
     suites: list[Argument] = []
     resources: Resources = Resources()
     max_steps: Annotated[Count, Field(ge=1)] | None = None
-    timeout: Duration | None = None
+    timeout: Duration | None = None  # for each segment
+    segments: Annotated[Count, Field(ge=1, le=1000)] = 1
     params: dict[str, Any] = {}
     command: list[Argument] = []
     env: dict[VariableName, Argument] = {}

@@ -8,8 +8,9 @@ from functools import lru_cache
 from typing import Any, NoReturn
 
 import jinja2
+from jinja2.exceptions import SecurityError
 from jinja2.runtime import Context
-from jinja2.sandbox import ImmutableSandboxedEnvironment, SecurityError
+from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from check_metrics.errors import did_you_mean
 from harness.errors import BadValue, KeyPath

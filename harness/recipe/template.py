@@ -54,6 +54,9 @@ class RecipeTemplate:
     def overridden(self, settings: Iterable[str]) -> "RecipeTemplate":
         return replace(self, overrides=tuple(map(Override.parse, settings)))
 
+    def as_filed(self) -> "RecipeTemplate":
+        return self.overridden([]) if self.overrides else self
+
     def error(self, fault: BadValue) -> RecipeError:
         """The fault, under the name of the file or the override that caused it."""
         kind = UnfinishedRecipe if fault.is_gap else RecipeError

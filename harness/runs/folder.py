@@ -1,6 +1,7 @@
 """A run's folder: `recipe.yaml`, `run.log`, `metrics.json` and `verdict.json`."""
 
 import json
+import os
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -31,7 +32,10 @@ def create_folder(plan: RunPlan) -> None:
         # It must be new: that is what keeps an earlier run's files out.
         plan.run_dir.mkdir(parents=True)
         plan.job.log.touch()
-        for name, text in {RECIPE_FILE: yaml_files.to_text(document), **plan.invocation.files}.items():
+        for name, text in {
+            RECIPE_FILE: yaml_files.to_text(document),
+            **plan.invocation.files,
+        }.items():
             write_whole(plan.run_dir / name, text)
     except OSError as error:
         raise RunFolderError(
@@ -49,6 +53,16 @@ def save_history(run_dir: Path, history: History) -> None:
 
 def save_record(record: RunRecord) -> None:
     write_whole(Path(record.run_dir) / VERDICT_FILE, record.model_dump_json(indent=2) + "\n")
+
+
+def find_folders(top: Path) -> list[Path]:
+    """The finished runs at or under `top`. What a trainer wrote inside one is not searched."""
+    found = []
+    for folder, subfolders, files in os.walk(top):
+        if VERDICT_FILE in files:
+            found.append(Path(folder))
+            subfolders.clear()
+    return sorted(found)
 
 
 def read_folder(run_dir: Path) -> tuple[RunRecord, History]:

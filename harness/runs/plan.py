@@ -3,7 +3,7 @@
 import re
 import secrets
 import shlex
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -26,6 +26,7 @@ MAX_SEED = 2**31 - 1
 
 @dataclass(frozen=True)
 class RunPlan:
+    id: str
     template: RecipeTemplate
     recipe: Recipe
     seed: int
@@ -82,9 +83,18 @@ def plan_run(template: RecipeTemplate, project: Project, seed: int | None = None
     words = ["converge", "run", project.catalog.selector_of(template), "--seed", str(seed)]
     words += [word for override in template.overrides for word in ("--set", override.text)]
     return RunPlan(
-        template, recipe, seed, stack, invocation, job, schedule, checks, metrics_path,
-        shlex.join(words),
-    )  # fmt: skip
+        id=secrets.token_hex(16),
+        template=template,
+        recipe=recipe,
+        seed=seed,
+        stack=stack,
+        invocation=invocation,
+        job=job,
+        schedule=schedule,
+        checks=checks,
+        metrics_path=metrics_path,
+        reproduce=shlex.join(words),
+    )
 
 
 def _new_run_dir(project: Project, name: str, seed: int) -> Path:
@@ -98,7 +108,7 @@ def _require_params_in_use(template: RecipeTemplate, stack: Stack) -> None:
     if stack.takes_any_param or not template.overrides:
         return
     try:
-        declared = replace(template, overrides=()).outline.params
+        declared = template.as_filed().outline.params
     except RecipeError:
         return  # The file needs its overrides to resolve at all.
     for override in template.overrides:

@@ -36,7 +36,9 @@ class Progress:
 
     def __init__(self, console: Console) -> None:
         self.console = console
-        self._live = Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False)
+        self._live = Live(
+            console=console, auto_refresh=False, transient=True, redirect_stdout=False
+        )
         self._watched: dict[int, _Watched] = {}
 
     def __enter__(self) -> Self:

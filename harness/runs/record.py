@@ -13,7 +13,7 @@ Trigger = Literal["local", "pr", "nightly", "baseline"]
 
 
 class RunRecord(BaseModel):
-    """Attempts that were judged together each carry the verdict as it stood when they ended."""
+    """Attempts that were judged together each carry their joint verdict."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -24,11 +24,13 @@ class RunRecord(BaseModel):
     checks: list[CheckResult]
     problems: list[str]
     notes: list[str]
+    false_alarm: float | None
     seed: int = Field(ge=0, lt=2**31)
     overrides: list[str]
     reproduce: str
     run_dir: str
     whole: bool  # it ended well and reached its final step
+    attempt: int = Field(ge=0, lt=2**31)  # 0 for the first, then each rerun
     judged_with: list[str]  # the ids of the other attempts in its verdict
     fingerprint: str = Field(max_length=64)  # of what the recipe trained, overrides included
     trigger: Trigger
@@ -44,7 +46,9 @@ class RunRecord(BaseModel):
 
     @property
     def verdict(self) -> Verdict:
-        return Verdict(tuple(self.checks), tuple(self.problems), tuple(self.notes))
+        return Verdict(
+            tuple(self.checks), tuple(self.problems), tuple(self.notes), self.false_alarm
+        )
 
     def summary(self) -> dict[str, Any]:
         """What commands print as JSON."""

@@ -5,13 +5,13 @@ from collections import deque
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
+from check_metrics import History
 from harness.launchers.base import Launcher
 from harness.recipe.layers import shown
 from harness.runs.attempt import Attempt, collect
 from harness.runs.folder import create_folder
 from harness.runs.plan import RunPlan
 from harness.runs.progress import Progress
-from check_metrics import History
 
 POLL_SECONDS = 0.05
 

@@ -1,0 +1,108 @@
+"""Lines up the judged runs and the baseline's on the same steps, or says what is missing."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from check_metrics.baseline import MIN_RUNS
+from check_metrics.history import History, Series
+from check_metrics.language.measure import Measurer
+from check_metrics.language.nodes import BaselineCheck
+from check_metrics.language.windows import Everything, Range, follows_the_run, logging_interval
+from check_metrics.schedule import Schedule
+from check_metrics.verdict import Status
+
+
+class CannotCompare(Exception):
+    def __init__(self, status: Status, reason: str) -> None:
+        super().__init__(status, reason)
+        self.status, self.reason = status, reason
+
+
+@dataclass(frozen=True)
+class Aligned:
+    """Each run's whole series, and the steps of the window, which they all logged."""
+
+    steps: list[int]
+    baseline: list[Series]
+    judged: list[Series]
+
+
+def attempt_label(index: int) -> str:
+    return f"Rerun {index}: " if index else ""
+
+
+def align(
+    node: BaselineCheck,
+    attempts: Sequence[History],
+    baseline: Sequence[History],
+    schedule: Schedule,
+    remedy: str,
+) -> Aligned:
+    """`remedy` is what to tell the user when the baseline is what falls short."""
+    metric, window = node.metric, node.window
+    known = [series for run in baseline if isinstance(series := run.get(metric), dict) and series]
+    if isinstance(window, Everything):
+        # The whole curve starts where the baseline's does.
+        start = min((next(iter(series)) for series in known), default=0)
+        window = Range(max(start, schedule.first_step), 0)
+    final = schedule.final_step(metric)
+    ends = [next(reversed(series)) for series in known]
+    length_is_assumed = final is None and bool(ends) and follows_the_run(window)
+    if length_is_assumed:
+        final = max(min(ends), schedule.first_step)
+        schedule = replace(schedule, final_steps={**schedule.final_steps, metric: final})
+    node = replace(node, window=window)
+
+    judged = [_Read(node, run, schedule, final) for run in attempts]
+    for index, read in enumerate(judged):
+        if read.measurer.non_finite:
+            raise CannotCompare("fail", attempt_label(index) + read.measurer.non_finite[0])
+    for index, read in enumerate(judged):
+        if read.fault:
+            raise CannotCompare("incomplete", attempt_label(index) + read.fault)
+    if len(baseline) < MIN_RUNS:
+        count = f"The baseline has {len(baseline)} of the {MIN_RUNS} runs it needs. "
+        raise CannotCompare("incomplete", (count if baseline else "") + remedy)
+    reference = [_Read(node, run, schedule, final) for run in baseline]
+    for number, read in enumerate(reference, start=1):
+        if read.fault:
+            raise CannotCompare("incomplete", f"Baseline run {number}: {read.fault} {remedy}")
+    if length_is_assumed:
+        _require_no_longer(judged, max(ends))
+    steps = sorted(set.intersection(*(set(read.points) for read in reference + judged)))
+    sparsest = min(len(read.points) for read in reference + judged)
+    if len(steps) < max(sparsest - 1, 1):
+        reason = f"The run and the baseline log {metric!r} at different steps. {remedy}"
+        raise CannotCompare("incomplete", reason)
+    return Aligned(steps, [read.series for read in reference], [read.series for read in judged])
+
+
+class _Read:
+    """One run's points in the window, with the run cut off at the final step."""
+
+    def __init__(
+        self, node: BaselineCheck, run: History, schedule: Schedule, final: int | None
+    ) -> None:
+        self.measurer = Measurer(run, schedule)
+        self.series: Series = self.measurer.series(node.metric) or {}
+        self.points: Series = {}
+        if self.series:
+            limit = math.inf if final is None else final
+            kept = {step: value for step, value in self.series.items() if step <= limit}
+            self.measurer.history = History._from_clean({node.metric: kept})
+            self.points = self.measurer.points(node.metric, node.window) or {}
+        self.fault = next(iter(self.measurer.non_finite + self.measurer.missing), None)
+        if node.log and not self.fault and (least := min(self.points.values())) <= 0:
+            self.fault = f"{node.metric!r} reaches {least:g}, but log=True needs values above 0."
+
+
+def _require_no_longer(judged: list[_Read], baseline_end: int) -> None:
+    for index, read in enumerate(judged):
+        end = next(reversed(read.series))
+        if end >= baseline_end + logging_interval(read.series):
+            raise CannotCompare(
+                "incomplete",
+                f"{attempt_label(index)}The run goes on to step {end}, and the baseline ends at "
+                f"step {baseline_end}. Give max_steps (--max-steps) to judge only that far.",
+            )

@@ -1,0 +1,138 @@
+"""Evaluates one baseline check, from aligned curves to its row in the verdict."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from check_metrics.baseline import RERUNS_TO_DECIDE, looks, rule
+from check_metrics.baseline.alignment import Aligned
+from check_metrics.baseline.looks import Array, Look
+from check_metrics.history import Series
+from check_metrics.language.nodes import BaselineCheck
+from check_metrics.language.windows import Everything, Listed, describe_span
+from check_metrics.verdict import BaselineEvidence, CheckResult, Reading, worst
+
+# The share of healthy verdicts that may come out suspect, and so cost reruns.
+SCREEN = 0.1
+# A run has fallen back when it has lost this share of what the baseline learns.
+FALL_BACK = 0.5
+_SIDES = {"not_below_baseline": -1, "not_above_baseline": 1, "near_baseline": 0}
+
+
+@dataclass(frozen=True)
+class _Seen:
+    evidence: BaselineEvidence
+    finding: rule.Finding
+    reading: Reading
+    share: float
+
+
+def compare(
+    text: str, node: BaselineCheck, aligned: Aligned, false_alarm: float, shared_by: int
+) -> CheckResult:
+    """`false_alarm` is the whole verdict's, which `shared_by` checks split between them."""
+    baseline, judged = (
+        _scaled(np.array([[run[step] for step in aligned.steps] for run in runs]), node)
+        for runs in (aligned.baseline, aligned.judged)
+    )
+    quantum = looks.resolution(baseline, judged, node.log)
+    seen = []
+    for look in _looks(node, len(aligned.steps)):
+        sample = rule.Sample(
+            look.of(baseline),
+            look.of(judged),
+            _SIDES[node.function],
+            math.log1p(node.tolerance) if node.log else node.tolerance,
+            looks.least_spread(baseline, look, quantum, node.log),
+        )
+        share = look.share / shared_by
+        levels = (max(SCREEN, false_alarm) * share, false_alarm * share)
+        steps = aligned.steps[look.start : look.stop]
+        fell_back = None if look.is_early else _fell_back(sample, aligned, steps[-1], node)
+        finding = rule.decide(sample, *levels, fell_back)
+        evidence = _evidence(sample, finding, rule.detectable_shift(sample, *levels), steps, node)
+        reading = Reading(node.metric, steps[0], steps[-1], len(steps))
+        seen.append(_Seen(evidence, finding, reading, share))
+    status = worst(one.finding.status for one in seen)
+    # A passing check shows the same look every night; any other shows the one that decided.
+    deciding = [one for one in seen if one.finding.status == status != "pass"] or seen[:1]
+    shown = min(deciding, key=lambda one: one.finding.p_value / one.share)
+    collapsed = shown.finding.collapsed
+    values = shown.evidence.values
+    return CheckResult(
+        check=text,
+        status=status,
+        value=sum(values) / len(values) if collapsed is None else values[collapsed],
+        margin=math.expm1(shown.finding.margin) if node.log else shown.finding.margin,
+        message=_message(shown),
+        readings=(shown.reading, *(one.reading for one in seen if one is not shown)),
+        baseline=tuple(one.evidence for one in seen),
+    )
+
+
+def _looks(node: BaselineCheck, points: int) -> list[Look]:
+    if isinstance(node.window, Everything):
+        return looks.whole_curve(points)
+    return looks.each_step(points) if isinstance(node.window, Listed) else looks.one_window(points)
+
+
+def _scaled(values: Array, node: BaselineCheck) -> Array:
+    # Beyond this, squares overflow. A run out there is far from any baseline either way.
+    return np.log(values) if node.log else np.clip(values, -1e150, 1e150)
+
+
+def _fell_back(
+    sample: rule.Sample, aligned: Aligned, until: int, node: BaselineCheck
+) -> list[bool]:
+    """Which attempts learnt, and by this look had lost much of it again."""
+
+    def so_far(series: Series) -> Array:
+        values = np.array([value for step, value in series.items() if step <= until])
+        return _scaled(values[np.isfinite(values) & ((values > 0) | (not node.log))], node)
+
+    if len(sample.judged) <= RERUNS_TO_DECIDE:
+        return []
+    learnt = sample.center - float(np.mean([so_far(run)[0] for run in aligned.baseline]))
+    direction, much = math.copysign(1, learnt), FALL_BACK * abs(learnt)
+    return [
+        direction * (sample.center - value) > much
+        and direction * (looks.best_tenth(so_far(run), direction) - value) > much
+        for run, value in zip(aligned.judged, sample.judged.tolist(), strict=True)
+    ]
+
+
+def _evidence(
+    sample: rule.Sample, finding: rule.Finding, shift: float, steps: list[int], node: BaselineCheck
+) -> BaselineEvidence:
+    baseline, judged = (np.exp(v) if node.log else v for v in (sample.baseline, sample.judged))
+    return BaselineEvidence(
+        first_step=steps[0],
+        last_step=steps[-1],
+        values=tuple(judged.tolist()),
+        runs=len(baseline),
+        low=float(baseline.min()),
+        high=float(baseline.max()),
+        deviations=(float(sample.judged.mean()) - sample.center) / sample.spread,
+        p_value=finding.p_value,
+        detectable_shift=math.expm1(min(shift, 100)) if node.log else shift,
+        log=node.log,
+    )
+
+
+def _message(shown: _Seen) -> str:
+    evidence, finding = shown.evidence, shown.finding
+    values = ", ".join(f"{value:.4g}" for value in evidence.values)
+    sentences = [
+        f"At {describe_span(evidence.first_step, evidence.last_step)}: {values}, where "
+        f"{evidence.runs} baseline runs had {evidence.low:.4g} to {evidence.high:.4g} "
+        f"({evidence.deviations:+.1f} deviations, p = {finding.p_value:.2g})."
+    ]
+    if finding.collapsed is not None:
+        which = f"Rerun {finding.collapsed}" if finding.collapsed else "The first run"
+        sentences.append(f"{which} collapsed, which healthy runs beside it do not excuse.")
+    if finding.status == "suspect":
+        more = RERUNS_TO_DECIDE + 1 - len(evidence.values)
+        sentences.append(f"It takes {more} more seed{'s' * (more > 1)} to decide.")
+    sentences.append(f"The smallest detectable shift is {evidence.shift_text}.")
+    return " ".join(sentences)

@@ -1,0 +1,32 @@
+"""A pinned baseline, for the terminal."""
+
+from rich.console import Console
+
+from check_metrics.table import plain, plain_table
+from harness.baselines.pinned import Level, Pinned
+from harness.recipe.layers import shown
+
+
+def print_baseline(console: Console, pinned: Pinned) -> None:
+    about = pinned.about
+    *earlier, now = about.revisions
+    heading = f"{shown(pinned.path)}: {len(pinned.runs)} runs of {about.recipe} on {about.hardware}"
+    console.print(plain(heading, "bold"), soft_wrap=True)
+    moves = {"From the last": earlier[-1], "From the first": earlier[0]} if earlier else {}
+    table = plain_table("Metric", "Last tenth", "Deviation", *moves)
+    for metric, level in now.levels.items():
+        moved = [_move(revision.levels.get(metric), level) for revision in moves.values()]
+        table.add_row(plain(metric), f"{level.mean:.4g}", f"{level.spread:.2g}", *moved)
+    console.print(table)
+    for revision in about.revisions:
+        at = f" at {revision.commit[:9]}" if revision.commit else ""
+        console.print(plain(f"{revision.recorded}{at}: {revision.reason}", "dim"), soft_wrap=True)
+
+
+def _move(before: Level | None, now: Level) -> str:
+    if before is None:
+        return "new"
+    shift = now.mean - before.mean
+    return f"{shift:+.3g}" + (
+        f" ({shift / before.spread:+.1f} deviations)" if before.spread else ""
+    )

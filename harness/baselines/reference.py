@@ -1,0 +1,91 @@
+"""What a recipe's runs are held to: its baseline, and its rate of false alarms."""
+
+import shlex
+from dataclasses import dataclass
+
+from check_metrics import ConvergeError, History
+from check_metrics.baseline import DEFAULT_FALSE_ALARM, MAX_FALSE_ALARM, MIN_RUNS
+from check_metrics.judge import Judge
+from check_metrics.language.nodes import BaselineCheck
+from harness.baselines.nights import comparable_nights, trusted
+from harness.baselines.pinned import NO_HARDWARE, find_pinned, hardware_of
+from harness.project import Project
+from harness.recipe.identity import differences, training_of
+from harness.recipe.layers import shown
+from harness.runs.plan import RunPlan
+from harness.store import open_store
+
+DEFAULT_SEEDS = 5
+MAX_DIFFERENCES_SHOWN = 8
+
+
+@dataclass(frozen=True)
+class Reference:
+    judge: Judge
+    notes: tuple[str, ...] = ()
+
+
+def reference_for(plan: RunPlan, project: Project) -> Reference:
+    """Never raises for a baseline that is absent, outdated or out of reach: checks report that."""
+    if not any(isinstance(node, BaselineCheck) for node in plan.checks):
+        return Reference(Judge(plan.schedule))
+    runs, remedy = baseline_runs(plan, project)
+    notes = []
+    if runs and plan.template.overrides:
+        changes = ", ".join(override.text for override in plan.template.overrides)
+        notes.append(f"This run overrides {changes}, and is judged against the recipe's baseline.")
+    return Reference(
+        Judge(plan.schedule, runs, false_alarm_of(plan, project), remedy), tuple(notes)
+    )
+
+
+def baseline_runs(plan: RunPlan, project: Project) -> tuple[list[History], str]:
+    """The runs, and what to tell the user if they prove not to be enough."""
+    if hardware_of(plan, project) is None:
+        return [], NO_HARDWARE
+    try:
+        if plan.recipe.baseline.nights:
+            return _from_nights(plan, project, plan.recipe.baseline.nights)
+        return _from_file(plan, project)
+    except ConvergeError as error:
+        return [], f"The baseline is out of reach. {error}"
+
+
+def false_alarm_of(plan: RunPlan, project: Project) -> float:
+    """The strictest of the recipe's own rate, and its share of each suite's budget."""
+    rates = [plan.recipe.false_alarm] if plan.recipe.false_alarm else []
+    for name in plan.recipe.suites:
+        suite = project.site.suites.get(name)
+        if suite is not None and suite.false_reds is not None:
+            members = {t.name for t in project.catalog.all() if name in t.outline.suites}
+            rates.append(suite.false_reds / suite.runs / len(members | {plan.recipe.name}))
+    return min(min(rates, default=DEFAULT_FALSE_ALARM), MAX_FALSE_ALARM)
+
+
+def _from_file(plan: RunPlan, project: Project) -> tuple[list[History], str]:
+    record = f"converge baseline record {_selector(plan, project)} --seeds {DEFAULT_SEEDS}"
+    pinned = find_pinned(plan, project)
+    if pinned is None:
+        return [], f"There is no baseline for {hardware_of(plan, project)}. Run: {record}"
+    remedy = f"Record it again: {record} --reason WHY"
+    now = training_of(plan.template.as_filed().outline)
+    if changes := differences(pinned.about.training, now):
+        listed = "; ".join(changes[:MAX_DIFFERENCES_SHOWN])
+        more = len(changes) - MAX_DIFFERENCES_SHOWN
+        listed += f"; and {more} more" if more > 0 else ""
+        return [], f"The recipe has changed since {shown(pinned.path)}: {listed}. {remedy}"
+    return pinned.runs, remedy
+
+
+def _from_nights(plan: RunPlan, project: Project, count: int) -> tuple[list[History], str]:
+    store = open_store(project)
+    nights = trusted(comparable_nights(plan, project, store), count)
+    remedy = (
+        f"It takes {MIN_RUNS} trusted nightly runs of the recipe as it is now, with different "
+        f"seeds. Add one: converge run {_selector(plan, project)} --trigger nightly"
+    )
+    return [store.history(night.id) for night in nights], remedy
+
+
+def _selector(plan: RunPlan, project: Project) -> str:
+    return shlex.quote(project.catalog.selector_of(plan.template))

@@ -1,0 +1,96 @@
+"""One recipe's attempts in one call, which are judged together."""
+
+from dataclasses import dataclass, field, replace
+
+from check_metrics import CheckError, History, Verdict
+from check_metrics.baseline.alignment import attempt_label
+from harness.baselines.reference import Reference
+from harness.recipe.identity import fingerprint, training_of
+from harness.runs.attempt import Attempt, log_tail
+from harness.runs.plan import RunPlan
+from harness.runs.provenance import Checkout, package_versions
+from harness.runs.record import RunRecord, Trigger
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Every attempt of a trial, the first one first. Each record holds their joint verdict."""
+
+    records: tuple[RunRecord, ...]
+    histories: tuple[History, ...]
+
+    @property
+    def record(self) -> RunRecord:
+        return self.records[0]
+
+
+@dataclass
+class Trial:
+    plan: RunPlan
+    reference: Reference
+    trigger: Trigger
+    hardware: str | None
+    checkout: Checkout
+    attempts: list[Attempt] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    awaited: int = 1
+
+    def verdict(self) -> Verdict:
+        recipe = self.plan.recipe
+        problems = tuple(
+            attempt_label(index) + problem
+            for index, attempt in enumerate(self.attempts)
+            for problem in attempt.problems
+        )
+        try:
+            verdict = self.reference.judge.verdict(
+                [attempt.history for attempt in self.attempts],
+                recipe.check_texts(advisory=False),
+                recipe.check_texts(advisory=True),
+            )
+        except CheckError as error:
+            # Only the logged data could show this fault, such as a series compared as a number.
+            return Verdict((), (*problems, str(error)))
+        if not self.attempts[0].launched:
+            unjudged = (replace(result, message="") for result in verdict.checks)
+            return Verdict(tuple(unjudged), problems)
+        notes = (*verdict.notes, *self.reference.notes, *self.notes)
+        return replace(verdict, problems=problems + verdict.problems, notes=notes)
+
+    def outcome(self) -> Outcome:
+        verdict = self.verdict()
+        return Outcome(
+            tuple(self._record(index, verdict) for index in range(len(self.attempts))),
+            tuple(attempt.history for attempt in self.attempts),
+        )
+
+    def _record(self, index: int, verdict: Verdict) -> RunRecord:
+        attempt = self.attempts[index]
+        plan = attempt.plan
+        return RunRecord(
+            id=plan.id,
+            recipe=plan.recipe.name,
+            status=verdict.status,
+            checks=list(verdict.checks),
+            problems=list(verdict.problems),
+            notes=list(verdict.notes),
+            false_alarm=verdict.false_alarm,
+            seed=plan.seed,
+            overrides=[override.text for override in plan.template.overrides],
+            reproduce=plan.reproduce,
+            run_dir=str(plan.run_dir),
+            whole=not attempt.problems and not plan.schedule.shortfall(attempt.history),
+            attempt=index,
+            judged_with=[other.plan.id for other in self.attempts if other is not attempt],
+            fingerprint=fingerprint(training_of(plan.template.outline)),
+            trigger=self.trigger,
+            hardware=self.hardware,
+            commit=self.checkout.commit,
+            branch=self.checkout.branch,
+            edits=self.checkout.edits,
+            started=attempt.started,
+            seconds=attempt.seconds,
+            gpu_hours=plan.job.nodes * plan.job.gpus * attempt.seconds / 3600,
+            log_tail=log_tail(plan.job.log),
+            packages=package_versions(),
+        )
