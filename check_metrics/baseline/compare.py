@@ -24,7 +24,6 @@ _SIDES = {"not_below_baseline": -1, "not_above_baseline": 1, "near_baseline": 0}
 class _Seen:
     evidence: BaselineEvidence
     finding: rule.Finding
-    reading: Reading
     share: float
 
 
@@ -52,8 +51,7 @@ def compare(
         fell_back = None if look.is_early else _fell_back(sample, aligned, steps[-1], node)
         finding = rule.decide(sample, *levels, fell_back)
         evidence = _evidence(sample, finding, rule.detectable_shift(sample, *levels), steps, node)
-        reading = Reading(node.metric, steps[0], steps[-1], len(steps))
-        seen.append(_Seen(evidence, finding, reading, share))
+        seen.append(_Seen(evidence, finding, share))
     status = worst(one.finding.status for one in seen)
     # A passing check shows the same look every night; any other shows the one that decided.
     deciding = [one for one in seen if one.finding.status == status != "pass"] or seen[:1]
@@ -66,7 +64,7 @@ def compare(
         value=sum(values) / len(values) if collapsed is None else values[collapsed],
         margin=math.expm1(shown.finding.margin) if node.log else shown.finding.margin,
         message=_message(shown),
-        readings=(shown.reading, *(one.reading for one in seen if one is not shown)),
+        readings=(Reading(node.metric, aligned.steps[0], aligned.steps[-1], len(aligned.steps)),),
         baseline=tuple(one.evidence for one in seen),
     )
 

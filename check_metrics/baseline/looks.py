@@ -37,7 +37,7 @@ def whole_curve(points: int) -> list[Look]:
     """Where it ended, how it did on the way, and how fast it set off."""
     late = Look(int(points * 0.9), points, 0.35)
     body = Look(int(points * 0.25), points, 0.45)
-    early = Look(int(points * 0.05), math.ceil(points * 0.4), 0.2, is_early=True)
+    early = Look(0, math.ceil(points * 0.4), 0.2, is_early=True)
     return [late, body, early] if points > 1 else one_window(points)
 
 

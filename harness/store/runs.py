@@ -73,7 +73,10 @@ class Store:
         if since is not None:
             query = query.where(runs.c.started >= _naive_utc(since))
         rows = self._rows(query.order_by(runs.c.started.desc(), runs.c.id).limit(limit))
-        return [StoredRun(*row[:2], row[2].replace(tzinfo=UTC), *row[3:]) for row in rows]
+        return [
+            StoredRun(id_, name, started.replace(tzinfo=UTC), *rest)
+            for id_, name, started, *rest in rows
+        ]
 
     def recipes(self) -> list[str]:
         return sorted(row[0] for row in self._rows(sa.select(runs.c.recipe).distinct()))
