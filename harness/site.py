@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BeforeValidator, ValidationError
+from pydantic import BeforeValidator, Field, ValidationError
 
 from harness import yaml_files
 from harness.errors import BadValue, ConfigError, first_fault
@@ -29,6 +29,7 @@ PerDay = Annotated[float, BeforeValidator(_per_day)]
 class SuiteSettings(Settings):
     false_reds: PerDay | None = None
     runs: PerDay = 1.0
+    gpu_hours: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None  # for one call
 
 
 class Site(Settings):

@@ -33,11 +33,12 @@ def run(
 ) -> None:
     """Train recipes and judge them."""
     from check_metrics.table import make_console
-    from check_metrics.verdict import EXIT_CODES, worst
+    from check_metrics.verdict import EXIT_CODES
     from harness.project import Project
-    from harness.runs.display import print_attempts, print_tally
+    from harness.runs.display import print_attempts
     from harness.runs.plan import plan_run
     from harness.runs.session import Session, make_launcher
+    from harness.runs.tally import overall_status, print_tally
 
     project = Project()
     templates = project.catalog.select(selectors or [], suite)
@@ -59,12 +60,12 @@ def run(
         print_json([record.summary() for record in in_order])
     elif len(in_order) > 1:
         print_tally(results, in_order)
-    raise typer.Exit(EXIT_CODES[worst(record.status for record in in_order)])
+    raise typer.Exit(EXIT_CODES[overall_status(in_order)])
 
 
 def _show_plans(plans: "list[RunPlan]", launcher: "Launcher", as_json: bool) -> None:
     from check_metrics.table import make_console
-    from harness.runs.display import print_plan
+    from harness.runs.dry_run import print_plan
     from harness.runs.runner import missing_requirement
 
     if not as_json:

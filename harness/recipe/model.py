@@ -1,5 +1,6 @@
 """The keys of a recipe, once its templates are rendered."""
 
+from datetime import UTC, date, datetime
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
@@ -53,6 +54,34 @@ class BaselineSettings(Settings):
     keep: list[str] = []  # globs of metrics to keep in the file, besides the checked ones
 
 
+class Quarantine(Settings):
+    """The recipe still runs and keeps its true status, but does not gate the recipes beside it."""
+
+    reason: Argument
+    until: date  # the last day, in UTC
+
+    def in_force(self, today: date | None = None) -> bool:
+        return (today or datetime.now(UTC).date()) <= self.until
+
+    def __str__(self) -> str:
+        return f"{self.reason} (until {self.until})"
+
+    @field_validator("reason")
+    @classmethod
+    def _says_something(cls, reason: str) -> str:
+        if not reason.strip():
+            raise ValueError("Say why the recipe is quarantined")
+        return " ".join(reason.split())
+
+    @field_validator("until", mode="before")
+    @classmethod
+    def _a_day(cls, until: object) -> date:
+        try:
+            return date.fromisoformat(str(until))
+        except ValueError:
+            raise ValueError(f"{until!r:.60} is no date. Write it like 2027-01-31") from None
+
+
 class Recipe(Settings):
     name: Argument
     description: str = ""
@@ -62,6 +91,7 @@ class Recipe(Settings):
     max_steps: Annotated[Count, Field(ge=1)] | None = None
     timeout: Duration | None = None  # for each segment
     segments: Annotated[Count, Field(ge=1, le=1000)] = 1
+    stall_timeout: Duration | None = None  # the longest wait for a step, start-up included
     params: dict[str, Any] = {}
     command: list[Argument] = []
     env: dict[VariableName, Argument] = {}
@@ -75,6 +105,10 @@ class Recipe(Settings):
     hardware: HardwareClass | None = None
     baseline: BaselineSettings = BaselineSettings()
     false_alarm: Annotated[float, Field(ge=1e-9, le=0.2)] | None = None
+    quarantine: Quarantine | None = None
+
+    def quarantine_in_force(self, today: date | None = None) -> Quarantine | None:
+        return self.quarantine if self.quarantine and self.quarantine.in_force(today) else None
 
     def check_texts(self, advisory: bool) -> list[str]:
         return [entry.check for entry in self.checks if entry.advisory == advisory]

@@ -43,6 +43,9 @@ class RunRecord(BaseModel):
     gpu_hours: float
     log_tail: list[str]
     packages: dict[str, str]
+    cause: str | None = None  # a short fixed label, if the run did not end well
+    infrastructure: bool = False  # the cause says nothing about the commit
+    quarantine: str | None = None  # its reason and last day, if one was in force
 
     @property
     def verdict(self) -> Verdict:

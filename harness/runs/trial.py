@@ -93,4 +93,5 @@ class Trial:
             gpu_hours=plan.job.nodes * plan.job.gpus * attempt.seconds / 3600,
             log_tail=log_tail(plan.job.log),
             packages=package_versions(),
+            quarantine=str(held) if (held := plan.recipe.quarantine_in_force()) else None,
         )

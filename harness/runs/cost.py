@@ -1,0 +1,63 @@
+"""What a run is likely to cost."""
+
+import statistics
+from dataclasses import dataclass
+from typing import Literal
+
+from harness.baselines.pinned import hardware_of
+from harness.project import Project
+from harness.recipe.identity import fingerprint, training_of
+from harness.runs.plan import RunPlan
+from harness.store import StoreError, open_store
+
+PAST_RUNS = 10
+
+
+@dataclass(frozen=True)
+class Estimate:
+    seconds: float
+    gpu_hours: float
+    basis: Literal["past runs", "timeout"]
+
+
+def gpu_hours(plan: RunPlan, seconds: float) -> float:
+    return plan.job.nodes * plan.job.gpus * seconds / 3600
+
+
+def estimate(plan: RunPlan, project: Project) -> Estimate | None:
+    """The median of the latest whole runs of the same training, or else the longest it may take."""
+    if past := _past_seconds(plan, project):
+        seconds = statistics.median(past)
+        return Estimate(seconds, gpu_hours(plan, seconds), "past runs")
+    if plan.recipe.timeout is None:
+        return None
+    seconds = plan.recipe.timeout * plan.recipe.segments
+    return Estimate(seconds, gpu_hours(plan, seconds), "timeout")
+
+
+def estimate_seconds(plan: RunPlan, project: Project) -> float | None:
+    """None for a recipe that has no past run and no timeout."""
+    found = estimate(plan, project)
+    return None if found is None else found.seconds
+
+
+def estimate_gpu_hours(plan: RunPlan, project: Project) -> float | None:
+    """None for a GPU recipe that has no past run and no timeout."""
+    if not plan.job.gpus:
+        return 0.0
+    found = estimate(plan, project)
+    return None if found is None else found.gpu_hours
+
+
+def _past_seconds(plan: RunPlan, project: Project) -> list[float]:
+    try:
+        past = open_store(project).runs(
+            plan.recipe.name,
+            limit=PAST_RUNS,
+            whole=True,
+            fingerprint=fingerprint(training_of(plan.template.outline)),
+            hardware=hardware_of(plan, project),
+        )
+    except StoreError:
+        return []  # An estimate is not worth stopping a run for.
+    return [run.seconds for run in past]
