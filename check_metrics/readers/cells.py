@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from itertools import chain
+from contextlib import suppress
 from pathlib import Path
 
 from check_metrics.errors import SourceError
@@ -14,6 +14,8 @@ Cells = list[str]
 _ABSENT = {"", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "none", "null", "na", "n/a", "#n/a", "<na>"}
 _TRUTH = {"true": 1.0, "false": 0.0}
 _SPELLING = str.maketrans({"\N{MINUS SIGN}": "-", "\u2019": "'"})
+_SHAPE = str.maketrans("23456789", "11111111")
+_LONG_DIGITS = re.compile(r"\d{4,}")
 _ACCOUNTANTS_MINUS = re.compile(r"^(?:\(([\d.,]++)\)|([\d.,]++)-)$")
 
 
@@ -27,26 +29,32 @@ _NUMERALS = {".": _numeral(".", ","), ",": _numeral(",", ".")}
 
 def decimal_mark(columns: Iterable[Cells], delimiter: str) -> str | None:
     """The table's decimal mark. None if it cannot be told, so that 1,234 has two readings."""
-    texts = {cell for cells in columns for cell in cells}
-    with_comma = [readings for text in texts if "," in text and (readings := _readings(text))]
+    columns = list(columns)
+    with_comma = _possible_marks(columns, ",")
     if not with_comma and delimiter != ";":
         return "."
-    with_point = (_readings(text) for text in texts if "." in text)
-    marks = {mark for each in chain(with_comma, with_point) if len(each) == 1 for mark in each}
+    marks = {each for each in with_comma | _possible_marks(columns, ".") if len(each) == 1}
     if not marks and with_comma and delimiter == ";":
         return ","
     return marks.pop() if len(marks) == 1 else None
+
+
+def _possible_marks(columns: list[Cells], sign: str) -> set[str]:
+    """Of each number that holds `sign`, the marks that it could have: ".", "," or both."""
+    # Cells that differ only in their digits say the same, and there are few such shapes.
+    texts = {cell.translate(_SHAPE) for cells in columns for cell in cells if sign in cell}
+    shapes = {_LONG_DIGITS.sub("1111", text) for text in texts}
+    return {"".join(_readings(shape)) for shape in shapes} - {""}
 
 
 def column_numbers(
     path: Path, name: str, cells: Cells, rows: Sequence[int], mark: str | None
 ) -> list[float | None]:
     """None stands for an empty cell, and for every cell of a column of text."""
-    if mark == "." and "_" not in "".join(cells):
-        try:
-            return [float(cell) if cell else None for cell in cells]
-        except ValueError:
-            pass
+    joined = "".join(cells)
+    if mark and "_" not in joined and (mark == "." or "." not in joined):
+        with suppress(ValueError):
+            return [float(cell.replace(mark, ".")) if cell else None for cell in cells]
     values: list[float | None] = []
     unread: list[tuple[int, str]] = []
     ambiguous = None

@@ -14,12 +14,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from check_metrics.readers.event_layout import STEP, WALL_TIME, Layout, Slot, layout_of
-from check_metrics.readers.event_records import Batch, Ints, batches, damage_error, rows_at
+from check_metrics.readers.event_records import (
+    Batch,
+    Bytes,
+    Ints,
+    as_bytes,
+    batches,
+    by_size,
+    damage_error,
+    rows_at,
+)
 from check_metrics.readers.recorder import Recorder
 from check_metrics.readers.wire import WireError, fields, integer
 
 Floats = NDArray[np.float64]
-Bytes = NDArray[np.uint8]
 
 POINT = np.dtype([("time", "f8"), ("step", "i8"), ("value", "f8"), ("tag", "i8")])
 # The tag of a point that stands for a request to purge.
@@ -45,12 +53,9 @@ class EventFile:
     def _decode(self, batch: Batch) -> NDArray[np.void]:
         times, steps, bodies = _openings(batch)
         found: list[tuple[Ints, Ints, Floats]] = []
-        sizes = batch.ends - bodies
-        by_size = np.argsort(sizes, kind="stable")
         try:
-            for events in np.split(by_size, np.flatnonzero(np.diff(sizes[by_size])) + 1):
-                if size := int(sizes[events[0]]):
-                    found += self._scalars(events, rows_at(batch.data, bodies[events], size))
+            for events, same_size in by_size(batch.data, bodies, batch.ends):
+                found += self._scalars(events, same_size)
             # Writers put the time and the step first, but protobuf allows any order.
             for event in np.flatnonzero(_may_be_reordered(batch, bodies)):
                 payload = batch.data[batch.starts[event] : batch.ends[event]]
@@ -104,7 +109,7 @@ def _shapes(bodies: Bytes, slots: list[Slot]) -> tuple[Ints, Ints]:
     for slot in slots:
         # A varint's top bits say where it ends, so they belong to the shape.
         blanked[:, slot.span.start : slot.span.end] &= 0x80 if slot.is_varint else 0
-    keys = blanked.view(f"V{bodies.shape[1]}").ravel().tolist()
+    keys = as_bytes(blanked)
     first_with: dict[bytes, int] = {}
     firsts = np.fromiter(map(first_with.setdefault, keys, range(len(keys))), np.int64, len(keys))
     distinct = np.fromiter(first_with.values(), np.int64)

@@ -2,19 +2,20 @@
 
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from google_crc32c import value as crc32c
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from check_metrics.errors import SourceError
 from check_metrics.readers.recorder import Recorder
 
 Ints = NDArray[np.int64]
+Bytes = NDArray[np.uint8]
 
 _HEADER = struct.Struct("<QI")
 _FRAMING = _HEADER.size + 4
@@ -36,22 +37,21 @@ def batches(path: Path, recorder: Recorder) -> Iterator[Batch]:
     # What a live writer adds from now on belongs to the next read.
     size = path.stat().st_size
     offset, wanted = 0, _BATCH_BYTES
+    sizes: dict[bytes, int] = {}
     with path.open("rb") as file:
         while offset < size:
             file.seek(offset)
             data = file.read(min(wanted, size - offset))
-            bounds, checksums, needed = _split(data)
-            if checksums:
-                edges = np.array(bounds, np.int64)
+            bounds, needed = _split(data, sizes)
+            if len(bounds) > 1:
+                edges = np.fromiter(bounds, np.int64, len(bounds))
                 batch = Batch(data + _PADDING, offset, edges[:-1] + _HEADER.size, edges[1:] - 4)
-                stored = rows_at(batch.data, batch.ends, 4).view("<u4").ravel()
-                wrong = np.flatnonzero(stored != _masked(np.array(checksums, np.uint32)))
+                wrong = _wrong_checksums(batch)
                 if not wrong.size:
                     yield batch
                     offset, wanted = offset + bounds[-1], _BATCH_BYTES
                     continue
-                first = wrong[0]
-                if first:
+                if first := wrong[0]:
                     yield batch._replace(starts=batch.starts[:first], ends=batch.ends[:first])
                 _end_at(path, file, offset + bounds[first], offset + bounds[first + 1], recorder)
             elif needed is None:
@@ -64,28 +64,37 @@ def batches(path: Path, recorder: Recorder) -> Iterator[Batch]:
             return
 
 
-def _split(data: bytes) -> tuple[list[int], list[int], int | None]:
-    """The records' bounds and checksums, and the size of the next; None if its header is bad."""
+def _split(data: bytes, sizes: dict[bytes, int]) -> tuple[list[int], int | None]:
+    """The records' bounds, and the size of the next; None if its header is bad.
+
+    `sizes` remembers the headers that were verified, since a file has few different ones.
+    """
     bounds = [0]
-    checksums: list[int] = []
-    sizes: dict[bytes, int] = {}
-    position, end = 0, len(data)
-    # This loop is most of the reader's time, hence the literals for the framing's 12 and 4 bytes.
+    position = 0
     while True:
-        header = data[position : position + 12]
-        size = sizes.get(header)
-        if size is None:
-            if len(header) < _HEADER.size:
-                return bounds, checksums, _FRAMING
-            length, stored = _HEADER.unpack(header)
-            if stored != _masked(np.array([crc32c(header[:8])], np.uint32))[0]:
-                return bounds, checksums, None
-            size = sizes[header] = length + _FRAMING
-        following = position + size
-        if following > end:
-            return bounds, checksums, size
-        checksums.append(crc32c(data[position + 12 : following - 4]))
-        bounds.append(position := following)
+        # The only loop that runs once a record, so it is left by exception and not by a test.
+        with suppress(KeyError):
+            while True:
+                position += sizes[data[position : position + 12]]
+                bounds.append(position)
+        if position > len(data):
+            return bounds[:-1], position - bounds[-2]
+        header = data[position : position + _HEADER.size]
+        if len(header) < _HEADER.size:
+            return bounds, _FRAMING
+        length, stored = _HEADER.unpack(header)
+        if stored != _masked(np.array([crc32c(header[:8])], np.uint32))[0]:
+            return bounds, None
+        sizes[header] = length + _FRAMING
+
+
+def _wrong_checksums(batch: Batch) -> Ints:
+    # The checksum of an empty payload is 0.
+    checksums = np.zeros(len(batch.starts), np.uint32)
+    for records, payloads in by_size(batch.data, batch.starts, batch.ends):
+        checksums[records] = np.fromiter(map(crc32c, as_bytes(payloads)), np.uint32, len(records))
+    stored = rows_at(batch.data, batch.ends, 4).view("<u4").ravel()
+    return np.flatnonzero(stored != _masked(checksums))
 
 
 def _masked(checksums: NDArray[np.uint32]) -> NDArray[np.uint32]:
@@ -109,7 +118,22 @@ def damage_error(path: Path, offset: int, fault: str) -> SourceError:
     )
 
 
-def rows_at(data: bytes, starts: Ints, width: int) -> NDArray[np.uint8]:
+def rows_at(data: bytes, starts: Ints, width: int) -> Bytes:
     """A matrix of the `width` bytes at each start."""
-    rows: NDArray[np.uint8] = sliding_window_view(np.frombuffer(data, np.uint8), width)[starts]
-    return rows
+    windows = np.ndarray((len(data) - width + 1,), f"V{width}", data, strides=(1,))
+    return windows[starts].view(np.uint8).reshape(-1, width)
+
+
+def by_size(data: bytes, starts: Ints, ends: Ints) -> Iterator[tuple[Ints, Bytes]]:
+    """For each size but 0, which spans have it, and a matrix of their bytes."""
+    sizes = ends - starts
+    # numpy sorts narrow integers by radix.
+    order = np.argsort(sizes.astype(np.min_scalar_type(sizes.max())), kind="stable")
+    for spans in np.split(order, np.flatnonzero(np.diff(sizes[order])) + 1):
+        if size := int(sizes[spans[0]]):
+            yield spans, rows_at(data, starts[spans], size)
+
+
+def as_bytes(rows: Bytes) -> list[bytes]:
+    listed: list[bytes] = rows.view(f"V{rows.shape[1]}").ravel().tolist()
+    return listed

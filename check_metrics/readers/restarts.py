@@ -13,7 +13,7 @@ from functools import partial
 from typing import NamedTuple
 
 from check_metrics.history import Series
-from check_metrics.readers.track import Rewind, Survivors, Track, find_rewinds
+from check_metrics.readers.track import Rewind, Survivors, Track, find_rewinds, find_stalls
 
 _EVALUATION = re.compile(r"(?<![a-z])(e?val|valid|validation|evaluation|test)(?![a-z])", re.I)
 # NeMo-RL's GPU monitor counts seconds since the launch, so it starts over even on a clean resume.
@@ -49,8 +49,14 @@ def settle(
     apart: Collection[str],
 ) -> tuple[dict[str, Series], list[str]]:
     """One value a step for each metric, and notes on what that took."""
-    rewinds = {name: find_rewinds(track, file_starts) for name, track in tracks.items()}
-    survivors = {name: Survivors(track, rewinds[name]) for name, track in tracks.items()}
+    rewinds, survivors = {}, {}
+    # Most metrics are logged at the same steps, so what depends on those alone is done once.
+    stalls_of: dict[bytes, list[int]] = {}
+    for name, track in tracks.items():
+        if (steps := track.steps.tobytes()) not in stalls_of:
+            stalls_of[steps] = find_stalls(track)
+        rewinds[name] = find_rewinds(track, file_starts) if stalls_of[steps] else []
+        survivors[name] = Survivors(track, stalls_of[steps], rewinds[name])
     # A restart reaches only the metrics of its own group.
     groups: dict[str | bool, dict[str, Survivors]] = defaultdict(dict)
     for name, kept in survivors.items():
@@ -62,16 +68,29 @@ def settle(
         notes += filter(None, map(partial(_drop_tails, group), launches, ends))
     if len(notes) > _RESTARTS_NOTED:
         notes = [f"There were {len(notes)} restarts, of which the last follows.", notes[-1]]
-    for kept in survivors.values():
+    series, replaced = _finish(survivors)
+    if replaced:
+        name, step = replaced[0]
+        more = f" The same goes for {len(replaced) - 1} more." if replaced[1:] else ""
+        notes.append(f"{name!r} has two values at step {step}, and the later one is used.{more}")
+    return series, notes
+
+
+def _finish(survivors: Mapping[str, Survivors]) -> tuple[dict[str, Series], list[tuple[str, int]]]:
+    """The series, and the points whose value was replaced."""
+    series = {}
+    replaced: list[tuple[str, int]] = []
+    # Series with equal steps share their int objects, which saves a third of a history's memory.
+    keys: dict[bytes, list[int]] = {}
+    for name, kept in survivors.items():
         kept.advance(math.inf)
-    if replaced := [(name, kept) for name, kept in survivors.items() if kept.replaced]:
-        name, kept = replaced[0]
-        more = sum(len(other.replaced) for _, other in replaced) - 1
-        notes.append(
-            f"{name!r} has two values at step {kept.replaced[0]}, and the later one is used."
-            + (f" The same goes for {more} more." if more else "")
-        )
-    return {name: kept.series() for name, kept in survivors.items() if kept.steps}, notes
+        replaced += ((name, step) for step in kept.replaced)
+        if steps := kept.steps.tobytes():
+            if steps not in keys:
+                keys[steps] = kept.steps.tolist()
+            series[name] = dict(zip(keys[steps], kept.values, strict=True))
+        kept.keep(0)
+    return series, replaced
 
 
 def _launches(rewinds: Mapping[str, list[Rewind]], purges: Sequence[Purge]) -> list[_Launch]:
@@ -96,13 +115,13 @@ def _drop_tails(survivors: Mapping[str, Survivors], launch: _Launch, end: float)
     alive = {name: kept for name, kept in survivors.items() if kept.steps}
     axes = _axes(launch, alive)
     # Where the axes stand that carry on as if nothing had happened.
-    undisturbed = {
+    undisturbed = sorted(
         kept.steps[-1]
         for name, kept in alive.items()
         if name not in launch.rewinds
         and kept.is_logged_before(end)
         and not any(_share_axis(axis.metric, kept) for axis in axes)
-    }
+    )
     keeps = {}
     for name, kept in alive.items():
         cuts = _cuts(kept, launch.rewinds.get(name), axes, undisturbed)
@@ -121,7 +140,7 @@ def _drop_tails(survivors: Mapping[str, Survivors], launch: _Launch, end: float)
 
 
 def _cuts(
-    kept: Survivors, own: Rewind | None, axes: list[_Axis], undisturbed: set[int]
+    kept: Survivors, own: Rewind | None, axes: list[_Axis], undisturbed: list[int]
 ) -> list[int]:
     """Steps from which this metric's earlier points are stale."""
     shared = [axis for axis in axes if _share_axis(axis.metric, kept)]
@@ -130,29 +149,32 @@ def _cuts(
         finer = [axis for axis in shared if axis.metric.interval() <= kept.interval()]
         return [own.step, *(axis.redone_from for axis in finer)]
     last = kept.steps[-1]
-    nearest = min((other - last for other in undisturbed if other >= last), default=math.inf)
-    return [axis.redone_from for axis in shared if axis.metric.steps[-1] - last <= nearest]
+    # A metric that fits several axes belongs to the one that stopped soonest after it.
+    index = bisect_left(undisturbed, last)
+    nearest = undisturbed[index] if index < len(undisturbed) else math.inf
+    return [axis.redone_from for axis in shared if axis.metric.steps[-1] <= nearest]
 
 
 def _axes(launch: _Launch, alive: Mapping[str, Survivors]) -> list[_Axis]:
+    # For each last step, the finest interval among the metrics that got at least as far.
     finest: dict[int, float] = {}
-    axes = {}
-    for name, rewind in launch.rewinds.items():
-        if (kept := alive.get(name)) is None:
-            continue
-        last, interval = kept.steps[-1], kept.interval()
-        if last not in finest:
-            finest[last] = min(o.interval() for o in alive.values() if o.steps[-1] >= last)
-        is_sparse = finest[last] < math.inf and interval >= 2 * finest[last]
-        if is_sparse and rewind.step == last:
+    interval = math.inf
+    for kept in sorted(alive.values(), key=lambda kept: -kept.steps[-1]):
+        interval = finest[kept.steps[-1]] = min(interval, kept.interval())
+    axes: list[_Axis] = []
+    for name in sorted(filter(alive.get, launch.rewinds), key=lambda name: alive[name].interval()):
+        kept, step = alive[name], launch.rewinds[name].step
+        last = kept.steps[-1]
+        is_sparse = finest[last] < math.inf and kept.interval() >= 2 * finest[last]
+        if is_sparse and step == last:
             continue  # Such as set-up times, which every launch logs at step 0.
         # A resumed run often begins by evaluating its checkpoint, whose own step stays good.
-        evaluates = is_sparse or bool(_EVALUATION.search(name))
-        redone_from = rewind.step + evaluates
-        index = bisect_left(kept.steps, redone_from)
-        row = kept.rows[index] if index < len(kept.rows) else launch.row
-        axes[last, interval, redone_from] = _Axis(kept, redone_from, row)
-    return list(axes.values())
+        redone_from = step + bool(is_sparse or _EVALUATION.search(name))
+        if not any(a.redone_from <= redone_from and _share_axis(a.metric, kept) for a in axes):
+            index = bisect_left(kept.steps, redone_from)
+            row = kept.rows[index] if index < len(kept.rows) else launch.row
+            axes.append(_Axis(kept, redone_from, row))
+    return axes
 
 
 def _share_axis(rewound: Survivors, other: Survivors) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from check_metrics.readers.runs import several_runs_error
 _LAUNCH_FOLDER = re.compile(r"exp_\d{3,}")
 # Keras and Estimator give each phase of a run a folder, and reuse tags between them.
 _PHASE_FOLDERS = {"train", "validation", "val", "valid", "eval", "test", "metrics"}
+_SLICE_POINTS = 2**16
 
 
 def read(path: Path, recorder: Recorder) -> None:
@@ -89,7 +91,7 @@ def _record(
             renumbered[number] = metrics.setdefault(names[file][tag], len(metrics))
         file.points["tag"] = renumbered[file.points["tag"]]
         file.points["time"] = np.maximum.accumulate(np.maximum(file.points["time"], 0))
-    points = np.concatenate([file.points for file in files])
+    points = np.concatenate([file.points for file in files]) if files[1:] else files[0].points
     sources = np.repeat(np.arange(len(files)), [len(file.points) for file in files])
     if len(files) > 1 and not _any_rivals(files, names):
         order = np.argsort(points["time"], kind="stable")
@@ -102,14 +104,19 @@ def _record(
     recorder.file_starts.extend(sorted(rows[np.unique(sources, return_index=True)[1]].tolist()))
     recorder.purges += map(Purge, rows[tags == PURGE].tolist(), steps[tags == PURGE].tolist())
 
-    by_tag = np.argsort(tags.astype(np.min_scalar_type(-len(metrics) - 1)), kind="stable")
-    bounds = np.searchsorted(tags[by_tag], np.arange(len(metrics) + 1))
-    for name, number in metrics.items():
-        chosen = by_tag[bounds[number] : bounds[number + 1]]
-        track = recorder.tracks[name]
-        track.rows.frombytes(rows[chosen].tobytes())
-        track.steps.frombytes(steps[chosen].tobytes())
-        track.values.frombytes(values[chosen].tobytes())
+    narrow = np.min_scalar_type(-len(metrics) - 1)
+    tracks = [recorder.tracks[name] for name in metrics]
+    # In slices that fit the processor's cache, so that time stays in step with size.
+    for start in range(0, len(points), _SLICE_POINTS):
+        part = slice(start, start + _SLICE_POINTS)
+        by_tag = np.argsort(tags[part].astype(narrow), kind="stable")
+        bounds = np.searchsorted(tags[part][by_tag], np.arange(len(tracks) + 1))
+        for track, (first, last) in zip(tracks, pairwise(bounds), strict=True):
+            if first < last:
+                chosen = by_tag[first:last]
+                track.rows.frombytes(rows[part][chosen].tobytes())
+                track.steps.frombytes(steps[part][chosen].tobytes())
+                track.values.frombytes(values[part][chosen].tobytes())
 
 
 def _any_rivals(files: list[EventFile], names: dict[EventFile, dict[str, str]]) -> bool:

@@ -31,15 +31,13 @@ class Rewind(NamedTuple):
     previous_step: int
 
 
-def _stalls(track: Track) -> list[int]:
+def find_stalls(track: Track) -> list[int]:
     """The positions at which the step does not rise."""
     return list(compress(count(1), map(ge, track.steps, islice(track.steps, 1, None))))
 
 
 def find_rewinds(track: Track, file_starts: Sequence[int]) -> list[Rewind]:
     """Where a later launch took this metric back. Lines that were printed twice do not count."""
-    if not _stalls(track):
-        return []
     rows, steps, values = track.rows, track.steps, track.values
     rewinds: list[Rewind] = []
     known: Series = {}
@@ -82,14 +80,14 @@ def find_rewinds(track: Track, file_starts: Sequence[int]) -> list[Rewind]:
 class Survivors:
     """The points of a track that stand so far, in step order."""
 
-    def __init__(self, track: Track, rewinds: Sequence[Rewind]) -> None:
+    def __init__(self, track: Track, stalls: list[int], rewinds: Sequence[Rewind]) -> None:
         self.rows = array("q")
         self.steps = array("q")
         self.values = array("d")
         self.replaced: list[int] = []
         self._track = track
         self._rewinds = {rewind.position for rewind in rewinds}
-        self._stalls = _stalls(track)
+        self._stalls = stalls
         self._position = 0
 
     def advance(self, row: float) -> None:
@@ -137,6 +135,3 @@ class Survivors:
 
     def keep(self, points: int) -> None:
         del self.rows[points:], self.steps[points:], self.values[points:]
-
-    def series(self) -> Series:
-        return dict(zip(self.steps, self.values, strict=True))
