@@ -1,0 +1,3 @@
+from harness.suite import recipe_tests
+
+test_skyrl = recipe_tests("skyrl-*")
