@@ -1,4 +1,5 @@
-name: clevr-smolvlm-short
+# No suite file collects it, as it downloads 500 MB and takes minutes: `converge run smolvlm-short`.
+name: smolvlm-short
 description: Three steps of a pretrained vision model on generated scenes, on the CPU.
 stack: builtin
 suites: [pretrained]

@@ -40,8 +40,7 @@ def _root_cause(calls: Mapping[str, Any]) -> ConvergeError:
         except RayTaskError as error:
             failures.append((actor, error))
         except RayError as error:
-            details = re.sub(r"(?m)^\t\w+: .*$", "", str(error))  # drop the ids and addresses
-            return TrainerError(f"{actor} died: {' '.join(details.split())}")
+            return TrainerError(f"{actor} died: {_cause_of_death(error)}")
     actor, failure = failures[0]
     cause = failure.cause
     if isinstance(cause, ConvergeError):
@@ -49,3 +48,11 @@ def _root_cause(calls: Mapping[str, Any]) -> ConvergeError:
     frames = re.findall(r'File "(.+)", line (\d+)', failure.traceback_str)
     place = f" at {':'.join(frames[-1])}" if frames else ""
     return TrainerError(f"{actor} raised {type(cause).__name__}{place}: {one_line(cause)}")
+
+
+def _cause_of_death(error: RayError) -> str:
+    """Ray's account of it, without the ids before and the paragraph of guesses after."""
+    account = one_line(error).rpartition("Worker exit detail: ")[2]
+    known, guesses, _ = account.partition(" Some common causes")
+    hint = " Its process was killed or crashed; lack of memory is the usual reason."
+    return known[:500] + (hint if guesses else "")

@@ -1,13 +1,12 @@
 """Problems to tokens and pixels, and tokens back to text."""
 
-import copy
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from transformers import Qwen2_5_VLProcessor
+import transformers
 
 from harness.trainer.errors import ConfigError
 from harness.trainer.records import Problem, Prompt
@@ -41,11 +40,7 @@ class Codec:
         return str(self.tokenizer.decode(list(tokens), skip_special_tokens=True))
 
     def save(self, folder: Path) -> None:
-        processor = self.processor
-        if isinstance(processor, QwenStillsProcessor):  # others know it only by its parent's name
-            processor = copy.copy(processor)
-            processor.__class__ = Qwen2_5_VLProcessor
-        (processor or self.tokenizer).save_pretrained(folder)
+        (self.processor or self.tokenizer).save_pretrained(folder)
 
     def _encode_pictured(self, problems: Sequence[Problem]) -> Iterator[Prompt]:
         if self.processor is None:
@@ -82,8 +77,11 @@ class Codec:
         return str(templater.apply_chat_template(chat, tokenize=False, add_generation_prompt=True))
 
 
-class QwenStillsProcessor(Qwen2_5_VLProcessor):
-    """Qwen2.5-VL's processor without its video half, which cannot load without torchvision."""
+class Qwen2_5_VLProcessor(transformers.Qwen2_5_VLProcessor):
+    """The stock processor without its video half, which cannot load without torchvision.
+
+    It keeps the stock name, because that is saved with it for other programs to load it by.
+    """
 
     def __init__(self, image_processor: Any, tokenizer: Any, chat_template: Any = None) -> None:
         super().__init__(image_processor, tokenizer, None, chat_template=chat_template)

@@ -10,7 +10,7 @@ from transformers import PreTrainedConfig, PreTrainedModel
 
 from harness.trainer.config import TOY_MODELS, ModelConfig, TrainerConfig
 from harness.trainer.errors import ConfigError, one_line
-from harness.trainer.models.codec import Codec, QwenStillsProcessor
+from harness.trainer.models.codec import Codec, Qwen2_5_VLProcessor
 from harness.trainer.models.toys import toy_codec, toy_config
 from harness.trainer.records import Problem
 
@@ -34,19 +34,18 @@ def load_codec(config: ModelConfig, problems: Sequence[Problem]) -> Codec:
         if not _sees(architecture):
             return Codec(transformers.AutoTokenizer.from_pretrained(config.name), stops=stops)
         is_qwen = architecture.model_type == "qwen2_5_vl"
-        loader: Any = QwenStillsProcessor if is_qwen else transformers.AutoProcessor
+        loader: Any = Qwen2_5_VLProcessor if is_qwen else transformers.AutoProcessor
         processor = loader.from_pretrained(config.name, **config.processor)
         return Codec(processor.tokenizer, processor, stops)
 
 
 def load_model(config: ModelConfig, codec: Codec) -> PreTrainedModel:
     """The model in float32 on the CPU. A toy's random weights are the same for every seed."""
-    model: PreTrainedModel
     if config.name in TOY_MODELS:
         architecture = toy_config(config.name, codec)
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(0)
-            model = _auto_class(architecture).from_config(architecture)
+            model: PreTrainedModel = _auto_class(architecture).from_config(architecture)
     else:
         with _explained(config):
             architecture = transformers.AutoConfig.from_pretrained(config.name)

@@ -6,7 +6,7 @@ from typing import Any
 import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-from harness.trainer.models.codec import Codec, QwenStillsProcessor
+from harness.trainer.models.codec import Codec, Qwen2_5_VLProcessor
 from harness.trainer.records import Problem
 
 VISION_TOY = "toy-qwen2.5-vl"
@@ -49,7 +49,7 @@ def toy_codec(name: str, problems: Sequence[Problem]) -> Codec:
         image_std=[0.3] * 3,
         size={"shortest_edge": 16 * 16, "longest_edge": 16 * 16},
     )
-    return Codec(tokenizer, QwenStillsProcessor(pictures, tokenizer, _VISION_TEMPLATE))
+    return Codec(tokenizer, Qwen2_5_VLProcessor(pictures, tokenizer, _VISION_TEMPLATE))
 
 
 def toy_config(name: str, codec: Codec) -> transformers.PreTrainedConfig:

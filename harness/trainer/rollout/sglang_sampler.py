@@ -90,7 +90,10 @@ class SglangSampler:
     def _read(self, output: Any, prompt: Prompt) -> Completion:
         try:
             meta = output["meta_info"]
-            finish, label = meta["finish_reason"]["type"], meta["weight_version"]
+            finish = meta["finish_reason"]["type"]
+            # One response may span versions, if the server was paused and updated meanwhile.
+            spans = [span["version"] for span in meta.get("weight_versions") or ()]
+            labels = set(map(str, [meta["weight_version"], *spans]))
             scored = meta.get("output_token_logprobs") or []
             tokens = tuple(int(entry[1]) for entry in scored)
             logprobs = tuple(float(entry[0]) for entry in scored)
@@ -98,9 +101,10 @@ class SglangSampler:
                 raise ValueError(finish)
         except (KeyError, IndexError, TypeError, ValueError):
             raise TrainerError(f"cannot read this sample from SGLang: {output!r:.300}") from None
-        if self.version is None or label != str(self.version):
+        if self.version is None or labels != {str(self.version)}:
             raise TrainerError(
-                f"SGLang sampled from weight version {label}, not {self.version}. "
+                f"SGLang sampled from weight version {' and '.join(sorted(labels))}, not "
+                f"{self.version}. "
                 "Is something else updating this server?"
             )
         if finish != "abort" and meta.get("prompt_tokens") != len(prompt.tokens):

@@ -1,0 +1,139 @@
+"""Parts that the tests name by dotted path, as a user would."""
+
+import os
+import signal
+import time
+from dataclasses import replace
+
+from harness.trainer.learning.learner import AdamWLearner
+from harness.trainer.records import Completion, Rollout
+from harness.trainer.rollout.engine import fill_batch
+from harness.trainer.rollout.local_sampler import LocalSampler
+
+
+def even_length(problem, response):
+    """Splits even a random model's groups, so that there is a gradient without a warm start."""
+    return float(len(response) % 2 == 0)
+
+
+def always_right(problem, response):
+    return 1.0
+
+
+def not_a_number(problem, response):
+    return float("nan")
+
+
+def graded(problem, response):
+    return {"even": even_length(problem, response), "length": len(response), "note": "text"}
+
+
+class ScriptedSampler:
+    """Answers by prompt: eight groups all right, one all wrong, one mixed. All are 5 tokens."""
+
+    SCRIPT = [(1, 1)] * 8 + [(0, 0), (1, 0)]
+
+    def __init__(self, config, codec):
+        self.codec = codec
+
+    def load_weights(self, weights, version):
+        self.version = version
+
+    def sample(self, prompts, sampling):
+        pairs = zip(prompts, self.SCRIPT, strict=True)
+        return [[self._answer(prompt, right) for right in group] for prompt, group in pairs]
+
+    def close(self):
+        pass
+
+    def _answer(self, prompt, right):
+        tokens = self.codec.encode_response(f"so so #### {prompt.problem.answer if right else '+'}")
+        return Completion(tokens, (-1.0,) * len(tokens), "stop", self.version)
+
+
+class AbortingSampler(LocalSampler):
+    """Aborts the first i samples of group i, which leaves groups of every size."""
+
+    def sample(self, prompts, sampling):
+        return [
+            [replace(c, finish="abort") if n < index else c for n, c in enumerate(group)]
+            for index, group in enumerate(super().sample(prompts, sampling))
+        ]
+
+
+class SlowSampler(LocalSampler):
+    def sample(self, prompts, sampling):
+        time.sleep(0.1)
+        return super().sample(prompts, sampling)
+
+
+def keep_from_later_rounds(group):
+    return group[0].group >= 12
+
+
+def silent_rollout(engine, step):
+    return Rollout(fill_batch(engine, step).samples, {})
+
+
+def one_round_rollout(engine, step):
+    generated = [sample for group in engine.generate(step) for sample in group]
+    trained = tuple(generated[:4])
+    return Rollout(trained, engine.parts.gatherer(generated, trained))
+
+
+def dies_at_step_12(engine, step):
+    if step == 12:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return fill_batch(engine, step)
+
+
+def no_metrics(generated, trained):
+    return {}
+
+
+def first_sync_only(sampler, weights, version):
+    if version == 0:
+        sampler.load_weights(weights, version)
+
+
+def batch_centred(rewards, groups):
+    return [reward - sum(rewards) / len(rewards) for reward in rewards]
+
+
+class LearnerThatLogsRawReward(AdamWLearner):
+    def learn(self, step, samples, advantages):
+        return {**super().learn(step, samples, advantages), "rollout/raw_reward": 0.5}
+
+
+class LearnerWhoseSecondRankDies(AdamWLearner):
+    def learn(self, step, samples, advantages):
+        if step == 2 and self.rank == 1:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return super().learn(step, samples, advantages)
+
+
+def too_few_arguments(reward):
+    return reward
+
+
+def swapped_arguments(groups, rewards):
+    return rewards
+
+
+def own_names_and_a_default(scores, labels, scale=2.0):
+    return [scale * score for score in scores]
+
+
+async def coroutine(problem, response):
+    return 1.0
+
+
+class SamplerWithoutClose:
+    __init__ = ScriptedSampler.__init__
+    load_weights = ScriptedSampler.load_weights
+    sample = ScriptedSampler.sample
+
+
+class SamplerThatTakesNoVersion(ScriptedSampler):
+    def load_weights(self, weights):
+        pass
