@@ -43,6 +43,7 @@ class RunRecord(BaseModel):
     gpu_hours: float
     log_tail: list[str]
     packages: dict[str, str]
+    links: dict[str, str] = {}  # where else the run can be seen, such as {"wandb": url}
     cause: str | None = None  # a short fixed label, if the run did not end well
     infrastructure: bool = False  # the cause says nothing about the commit
     quarantine: str | None = None  # its reason and last day, if one was in force

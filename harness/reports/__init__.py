@@ -1,0 +1,1 @@
+"""What people read of stored runs: the triage, the morning page, and W&B."""

@@ -1,0 +1,53 @@
+"""Why a run is red, in words that are the same for runs that went wrong in the same way."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from check_metrics.verdict import CheckResult
+from harness.runs.record import RunRecord
+
+_MAX_LENGTH = 160
+_ERROR_LINE = re.compile(r"\b[\w.]*(?:Error|Exception): .*")
+# Ranks, sizes, addresses and run folders differ between runs that died of one thing.
+_PARTICULARS = re.compile(r"(?<!\w)/[^\s'\"]+|\b0x[0-9a-f]+|(?<![\w.])\d+(?:\.\d+)*")
+
+
+def causes_of(record: RunRecord) -> list[str]:
+    """Each thing that could be blamed. There are none for a pass."""
+    if record.status == "pass":
+        return []
+    deciding = [c for c in record.checks if c.status == record.status and not c.advisory]
+    if record.status != "incomplete":
+        verb = "failed its check" if record.status == "fail" else "looks worse than its baseline"
+        found = [f"{_subject(check)} {verb}" for check in deciding]
+    elif record.cause:
+        found = [record.cause + ("" if record.infrastructure else _last_error(record.log_tail))]
+    else:
+        reasons = record.problems[:1] or [check.message for check in deciding]
+        found = [_general(reason.partition(". ")[0].rstrip(".")) for reason in reasons if reason]
+    return list(dict.fromkeys(found)) or [record.status]
+
+
+def shared_causes(candidates: Sequence[Sequence[str]]) -> list[str]:
+    """For each run, the one of its causes that the most runs have."""
+    counts = Counter(cause for causes in candidates for cause in causes)
+    return [max(causes, key=counts.__getitem__, default="") for causes in candidates]
+
+
+def _subject(check: CheckResult) -> str:
+    return check.readings[0].metric if check.readings else _metric_named_in(check.check)
+
+
+def _metric_named_in(text: str) -> str:
+    named = re.search(r"""data\[(["'])(.*?)\1\]""", text)
+    return named[2] if named else text
+
+
+def _last_error(log: Sequence[str]) -> str:
+    found = next(filter(None, map(_ERROR_LINE.search, reversed(log))), None)
+    return f": {_general(found[0])}" if found else ""
+
+
+def _general(text: str) -> str:
+    return _PARTICULARS.sub("…", text)[:_MAX_LENGTH]

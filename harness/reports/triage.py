@@ -1,0 +1,186 @@
+"""Sorts a store's recipes by what the last night asks of the person on rotation.
+
+for kind, groups in triage(store).sections():
+    print(HEADINGS[kind], [(group.cause, len(group.findings)) for group in groups])
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import date
+from itertools import pairwise, takewhile
+from statistics import median_low
+from typing import Literal
+
+from harness.reports.causes import causes_of, shared_causes
+from harness.reports.timeline import Line, Timeline, read_timeline, same_code
+from harness.runs.record import RunRecord
+from harness.store import Store, StoredRun
+
+Kind = Literal[
+    "new", "still", "infrastructure", "missing", "cleared", "fixed", "quarantined", "green", "idle"
+]
+HEADINGS: dict[Kind, str] = {
+    "new": "Newly red",
+    "still": "Still red",
+    "infrastructure": "Infrastructure",
+    "missing": "Did not run",
+    "cleared": "Cleared by reruns",
+    "fixed": "Fixed",
+    "quarantined": "In quarantine",
+    "green": "Green",
+    "idle": "Not due, or retired",
+}
+TO_DO: tuple[Kind, ...] = ("new", "still", "infrastructure", "missing")
+# A recipe that is overdue for this many nights was taken out of the suite.
+RETIRED_AFTER_NIGHTS = 7
+_GAPS_FOR_PACE = 5
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One recipe as it stands. `record` is its latest verdict, which is from `night`.
+
+    `red_since` and `first_red` start the red spell that it is in, or that it has just left.
+    """
+
+    kind: Kind
+    line: Line
+    night: date
+    record: RunRecord
+    red_since: date | None
+    first_red: StoredRun | None
+    last_green: StoredRun | None
+    remark: str
+
+    @property
+    def name(self) -> str:
+        return self.line.name
+
+
+@dataclass(frozen=True)
+class Group:
+    """`cause` is empty where there is nothing to blame."""
+
+    cause: str
+    findings: list[Finding]
+
+
+@dataclass(frozen=True)
+class Triage:
+    night: date | None  # None for a store with no verdict
+    findings: list[Finding]
+
+    def of(self, *kinds: Kind) -> list[Finding]:
+        return [finding for finding in self.findings if finding.kind in kinds]
+
+    def groups(self, kind: Kind) -> list[Group]:
+        """The largest first. Old failures are one group only if they began on one night."""
+        findings = self.of(kind)
+        causes = shared_causes([causes_of(finding.record) for finding in findings])
+        grouped: dict[tuple[str, date | None], list[Finding]] = defaultdict(list)
+        for finding, cause in zip(findings, causes, strict=True):
+            cause = "" if kind in ("missing", "idle") else cause
+            grouped[cause, finding.red_since if kind == "still" else None].append(finding)
+        groups = [Group(cause, members) for (cause, _), members in grouped.items()]
+        return sorted(groups, key=lambda group: -len(group.findings))
+
+    def sections(self) -> Iterator[tuple[Kind, list[Group]]]:
+        """Each kind that has a recipe, the most urgent first."""
+        return ((kind, groups) for kind in HEADINGS if (groups := self.groups(kind)))
+
+
+def triage(store: Store, base: str | None = None) -> Triage:
+    return triage_of(read_timeline(store, base), store)
+
+
+def triage_of(timeline: Timeline, store: Store) -> Triage:
+    if not timeline.nights:
+        return Triage(None, [])
+    spells = [_last_spell(line) for line in timeline.lines]
+    ids = [run.id for spell in spells for _, run in spell]
+    records = dict(zip(ids, store.records(ids), strict=True))
+    ages = {night: age for age, night in enumerate(reversed(timeline.nights))}
+    return Triage(
+        timeline.nights[-1],
+        [
+            _finding(line, spell, records, ages)
+            for line, spell in zip(timeline.lines, spells, strict=True)
+        ],
+    )
+
+
+def is_infrastructure(record: RunRecord) -> bool:
+    """A check that failed before the node did is still a failure."""
+    return record.status == "incomplete" and record.infrastructure
+
+
+def last_green(line: Line, before: StoredRun) -> StoredRun | None:
+    return next((run for _, run in _earlier(line, before) if run.status == "pass"), None)
+
+
+_Dated = tuple[date, StoredRun]
+
+
+def _earlier(line: Line, than: StoredRun) -> Iterator[_Dated]:
+    """Newest first. A pass does not count if a failure of the same code stood that night."""
+    for night in reversed(line.runs):
+        standing = line.standing[night]
+        for run in reversed(line.runs[night]):
+            if run.started < than.started and run.started <= standing.started:
+                yield night, run
+
+
+def _last_spell(line: Line) -> list[_Dated]:
+    """The latest verdict, then those before it that were not green."""
+    night, latest = next(reversed(line.standing.items()))
+    unbroken = takewhile(lambda dated: dated[1].status != "pass", _earlier(line, latest))
+    return [(night, latest), *unbroken]
+
+
+def _finding(
+    line: Line, spell: list[_Dated], records: dict[str, RunRecord], ages: dict[date, int]
+) -> Finding:
+    night, latest = spell[0]
+    record = records[latest.id]
+    # A lost node neither starts a red spell nor ends one.
+    reds = [
+        (when, run)
+        for when, run in spell
+        if run.status != "pass" and not is_infrastructure(records[run.id])
+    ]
+    red_since, first_red = reds[-1] if reds else (None, None)
+    overdue = ages[night] - _pace(line, ages)
+    kind: Kind
+    remark = ""
+    if 0 <= overdue < RETIRED_AFTER_NIGHTS:
+        kind = "missing"
+    elif ages[night] and (overdue >= 0 or latest.status == "pass"):
+        kind = "idle"
+    elif latest.status == "pass" and reds:
+        kind = "fixed"
+        if same_code(latest, reds[0][1]):
+            remark = "It was red on this same commit, so it may be flaky."
+    elif latest.status == "pass":
+        retried = any(when == night for when, _ in spell[1:])
+        kind = "cleared" if record.judged_with or retried else "green"
+    elif record.quarantine:
+        kind = "quarantined"
+    elif is_infrastructure(record):
+        kind = "infrastructure"
+    else:
+        began_now = first_red is latest or (
+            first_red is not None and red_since == night and same_code(first_red, latest)
+        )
+        kind = "new" if began_now and not ages[night] else "still"
+    if latest is not line.runs[night][-1]:
+        remark = "The same code was started again that night, which does not undo a failure."
+    return Finding(
+        kind, line, night, record, red_since, first_red, last_green(line, latest), remark
+    )
+
+
+def _pace(line: Line, ages: dict[date, int]) -> int:
+    """The usual number of nights from one of its runs to the next: 7 for a weekly recipe."""
+    recent = [ages[night] for night in list(line.runs)[-_GAPS_FOR_PACE - 1 :]]
+    return median_low([older - newer for older, newer in pairwise(recent)] or [1])

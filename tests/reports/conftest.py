@@ -1,0 +1,89 @@
+"""Made-up nights, judged by the real judge and kept in a real store."""
+
+import random
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from check_metrics import History
+from check_metrics.judge import Judge
+from check_metrics.schedule import Schedule
+from harness.runs.record import RunRecord
+from harness.store import Store
+
+FIRST_NIGHT = datetime(2026, 3, 1, 2, tzinfo=UTC)
+STEPS = 20
+FLOOR = 'mean(data["reward"], last=5) > 0.8'
+
+
+class Nights:
+    """Adds runs to a store. A night is a number, from 0."""
+
+    def __init__(self, store):
+        self.store, self._random, self._added = store, random.Random(0), 0
+
+    def curve(self, level, steps=STEPS):
+        return {
+            s: level * min(s / 10, 1) + self._random.gauss(0, 0.01) for s in range(1, steps + 1)
+        }
+
+    def add(self, recipe, night, outcome="pass", history=None, checks=(FLOOR,), **fields):
+        """`outcome` is pass, fail, crash or lost."""
+        broken = outcome in ("crash", "lost")
+        level = 0.5 if outcome == "fail" else 0.9
+        history = History(history or {"reward": self.curve(level, 3 if broken else STEPS)})
+        verdict = Judge(Schedule(STEPS)).verdict([history], checks)
+        self._added += 1
+        usual = {
+            "id": f"{self._random.getrandbits(128):032x}",
+            "recipe": recipe,
+            "status": verdict.status,
+            "checks": verdict.checks,
+            "problems": verdict.problems,
+            "notes": [],
+            "false_alarm": None,
+            "seed": self._added,
+            "overrides": [],
+            "reproduce": f"converge run {recipe} --seed {self._added}",
+            "run_dir": "runs/gone",
+            "whole": not broken,
+            "attempt": 0,
+            "judged_with": [],
+            "fingerprint": "f",
+            "trigger": "nightly",
+            "hardware": "h100",
+            "commit": f"{night:02d}" * 20,
+            "branch": "main",
+            "edits": None,
+            "started": FIRST_NIGHT + timedelta(days=night, seconds=self._added),
+            "seconds": 900.0,
+            "gpu_hours": 2.0,
+            "log_tail": ["step 3"],
+            "packages": {"torch": "2.9.0"},
+            "cause": {"crash": "crash", "lost": "node lost"}.get(outcome),
+            "infrastructure": outcome == "lost",
+        }
+        record = RunRecord(**usual | fields)
+        self.store.save(record, history)
+        return record
+
+    def story(self, recipe, outcomes, **fields):
+        """One outcome a night, parted by spaces. A dash is a night with no run."""
+        return [
+            self.add(recipe, night, outcome, **fields)
+            for night, outcome in enumerate(outcomes.split())
+            if outcome != "-"
+        ]
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    for name in ("CONVERGE_HOME", "CONVERGE_STORE", "CONVERGE_CONFIG"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def nights(project):
+    return Nights(Store(project / ".converge" / "store.sqlite"))

@@ -1,0 +1,140 @@
+from datetime import UTC, date, datetime, timedelta
+
+import pytest
+
+from harness.reports.nights import calendar_of
+from harness.reports.timeline import ReportError
+from harness.reports.triage import triage
+
+
+def kinds(nights, **options):
+    return {finding.name: finding.kind for finding in triage(nights.store, **options).findings}
+
+
+def test_each_story_is_sorted_by_what_it_asks_for(nights):
+    stories = {
+        "pass pass pass": ("green", None),
+        "pass pass fail": ("new", 3),
+        "- - crash": ("new", 3),
+        "pass lost fail": ("new", 3),
+        "fail pass fail": ("new", 3),
+        "pass fail crash": ("still", 2),
+        "fail lost fail": ("still", 1),
+        "pass pass lost": ("infrastructure", None),
+        "pass fail lost": ("infrastructure", 2),
+        "pass fail pass": ("fixed", 2),
+        "fail lost pass": ("fixed", 1),
+        "pass lost pass": ("green", None),
+        "pass pass -": ("missing", None),
+        "pass fail -": ("missing", 2),
+    }
+    for story in stories:
+        nights.story(story, story)
+    found = triage(nights.store).findings
+    assert {f.name: (f.kind, f.red_since and f.red_since.day) for f in found} == stories
+
+
+def test_a_red_spell_names_its_first_run_and_the_last_green_one(nights):
+    _, green, _, first_red, _ = nights.story("a", "fail pass lost fail fail")
+    (finding,) = triage(nights.store).findings
+    assert (finding.last_green.id, finding.first_red.id) == (green.id, first_red.id)
+
+
+def test_a_check_that_failed_before_the_node_was_lost_is_red(nights):
+    nights.add("a", 0, "fail", cause="node lost", infrastructure=True)
+    assert kinds(nights) == {"a": "new"}
+
+
+def test_reruns_clear_a_suspect_and_are_no_night_of_their_own(nights):
+    rerun = nights.add("a", 0, attempt=1)
+    nights.add("a", 0, judged_with=[rerun.id])
+    nights.add("b", 0, "lost")
+    nights.add("b", 0)
+    assert kinds(nights) == {"a": "cleared", "b": "cleared"}
+
+
+def test_starting_the_same_code_again_does_not_undo_a_failure(nights):
+    for recipe, commit in (("retried", "a" * 40), ("mended", "b" * 40)):
+        nights.add(recipe, 0, "fail", commit="a" * 40)
+        nights.add(recipe, 0, commit=commit)
+    assert kinds(nights) == {"retried": "new", "mended": "fixed"}
+    nights.add("retried", 1, "fail")
+    assert kinds(nights)["retried"] == "still"
+
+
+def test_green_on_the_commit_that_was_red_is_called_flaky(nights):
+    nights.story("a", "fail pass", commit="a" * 40)
+    assert "flaky" in triage(nights.store).of("fixed")[0].remark
+
+
+def test_only_the_base_branchs_nightly_runs_are_nights(nights):
+    nights.story("a", "pass fail")
+    nights.add("a", 2, trigger="baseline")
+    nights.add("a", 2, trigger="local")
+    nights.add("a", 2, trigger="pr", branch="fix")
+    nights.add("a", 2, branch="release")
+    assert kinds(nights) == {"a": "new"}
+    assert kinds(nights, base="release") == {"a": "green"}
+    with pytest.raises(ReportError, match="Did you mean 'release'"):
+        triage(nights.store, "relaese")
+
+
+def test_a_store_of_local_runs_follows_the_latest(nights):
+    nights.add("a", 0, "fail", trigger="local")
+    assert kinds(nights) == {"a": "new"}
+    nights.add("a", 0, trigger="local")
+    assert kinds(nights) == {"a": "fixed"}
+
+
+def test_weekly_and_retired_recipes_are_neither_missing_nor_green(nights):
+    nights.story("daily", "pass " * 10)
+    nights.story("weekly", "pass - - - - - - pass")
+    nights.story("weekly red", "pass - - - - - - fail")
+    nights.story("retired", "pass pass")
+    assert kinds(nights) == {
+        "daily": "green",
+        "weekly": "idle",
+        "weekly red": "still",
+        "retired": "idle",
+    }
+
+
+def test_a_pass_on_one_hardware_class_hides_nothing_on_another(nights):
+    nights.add("a", 0, "crash", hardware="a100")
+    nights.add("a", 0, hardware="h100")
+    assert kinds(nights) == {"a on a100": "new", "a on h100": "green"}
+
+
+def test_a_quarantined_failure_is_set_apart(nights):
+    nights.add("a", 0, "fail", quarantine="flaky, until 2026-04-01")
+    assert kinds(nights) == {"a": "quarantined"}
+
+
+def test_failures_with_one_cause_are_one_group(nights):
+    for rank in range(3):
+        log = [f"[rank{rank}]: OSError: cannot read /runs/{rank}/shard after {rank + 5} tries"]
+        nights.add(f"io-{rank}", 0, "crash", log_tail=log)
+    nights.add("typo", 0, "crash", log_tail=["NameError: name 'x' is not defined"])
+    nights.add("low", 0, "fail")
+    both = {"gap": nights.curve(0.5), "reward": nights.curve(0.5)}
+    checks = ['max(data["gap"]) < 0.1', 'max(data["reward"]) > 0.8']
+    nights.add("low and wide", 0, history=both, checks=checks)
+    assert [(g.cause, len(g.findings)) for g in triage(nights.store).groups("new")] == [
+        ("crash: OSError: cannot read … after … tries", 3),
+        ("reward failed its check", 2),
+        ("crash: NameError: name 'x' is not defined", 1),
+    ]
+
+
+def test_an_empty_store_has_no_night(nights):
+    assert triage(nights.store).night is None
+
+
+@pytest.mark.parametrize("hour", range(0, 24, 3))
+def test_a_long_nightly_is_one_night_whenever_it_starts(hour):
+    first = datetime(2026, 3, 1, hour, tzinfo=UTC)
+    batches = [[first + timedelta(days=d, hours=h) for h in range(9)] for d in range(3)]
+    night_of = calendar_of(start for batch in batches for start in batch)
+    named = [set(map(night_of, batch)) for batch in batches]
+    assert named == [{batch[4].date()} for batch in batches]
+    assert min(named[0]) in (date(2026, 3, 1), date(2026, 3, 2))
