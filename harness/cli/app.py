@@ -12,6 +12,8 @@ from check_metrics.verdict import EXIT_INVALID
 from harness.cli import advice, baseline, store
 from harness.cli.dump import dump
 from harness.cli.history import history
+from harness.cli.import_recipes import import_recipes
+from harness.cli.lint import lint
 from harness.cli.list_recipes import list_recipes
 from harness.cli.run import run
 
@@ -35,6 +37,8 @@ def _add_group(name: str, summary: str, commands: list[Callable[..., None]]) -> 
 
 app.command()(run)
 app.command("list")(list_recipes)
+app.command()(lint)
+app.command("import")(import_recipes)
 app.command()(dump)
 app.command()(history)
 _add_group(

@@ -1,0 +1,1 @@
+"""Turns another project's tests into recipes."""

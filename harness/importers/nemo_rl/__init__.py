@@ -1,0 +1,1 @@
+"""NeMo-RL's suite scripts, which are read and never run."""

@@ -1,0 +1,50 @@
+"""What lint reports."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+Rule = Literal[
+    "impossible-step",
+    "drifted-window",
+    "single-step",
+    "unlogged-metric",
+    "cannot-fail",
+    "short-timeout",
+    "no-gate",
+    "invalid",
+]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`instead` is what to write: a check, or a line of the recipe where no check is at fault."""
+
+    recipe: str
+    file: str
+    rule: Rule
+    check: str | None
+    message: str
+    instead: str | None
+
+
+@dataclass(frozen=True)
+class Repair:
+    """A fault in a check, and the whole check without it."""
+
+    rule: Rule
+    message: str
+    check: str
+
+
+def tally(findings: Sequence[Finding], recipes: int) -> str:
+    among = f"{recipes} recipe{'s' * (recipes != 1)}"
+    if not findings:
+        return f"No findings in {among}."
+    counts = Counter(finding.rule for finding in findings).most_common()
+    faulty = len({(finding.file, finding.recipe) for finding in findings})
+    return (
+        f"{len(findings)} finding{'s' * (len(findings) != 1)} in {faulty} of {among}: "
+        f"{', '.join(f'{count} {rule}' for rule, count in counts)}."
+    )
