@@ -9,6 +9,7 @@ from check_metrics.baseline.alignment import attempt_label
 from check_metrics.table import plain, print_verdict
 from harness.durations import format_duration
 from harness.recipe.layers import shown
+from harness.reports.terminal import print_failed_curves
 from harness.runs.plan import LOG_FILE
 from harness.runs.record import RunRecord
 
@@ -24,6 +25,7 @@ def print_attempts(console: Console, records: Sequence[RunRecord]) -> None:
     console.print()
     line(f"{first.recipe} ({seeds}, {format_duration(sum(r.seconds for r in records))})", "bold")
     print_verdict(console, first.verdict)
+    print_failed_curves(console, records)
     for record in records:
         if not record.whole and record.log_tail:
             line(f"{attempt_label(record.attempt)}The end of {LOG_FILE}:")

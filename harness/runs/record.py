@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
 from check_metrics.verdict import CheckResult, Status, Verdict
+from harness.reports.sketch import Sketch
 
 FORMAT_VERSION = 1
 
@@ -43,6 +44,7 @@ class RunRecord(BaseModel):
     gpu_hours: float
     log_tail: list[str]
     packages: dict[str, str]
+    sketch: Sketch = Field(default_factory=Sketch)  # its curves, band and thresholds, for plots
     links: dict[str, str] = {}  # where else the run can be seen, such as {"wandb": url}
     cause: str | None = None  # a short fixed label, if the run did not end well
     infrastructure: bool = False  # the cause says nothing about the commit
@@ -56,4 +58,4 @@ class RunRecord(BaseModel):
 
     def summary(self) -> dict[str, Any]:
         """What commands print as JSON."""
-        return self.model_dump(mode="json", exclude={"format_version", "packages"})
+        return self.model_dump(mode="json", exclude={"format_version", "packages", "sketch"})

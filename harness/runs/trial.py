@@ -6,6 +6,7 @@ from check_metrics import CheckError, History, Verdict
 from check_metrics.baseline.alignment import attempt_label
 from harness.baselines.reference import Reference
 from harness.recipe.identity import fingerprint, training_of
+from harness.reports.marks import sketch_of
 from harness.runs.attempt import Attempt, log_tail
 from harness.runs.plan import RunPlan
 from harness.runs.provenance import Checkout, package_versions
@@ -93,5 +94,6 @@ class Trial:
             gpu_hours=plan.job.nodes * plan.job.gpus * attempt.seconds / 3600,
             log_tail=log_tail(plan.job.log),
             packages=package_versions(),
+            sketch=sketch_of(attempt.history, self.reference.judge, verdict.checks),
             quarantine=str(held) if (held := plan.recipe.quarantine_in_force()) else None,
         )
