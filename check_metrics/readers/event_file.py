@@ -29,7 +29,7 @@ from check_metrics.readers.wire import WireError, fields, integer
 
 Floats = NDArray[np.float64]
 
-POINT = np.dtype([("time", "f8"), ("step", "i8"), ("value", "f8"), ("tag", "i8")])
+POINT = np.dtype([("time", "f8"), ("step", "i8"), ("value", "f8"), ("tag", "i4")])
 # The tag of a point that stands for a request to purge.
 PURGE = -1
 
@@ -45,8 +45,11 @@ class EventFile:
         self.other_tags: set[str] = set()
         self.started = math.inf
         self._foreign_tags: set[str] = set()
-        decoded = [self._decode(batch) for batch in batches(path, recorder)]
-        self.points = np.concatenate([np.empty(0, POINT), *decoded])
+        # A bytearray grows in place, where joining arrays would need the memory twice.
+        decoded = bytearray()
+        for batch in batches(path, recorder):
+            decoded += self._decode(batch).tobytes()
+        self.points = np.frombuffer(decoded, POINT)
         if foreign := [self.tags.pop(tag) for tag in self._foreign_tags & self.tags.keys()]:
             self.points = self.points[~np.isin(self.points["tag"], foreign)]
 

@@ -86,22 +86,27 @@ def _record(
     metrics: dict[str, int] = {}
     for file in files:
         # One place is spare, so that PURGE, which is -1, maps to itself.
-        renumbered = np.full(file.points["tag"].max() + 2, PURGE)
+        renumbered = np.full(file.points["tag"].max() + 2, PURGE, np.int32)
         for tag, number in file.tags.items():
             renumbered[number] = metrics.setdefault(names[file][tag], len(metrics))
         file.points["tag"] = renumbered[file.points["tag"]]
-        file.points["time"] = np.maximum.accumulate(np.maximum(file.points["time"], 0))
+        if files[1:]:
+            file.points["time"] = np.maximum.accumulate(np.maximum(file.points["time"], 0))
     points = np.concatenate([file.points for file in files]) if files[1:] else files[0].points
-    sources = np.repeat(np.arange(len(files)), [len(file.points) for file in files])
+    sources = np.repeat(np.arange(len(files), dtype=np.int32), [len(file.points) for file in files])
     if len(files) > 1 and not _any_rivals(files, names):
         order = np.argsort(points["time"], kind="stable")
         points, sources = points[order], sources[order]
     tags, steps, values = points["tag"], points["step"], points["value"]
 
-    opens_row = np.ones(len(points), np.bool_)
-    opens_row[1:] = (steps[1:] != steps[:-1]) | (sources[1:] != sources[:-1])
-    rows = np.cumsum(opens_row | (tags == PURGE), dtype=np.int64)
-    recorder.file_starts.extend(sorted(rows[np.unique(sources, return_index=True)[1]].tolist()))
+    changes_file = np.ones(len(points), np.bool_)
+    changes_file[1:] = sources[1:] != sources[:-1]
+    opens_row = changes_file | (tags == PURGE)
+    opens_row[1:] |= steps[1:] != steps[:-1]
+    rows = opens_row.astype(np.int64)
+    rows.cumsum(out=rows)
+    firsts = np.unique(sources[changes_file], return_index=True)[1]
+    recorder.file_starts.extend(sorted(rows[changes_file][firsts].tolist()))
     recorder.purges += map(Purge, rows[tags == PURGE].tolist(), steps[tags == PURGE].tolist())
 
     narrow = np.min_scalar_type(-len(metrics) - 1)
