@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN = .venv/bin
+export PATH := $(abspath $(BIN)):$(PATH)
+
+.PHONY: help setup run test lint
+
+help: ## List the targets
+	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 16
+
+setup: .venv/.installed ## Build .venv
+
+run: setup ## Train the smoke suite on the CPU, judge it, and write the report
+	@$(BIN)/converge run --suite smoke --jobs 2; status=$$?; \
+	$(BIN)/converge report --out .converge/report && exit $$status
+
+test: lint ## Run the linters and the tests
+	$(BIN)/pytest -n 2 --dist loadfile
+
+lint: setup ## Run ruff, mypy and import-linter
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+.venv/.installed: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[trainer,wandb,postgres,github,dev]'
+	touch $@
+
+include sglang.mk
