@@ -26,7 +26,8 @@ def main() -> None:
     rng = random.Random(0)
     history = {f"m{i}": {s: rng.random() for s in range(1, STEPS + 1)} for i in range(METRICS)}
     programs = {"check-metrics": [sys.executable, "-m", "check_metrics"]}
-    programs |= {"NeMo-RL": [sys.executable, peer] for peer in sys.argv[1:2]}
+    if len(sys.argv) > 1:
+        programs["NeMo-RL"] = [sys.executable, sys.argv[1]]
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "metrics.json")
         path.write_text(json.dumps(history))

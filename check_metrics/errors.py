@@ -21,10 +21,8 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence, with a leading space, that offers the nearest names. Empty if none is near."""
     folded = {candidate: _fold(candidate) for candidate in known}
     wanted = _fold(name)
-    near = difflib.get_close_matches(wanted, set(folded.values()), n=3)
-    if wanted in near:
-        near = [wanted]
-    names = [candidate for match in near for candidate, form in folded.items() if form == match]
+    nearest = difflib.get_close_matches(wanted, set(folded.values()), n=1)
+    names = [candidate for candidate, form in folded.items() if form in nearest]
     names = names or [candidate for candidate, form in folded.items() if wanted and wanted in form]
     return f" Did you mean {' or '.join(map(repr, names[:3]))}?" if names else ""
 

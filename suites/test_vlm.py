@@ -6,4 +6,4 @@ def reward_is_a_share(run: Run) -> None:
     assert all(0 <= reward <= 1 for reward in run.history["train/reward"].values())
 
 
-test_clevr = recipe_tests("*clevr*", "smolvlm-*", also=reward_is_a_share)
+test_clevr = recipe_tests("*clevr*", also=reward_is_a_share)

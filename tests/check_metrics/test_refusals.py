@@ -62,50 +62,13 @@ def test_a_series_is_not_a_number(text):
         check(HISTORY, [text])
 
 
-TOKENS = [
-    *[
-        'data["m"]',
-        'data["score"]',
-        "data",
-        "[1]",
-        '["2"]',
-        "mean(",
-        "max(",
-        "len(",
-        "abs(",
-        "ratio_above(",
-        ")",
-        ")",
-        ",",
-        "last=",
-        "-",
-    ],
-    *[
-        ">",
-        "==",
-        "in",
-        "not",
-        "and",
-        "or",
-        "/",
-        "*",
-        "0",
-        "1",
-        "1e308",
-        "MAX_STEPS",
-        "steps=",
-        "[",
-        "]",
-        ".",
-        "\x00",
-        "lambda:",
-        "True",
-        "near_baseline(",
-    ],
-]
+WORDS = """
+    data["m"] data["score"] data [1] ["2"] mean( max( len( abs( ratio_above( near_baseline( ) ) ,
+    last= steps= [ ] - / * > == in not and or 0 1 1e308 MAX_STEPS . \0 lambda: True
+"""
 
 
-@given(st.lists(st.sampled_from(TOKENS), max_size=9).map(" ".join) | st.text())
+@given(st.lists(st.sampled_from(WORDS.split()), max_size=9).map(" ".join) | st.text())
 def test_any_text_gives_a_verdict_or_a_refusal(text):
     with contextlib.suppress(CheckError):
         assert check(HISTORY, [text], max_steps=2).status in ("pass", "fail", "incomplete")

@@ -66,4 +66,6 @@ def test_the_projects_suites_hold_each_bundled_recipe_once(user):
     user.root = Path(__file__).parents[2]
     listed = user.converge("suites", "--collect-only", "-q", module="pytest").stdout
     ids = re.findall(r"::\w+\[(.*)\]$", listed, re.MULTILINE)
+    # This one downloads 500 MB, so it runs only when asked for by name.
+    ids.append("smolvlm-short")
     assert sorted(ids) == sorted(template.name for template in Catalog(user.root).all())

@@ -1,4 +1,3 @@
-import glob
 import os
 import shutil
 import subprocess
@@ -13,9 +12,8 @@ import sqlalchemy as sa
 @pytest.fixture(scope="session")
 def postgres_socket():
     """A real server that listens on a Unix socket only."""
-    initdb = shutil.which("initdb") or max(
-        glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=""
-    )
+    debian = Path("/usr/lib/postgresql").glob("*/bin/initdb")
+    initdb = shutil.which("initdb") or max(debian, default=None)
     if not initdb:
         pytest.skip("PostgreSQL's server programs are not installed")
     # The server refuses to run as root, and pytest's own folders are closed to other users.
