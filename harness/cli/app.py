@@ -9,12 +9,14 @@ import typer
 from check_metrics.errors import ConvergeError
 from check_metrics.table import plain
 from check_metrics.verdict import EXIT_INVALID
-from harness.cli import advice, baseline, store
+from harness.cli import advice, baseline, github, nightly, store
 from harness.cli.dump import dump
 from harness.cli.history import history
 from harness.cli.import_recipes import import_recipes
+from harness.cli.init import init
 from harness.cli.lint import lint
 from harness.cli.list_recipes import list_recipes
+from harness.cli.report import report
 from harness.cli.run import run
 
 app = typer.Typer(
@@ -35,18 +37,26 @@ def _add_group(name: str, summary: str, commands: list[Callable[..., None]]) -> 
     app.add_typer(group, name=name)
 
 
+app.command()(init)
 app.command()(run)
 app.command("list")(list_recipes)
 app.command()(lint)
 app.command("import")(import_recipes)
 app.command()(dump)
 app.command()(history)
+app.command()(report)
 _add_group(
     "baseline",
     "Record and use the healthy runs that a recipe is judged against.",
     [baseline.record, baseline.pin, baseline.show, advice.suggest, advice.backtest],
 )
 _add_group("store", "Look after the stored runs.", [store.load, store.distrust, store.trust])
+_add_group(
+    "nightly",
+    "Plan a suite, run its jobs, and collect the results.",
+    [nightly.plan, nightly.run, nightly.collect, nightly.with_store],
+)
+_add_group("github", "The steps of the /rerun-test bot.", [github.start, github.reply])
 
 
 def main() -> None:

@@ -35,7 +35,7 @@ class Line:
 
     @cached_property
     def standing(self) -> dict[date, StoredRun]:
-        return {night: _standing(runs) for night, runs in self.runs.items()}
+        return {night: standing_of(runs) for night, runs in self.runs.items()}
 
 
 @dataclass(frozen=True)
@@ -96,9 +96,9 @@ def _lines(runs: list[StoredRun], night_of: Calendar) -> list[Line]:
     return [Line(name, hardware or None, lines[name, hardware]) for name, hardware in sorted(lines)]
 
 
-def _standing(runs: list[StoredRun]) -> StoredRun:
-    """The last verdict of a night, except that starting the same code again undoes no failure."""
+def standing_of(runs: list[StoredRun]) -> StoredRun:
+    """The last verdict, except that in CI starting the same code again undoes no failure."""
     last = runs[-1]
-    if last.trigger != "nightly":
+    if last.trigger == "local":
         return last
     return next((r for r in reversed(runs) if r.status == "fail" and same_code(r, last)), last)

@@ -74,6 +74,17 @@ class Triage:
     def of(self, *kinds: Kind) -> list[Finding]:
         return [finding for finding in self.findings if finding.kind in kinds]
 
+    @property
+    def headline(self) -> str:
+        to_do, green = len(self.of(*TO_DO)), len(self.of("green", "cleared", "fixed"))
+        due = len(self.findings) - len(self.of("idle"))
+        if not due:
+            return "Nothing has been checked"
+        if to_do:
+            return f"{to_do} of {due} recipe{'s' * (due > 1)} need{'s' * (to_do == 1)} attention"
+        held = f", and {due - green} in quarantine" if due > green else ""
+        return f"Nothing to do: {green} recipe{' is' if green == 1 else 's are'} green{held}"
+
     def groups(self, kind: Kind) -> list[Group]:
         """The largest first. Old failures are one group only if they began on one night."""
         findings = self.of(kind)

@@ -1,0 +1,33 @@
+"""`converge report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def report(
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Where to write it. .converge/report by default."),
+    ] = None,
+    nights: Annotated[int, typer.Option(metavar="N", min=1, help="How far back to go.")] = 90,
+    base: Annotated[
+        str | None,
+        typer.Option(
+            metavar="BRANCH", help="The branch to follow, and set others against. main by default."
+        ),
+    ] = None,
+) -> None:
+    """Write the morning page: a static site of the stored runs."""
+    from check_metrics.table import plain
+    from harness.project import Project
+    from harness.reports.output import INDEX
+    from harness.reports.site import write_report
+    from harness.store import open_store
+
+    project = Project()
+    folder = out or project.home / "report"
+    triage = write_report(open_store(project), folder, nights, base)
+    print(f"{triage.headline}.")
+    print(plain(str(folder.resolve() / INDEX)))

@@ -1,0 +1,69 @@
+// What every plot shares: the page's data, its colours, and drawing each plot as it comes into view.
+"use strict";
+
+const DATA = JSON.parse(document.getElementById("data").textContent);
+
+const colour = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`).trim();
+
+// Plotly reads tags and entities in a label. The name is shortened to fit a phone's legend.
+function label(text) {
+  const short = text.length > 44 ? `${text.slice(0, 14)}…${text.slice(-29)}` : text;
+  return short.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
+}
+
+function line(name, x, y, hue, dash = "solid", width = 2) {
+  const mode = x.length > 1 ? "lines" : "markers";
+  const style = { color: colour(hue), dash, width };
+  return { name: label(name), x, y, mode, line: style, marker: { color: colour(hue) } };
+}
+
+function band(name, x, low, high) {
+  return {
+    ...line(name, [...x, ...[...x].reverse()], [...high, ...[...low].reverse()], "band"),
+    line: { width: 1, color: colour("band") },
+    fill: "toself",
+    fillcolor: colour("band"),
+    hoverinfo: "skip",
+  };
+}
+
+function layout({ xaxis, ...rest }) {
+  const axis = { gridcolor: colour("rule"), zeroline: false, automargin: true };
+  return {
+    font: { color: colour("text"), family: getComputedStyle(document.body).fontFamily, size: 12 },
+    paper_bgcolor: colour("card"),
+    plot_bgcolor: colour("card"),
+    margin: { l: 8, r: 8, t: 8, b: 8 },
+    showlegend: true,
+    legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom", traceorder: "normal" },
+    hovermode: "x unified",
+    // On a phone, a drag has to scroll the page.
+    dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom",
+    xaxis: { ...axis, ...xaxis },
+    yaxis: { ...axis, hoverformat: ".5~g", exponentformat: "e" },
+    ...rest,
+  };
+}
+
+// `describe` turns a plot's number into its traces, and what it adds to the layout.
+function drawPlots(describe, whenDrawn = () => {}) {
+  const draw = (element) => {
+    const { traces, ...extra } = describe(Number(element.dataset.figure));
+    const config = { responsive: true, displayModeBar: false };
+    return Plotly.react(element, traces, layout(extra), config);
+  };
+  const watcher = new IntersectionObserver(
+    (entries) => {
+      for (const { isIntersecting, target } of entries) {
+        if (!isIntersecting) continue;
+        watcher.unobserve(target);
+        draw(target).then(whenDrawn);
+      }
+    },
+    { rootMargin: "1500px" },
+  );
+  document.querySelectorAll(".plot").forEach((element) => watcher.observe(element));
+  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () =>
+    document.querySelectorAll(".js-plotly-plot").forEach(draw),
+  );
+}

@@ -1,0 +1,93 @@
+"""The templates, and how values are spelt in them. Everything is escaped."""
+
+import math
+from datetime import UTC, date, datetime
+from functools import cache
+from importlib.resources import files
+from typing import NamedTuple
+
+import jinja2
+
+from harness.durations import format_duration
+from harness.reports.output import Output, page_name
+from harness.reports.triage import HEADINGS, is_infrastructure
+from harness.runs.record import RunRecord
+
+
+class Sign(NamedTuple):
+    """How a verdict is shown. Each has a glyph of its own, so that none relies on colour."""
+
+    style: str
+    glyph: str
+    word: str
+
+
+SIGNS = {
+    sign.style: sign
+    for sign in (
+        Sign("pass", "✓", "pass"),
+        Sign("cleared", "↻", "cleared by reruns"),
+        Sign("fail", "✕", "fail"),
+        Sign("suspect", "~", "suspect"),
+        Sign("incomplete", "?", "incomplete"),
+        Sign("infra", "!", "infrastructure"),
+        Sign("none", "·", "no run"),
+    )
+}
+
+
+def sign_of(record: RunRecord) -> Sign:
+    if record.status == "pass" and record.judged_with:
+        return SIGNS["cleared"]
+    return SIGNS["infra" if is_infrastructure(record) else record.status]
+
+
+def render(template: str, **values: object) -> str:
+    return _template(template).render(values)
+
+
+def write_assets(output: Output) -> None:
+    for asset in (files("harness.reports") / "assets").iterdir():
+        output.write(f"assets/{asset.name}", asset.read_text(encoding="utf-8"))
+    # The file that plotly.offline.get_plotlyjs() reads, without that module's imports.
+    plotly = files("plotly") / "package_data" / "plotly.min.js"
+    output.write("assets/plotly.min.js", plotly.read_text(encoding="utf-8"))
+
+
+@cache
+def _template(name: str) -> jinja2.Template:
+    return _environment().get_template(name)
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("harness.reports"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    environment.globals |= {"SIGNS": SIGNS, "HEADINGS": HEADINGS}
+    environment.filters |= {
+        "sign": sign_of,
+        "page": cache(page_name),
+        "number": lambda value: "-" if value is None else f"{value:.5g}",
+        "margin": lambda value: "-" if value is None else f"{value:+.3g}",
+        "hours": lambda hours: f"{hours:,.0f}" if hours >= 10 else f"{hours:.2g}",
+        "duration": lambda seconds: format_duration(seconds) if math.isfinite(seconds) else "-",
+        "counted": lambda count, noun: f"{count:,} {noun}{'s' * (count != 1)}",
+        "day": _day,
+        "moment": _moment,
+    }
+    return environment
+
+
+def _day(night: date) -> str:
+    return f"{night:%a} {night.day} {night:%b}"
+
+
+def _moment(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M} UTC"

@@ -1,0 +1,96 @@
+"""A verdict's page: its attempts, a plot for each check, and what changed since it was green."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from harness.reports.figures import Figure, figure_of
+from harness.reports.output import Output
+from harness.reports.render import render
+from harness.reports.sketch import Sketch, reward_pairs
+from harness.runs.record import RunRecord
+
+_WEB_ADDRESS = re.compile(r"https?://\S+")
+_LINK_NAMES = {"wandb": "W&B"}
+_FAILED_FIRST = {"fail": 0, "suspect": 1, "incomplete": 2, "pass": 3}
+
+
+class PackageChange(NamedTuple):
+    name: str
+    before: str | None
+    after: str | None
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a verdict stands among the others."""
+
+    parent_name: str
+    parent_page: str
+    green: RunRecord | None
+    green_has_page: bool
+    older: str | None = None
+    newer: str | None = None
+    distrusted: str | None = None
+
+
+def changed_packages(before: Mapping[str, str], after: Mapping[str, str]) -> list[PackageChange]:
+    """A run that never reported lists no packages, which does not mean that all were removed."""
+    if before == after or not before or not after:
+        return []
+    names = sorted({name for name, _ in before.items() ^ after.items()})
+    return [PackageChange(name, before.get(name), after.get(name)) for name in names]
+
+
+def write_run_page(output: Output, attempts: Sequence[RunRecord], place: Place) -> None:
+    record, green = attempts[0], place.green
+    sketch = record.sketch
+    checks = sorted(record.checks, key=lambda check: (check.advisory, _FAILED_FIRST[check.status]))
+    figures = [figure_of(check, sketch) for check in checks]
+    drawn = {metric for figure in figures if figure for metric in figure.metrics}
+    rewards = [Figure([*pair], []) for pair in reward_pairs(sketch.curves) if pair[1] not in drawn]
+    shows_green = green is not None and record.status != "pass"
+    data = {
+        "attempts": [_curves(attempt.sketch) for attempt in attempts],
+        "green": _curves(green.sketch) if green and shows_green else {},
+        "finalSteps": sketch.final_steps,
+        "figures": [
+            figure and {"metrics": figure.metrics, "marks": [vars(mark) for mark in figure.marks]}
+            for figure in (*figures, *rewards)
+        ],
+    }
+    page = render(
+        "run.html",
+        record=record,
+        attempts=attempts,
+        place=place,
+        checks=list(zip(checks, figures, strict=True)),
+        rewards=rewards,
+        packages=changed_packages(green.packages, record.packages) if green else [],
+        links=[
+            (attempt.attempt, _LINK_NAMES.get(name, name), address)
+            for attempt in attempts
+            for name, address in attempt.links.items()
+            if _WEB_ADDRESS.fullmatch(address)
+        ],
+        bands=_write_bands(output, sketch),
+        data=data,
+    )
+    output.write(f"runs/{record.id}.html", page)
+
+
+def _curves(sketch: Sketch) -> dict[str, object]:
+    return {metric: vars(curve) for metric, curve in sketch.curves.items()}
+
+
+def _write_bands(output: Output, sketch: Sketch) -> str | None:
+    """Runs that were judged against one baseline share one file."""
+    if not sketch.bands:
+        return None
+    bands = json.dumps([(metric, vars(band)) for metric, band in sketch.bands.items()])
+    name = f"bands/{hashlib.sha256(bands.encode()).hexdigest()[:32]}.js"
+    output.write(name, f"window.BANDS = {bands};\n")
+    return name

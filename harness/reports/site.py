@@ -1,0 +1,158 @@
+"""Writes the morning page and the pages behind it, as a static site."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime
+from functools import cached_property, partial
+from pathlib import Path
+
+from harness.reports.branches import Branch, branches_of, counterpart
+from harness.reports.output import ALL_NIGHTS, INDEX, Output, page_name
+from harness.reports.overview import Summary, common_changes, grid_of, spending
+from harness.reports.recipe_page import write_recipe_page
+from harness.reports.render import render, sign_of, write_assets
+from harness.reports.run_page import Place, write_run_page
+from harness.reports.sketch import Sketch, curves_of
+from harness.reports.timeline import Line, ReportError, Timeline, read_timeline
+from harness.reports.triage import Finding, Triage, last_green, triage_of
+from harness.runs.record import RunRecord
+from harness.store import Store, StoredRun
+
+# The first page keeps to this many nights, so that it opens at once. A second has them all.
+NIGHTS_ON_FIRST_PAGE = 21
+
+
+def write_report(store: Store, folder: Path, nights: int, base: str | None = None) -> Triage:
+    """Every verdict of the last `nights` nights gets a page. Returns what the first page says."""
+    timeline = read_timeline(store, base)
+    window = timeline.nights[-nights:]
+    everything = triage_of(timeline, store)
+    findings = [f for f in everything.findings if f.kind != "idle" or f.night >= window[0]]
+    triage = Triage(everything.night, findings)
+    output = Output(folder)
+    try:
+        output.claim()
+        write_assets(output)
+        if window:
+            _Writer(store, output, timeline, triage, window).write()
+        else:
+            for name in (ALL_NIGHTS, INDEX):
+                output.write(name, render("empty.html"))
+        output.remove_stale()
+    except OSError as error:
+        raise ReportError(
+            f"{error.filename or folder} cannot be written: {error.strerror}. "
+            "Give --out a folder that you can write to."
+        ) from None
+    return triage
+
+
+@dataclass
+class _Writer:
+    store: Store
+    output: Output
+    timeline: Timeline
+    triage: Triage
+    nights: list[date]
+    shown: dict[str, Summary] = field(default_factory=dict)
+
+    def write(self) -> None:
+        for finding in self.triage.findings:
+            self._write_line(finding)
+        night_of = self.timeline.night_of
+        recent = [run for run in self.timeline.aside if night_of(run.started) >= self.nights[0]]
+        branches = branches_of(recent, self.timeline, self.triage.findings, self.store)
+        for branch in branches:
+            self._write_branch(branch)
+        self._write_overview(branches)
+
+    def _write_line(self, finding: Finding) -> None:
+        line = finding.line
+        since = min(self.nights[0], finding.night)
+        runs = [run for night, runs in line.runs.items() if night >= since for run in runs]
+        verdicts = self._verdicts(runs)
+        parent = f"recipes/{page_name(line.name)}"
+        known = {attempts[0].id: attempts[0] for attempts in verdicts}
+        ids = [None, *known, None]
+        for index, (run, attempts) in enumerate(zip(runs, verdicts, strict=True)):
+            green = self._green(line, run, known)
+            has_page = green is not None and green.id in self.shown
+            around = ids[index], ids[index + 2]
+            place = Place(line.name, parent, green, has_page, *around, run.distrusted)
+            self._write_run(attempts, place)
+        write_recipe_page(self.output, finding, [attempts[0] for attempts in verdicts])
+
+    def _write_branch(self, branch: Branch) -> None:
+        page = f"branches/{page_name(branch.name)}"
+        verdicts = self._verdicts(branch.runs)
+        known: dict[str, RunRecord] = {}
+        for run, attempts in zip(branch.runs, verdicts, strict=True):
+            base = counterpart(attempts[0], self.triage.findings)
+            green = self._green(base.line, run, known) if base else None
+            has_page = green is not None and green.id in self.shown
+            place = Place(branch.name, page, green, has_page, distrusted=run.distrusted)
+            self._write_run(attempts, place)
+        ran = {run.recipe for run in branch.runs}
+        text = render(
+            "branch.html",
+            branch=branch,
+            base=self.timeline.base or "the nightly",
+            verdicts=[attempts[0] for attempts in verdicts],
+            not_run=[f for f in self.triage.findings if f.line.recipe not in ran],
+        )
+        self.output.write(page, text)
+
+    def _write_run(self, attempts: list[RunRecord], place: Place) -> None:
+        write_run_page(self.output, attempts, place)
+        spent = sum(attempt.gpu_hours for attempt in attempts)
+        self.shown[attempts[0].id] = Summary(sign_of(attempts[0]), spent)
+
+    def _write_overview(self, branches: list[Branch]) -> None:
+        grid = partial(grid_of, self.triage.findings, self.shown)
+        tonight = [f.record for f in self.triage.findings if f.night == self.triage.night]
+        self.output.write(ALL_NIGHTS, render("nights.html", grid=grid(self.nights)))
+        page = render(
+            "index.html",
+            timeline=self.timeline,
+            triage=self.triage,
+            commits=list(dict.fromkeys(record.commit for record in tonight if record.commit)),
+            last_start=max(record.started for record in tonight),
+            common_changes=partial(common_changes, store=self.store),
+            branches=branches,
+            grid=grid(self.nights[-NIGHTS_ON_FIRST_PAGE:]),
+            nights=self.nights,
+            spending=spending(self.timeline, self.nights, self.shown),
+            built=datetime.now(UTC),
+        )
+        self.output.write(INDEX, page)
+
+    def _verdicts(self, runs: Sequence[StoredRun]) -> list[list[RunRecord]]:
+        """For each run, the stored attempts that were judged with it, itself first."""
+        firsts = self.store.records(run.id for run in runs)
+        wanted = {id_ for first in firsts for id_ in first.judged_with} & self._stored_ids
+        others = {record.id: record for record in self.store.records(wanted)}
+        return [
+            [
+                self._sketched(record)
+                for record in (first, *(others[id_] for id_ in first.judged_with if id_ in others))
+            ]
+            for first in firsts
+        ]
+
+    def _sketched(self, record: RunRecord) -> RunRecord:
+        """A record that was stored with no sketch gets one from its history, with no band."""
+        read = [reading.metric for check in record.checks for reading in check.readings]
+        if record.sketch.curves or not read:
+            return record
+        curves = curves_of(self.store.history(record.id), read)
+        return record.model_copy(update={"sketch": Sketch(curves=curves)})
+
+    def _green(self, line: Line, run: StoredRun, known: dict[str, RunRecord]) -> RunRecord | None:
+        green = last_green(line, run)
+        if green and green.id not in known:
+            (known[green.id],) = self.store.records([green.id])
+        return known[green.id] if green else None
+
+    @cached_property
+    def _stored_ids(self) -> set[str]:
+        return {run.id for run in self.timeline.everything}
