@@ -55,6 +55,11 @@ def known(word: Word) -> str | None:
     return "".join(map(str, texts)) if all(isinstance(text, str) for text in texts) else None
 
 
+def spelled(word: Word) -> str:
+    """The word for a message, with its variables by name."""
+    return "".join(known((part,)) or f"${getattr(part, 'name', '(...)')}" for part in word)
+
+
 def whole_number(word: Word) -> int | None:
     text = known(word) or ""
     return int(text) if re.fullmatch(r"-?(0|[1-9][0-9]{0,17})", text) else None
@@ -132,7 +137,10 @@ class Scope:
         elif plain := re.fullmatch(r"\$(\w+)|\$\{(\w+)(:?\?.*)?\}", source, re.DOTALL):
             yield from self.value(plain[1] or plain[2])
         elif defaulted := re.match(r"\$\{(\w+):([-=])", source):
-            name, default = defaulted[1], self.word(*parts_of(node)[1:])
+            name, rest = defaulted[1], source[defaulted.end() : -1]
+            # The grammar splits plain text such as 1e-6 oddly here.
+            is_plain = re.fullmatch(r"[^$`'\"\\]+", rest)
+            default = (rest,) if is_plain else self.word(*parts_of(node)[1:])
             unset = name not in self.variables
             value = (FromEnvironment(name, default),) if unset else self.value(name) or default
             if defaulted[2] == "=":
@@ -145,6 +153,9 @@ class Scope:
         parts = parts_of(node)
         if node.type in ("arithmetic_expansion", "parenthesized_expression") and len(parts) == 1:
             return self._arithmetic(parts[0])
+        if node.type == "unary_expression" and node.children[0].type == "-":
+            number = self._arithmetic(parts[0])
+            return None if number is None else -number
         if node.type == "variable_name":
             return whole_number(with_defaults(self.value(source_of(node))))
         if node.type != "binary_expression":

@@ -9,7 +9,7 @@ from typing import Any
 from check_metrics.errors import CheckError
 from check_metrics.language.parser import parse
 from check_metrics.schedule import Schedule
-from harness.importers.bash_words import Word, known, whole_number, with_defaults
+from harness.importers.bash_words import Word, known, spelled, whole_number, with_defaults
 from harness.importers.nemo_rl import conventions, values
 from harness.importers.nemo_rl.commands import PythonCall, is_needless, python_call, why_left_out
 from harness.importers.nemo_rl.configs import Configs
@@ -141,9 +141,9 @@ class Conversion:
                 continue
             try:
                 env[name] = values.recipe_text(with_defaults(word), max_steps)
-            except CannotImport as refusal:
+            except CannotImport:
                 reason = "A variable whose value depends on the site. Export it there."
-                self._omit(step, reason, f"{name}: {refusal.reason}")
+                self._omit(step, reason, f"{name}={spelled(word)}")
         return env
 
     def _other_steps(self, training: Step, max_steps: int) -> list[str]:

@@ -216,7 +216,10 @@ class _Reader:
         return posixpath.normpath(posixpath.join(posixpath.dirname(self.file), path))
 
     def _is_test(self, file: str) -> bool:
-        return file.endswith(".sh") and self._located(file).startswith(conventions.SUITES_FOLDER)
+        if not file.endswith(".sh"):
+            return False
+        path = self._located(file)
+        return path.startswith(conventions.SUITES_FOLDER) and (self.checkout / path).is_file()
 
 
 def _only_sends_output(redirect: Node) -> bool:

@@ -19,6 +19,9 @@ def override(word: Word, max_steps: int) -> tuple[str, Any]:
     key, equals, value = _text(word, max_steps, interpolates=True).partition("=")
     if not re.fullmatch(r"(\+\+?|~)?\w[\w.@/-]*", key) or not (equals or key[0] == "~"):
         raise CannotImport(f"The trainer's argument {_MARKED.sub('', key)!r:.80} is no override.")
+    default = re.fullmatch(r"\$\{oc\.env:\w+,'([^']*)'\}", value)
+    if default and not isinstance(_typed(default[1]), str):
+        value = f"${{oc.decode:{value}}}"  # or the variable would arrive as text
     return key, _typed(value) if equals else None
 
 
@@ -54,9 +57,10 @@ def _text(word: Word, max_steps: int, interpolates: bool) -> str:
                 pieces.append(f"${{oc.env:{name}}}")
             case FromEnvironment(name, tuple(default)) if interpolates:
                 fallback = _text(default, max_steps, interpolates)
-                if not re.fullmatch(r"[A-Za-z/][\w./-]*|\$\{oc\.env:\w+\}", fallback):
-                    # The variable would arrive as text, where the trainer may need a number.
-                    raise CannotImport(f"It reads ${name} with a default that is no name or path.")
+                if not re.fullmatch(r"[\w./-]*|\$\{oc\.env:\w+\}", fallback):
+                    raise CannotImport(f"It reads ${name} with a default that is no plain word.")
+                if not re.match("[A-Za-z/$]", fallback) or fallback.lower() in _KEYWORDS:
+                    fallback = f"'{fallback}'"
                 pieces.append(f"${{oc.env:{name},{fallback}}}")
             case FromEnvironment(name):
                 raise CannotImport(f"It depends on the site's ${name}.")
