@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from harness.trainer.config import TrainerConfig
-from harness.trainer.errors import ConfigError
+from harness.trainer.errors import ConfigError, TrainerError, one_line
 
 FORMAT_VERSION = 1
 FILE_NAME = "checkpoint.pt"
@@ -27,10 +27,15 @@ class Checkpoint:
 def save_checkpoint(checkpoint: Checkpoint, config: TrainerConfig) -> None:
     """Replace the run's checkpoint. A kill at any moment leaves the old one or the new, whole."""
     partial = config.run_dir / f"{FILE_NAME}.partial"
-    with partial.open("wb") as file:
-        torch.save({"format_version": FORMAT_VERSION, **vars(checkpoint)}, file)
-        file.flush()
-        os.fsync(file.fileno())
+    try:
+        with partial.open("wb") as file:
+            torch.save({"format_version": FORMAT_VERSION, **vars(checkpoint)}, file)
+            file.flush()
+            os.fsync(file.fileno())
+    except (OSError, RuntimeError) as error:  # torch reports a failed write as the second
+        raise TrainerError(
+            f"cannot write {partial} ({one_line(error)}). Is the disk full?"
+        ) from None
     partial.replace(config.run_dir / FILE_NAME)
 
 

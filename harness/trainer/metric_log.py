@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from harness.trainer.config import TrainerConfig
-from harness.trainer.errors import TrainerError, one_line
+from harness.trainer.errors import ConfigError, TrainerError, one_line
 from harness.trainer.records import Mean, Metrics
 
 Sink: TypeAlias = Callable[[int, Mapping[str, float]], None]
@@ -66,9 +66,12 @@ class MetricLog:
 
 @contextmanager
 def open_log(config: TrainerConfig) -> Iterator[MetricLog]:
-    config.run_dir.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
-        sinks = [stack.enter_context(_json_lines(config.run_dir / "metrics.jsonl"))]
+        try:
+            config.run_dir.mkdir(parents=True, exist_ok=True)
+            sinks = [stack.enter_context(_json_lines(config.run_dir / "metrics.jsonl"))]
+        except OSError as error:
+            raise ConfigError(f"run_dir: cannot write in {config.run_dir}: {error}") from None
         if config.logging.tensorboard:
             sinks.append(stack.enter_context(_tensorboard(config.run_dir / "tensorboard")))
         if config.logging.wandb_project:

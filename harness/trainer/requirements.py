@@ -43,8 +43,8 @@ def _missing_server(config: TrainerConfig) -> str | None:
         return f"{python}, which should run SGLang, does not exist; `make sglang-setup` builds one"
     if python == sys.executable and find_spec("sglang") is None:
         return (
-            "sglang is not installed; install convergence-harness[sglang], or set SGLANG_PYTHON "
-            "to an interpreter that has it"
+            "sglang is not installed; install convergence-harness[sglang] in an environment of "
+            "its own (on a CPU: make sglang-setup), and set SGLANG_PYTHON to its interpreter"
         )
     return None
 

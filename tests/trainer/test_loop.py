@@ -127,6 +127,7 @@ def test_a_checkpoint_that_does_not_fit_is_refused(make_config, run, tmp_path):
     ("changes", "status", "message"),
     [
         ({"rolout": {}}, 2, "rolout: Extra inputs"),
+        ({"run_dir": __file__}, 2, "run_dir: cannot write"),
         ({"gpus": 4096}, 2, "asks for 4096 GPUs"),
         ({"parts": {"task": "clevr"}}, 2, "must be a vision model"),
         (

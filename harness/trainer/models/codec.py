@@ -41,6 +41,9 @@ class Codec:
 
     def save(self, folder: Path) -> None:
         (self.processor or self.tokenizer).save_pretrained(folder)
+        if isinstance(self.processor, Qwen2_5_VLProcessor):
+            # The stock class wants a video half, and can derive one from this file.
+            self.processor.image_processor.save_pretrained(folder)
 
     def _encode_pictured(self, problems: Sequence[Problem]) -> Iterator[Prompt]:
         if self.processor is None:
