@@ -16,6 +16,7 @@ from harness.cli.import_recipes import import_recipes
 from harness.cli.init import init
 from harness.cli.lint import lint
 from harness.cli.list_recipes import list_recipes
+from harness.cli.publish import publish
 from harness.cli.report import report
 from harness.cli.run import run
 
@@ -45,6 +46,7 @@ app.command("import")(import_recipes)
 app.command()(dump)
 app.command()(history)
 app.command()(report)
+app.command()(publish)
 _add_group(
     "baseline",
     "Record and use the healthy runs that a recipe is judged against.",
