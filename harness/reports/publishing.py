@@ -67,7 +67,12 @@ class Publisher:
         self._project, self._console, self._store = project, console, open_store(project)
         self._destination = destination
         self._where = {"entity": named[1], "project": named[2], "dir": str(project.home)}
-        self.links: dict[str, dict[str, str]] = {}  # by run id
+        self._links: dict[str, dict[str, str]] = {}  # by run id
+
+    def linked(self, records: Sequence[RunRecord]) -> list[RunRecord]:
+        """Publishes runs that have just ended. Those that W&B took come back with their links."""
+        self.publish([Path(record.run_dir) for record in records])
+        return [r.model_copy(update={"links": self._links.get(r.id, r.links)}) for r in records]
 
     def publish(self, folders: Sequence[Path]) -> bool:
         """Whether every run was taken. One that has its link already is left alone."""
@@ -104,7 +109,7 @@ class Publisher:
                 kept = shown(Path(answer["folder"]))
                 return f"{record.recipe}: W&B is offline. Send it with: wandb sync {kept}"
             url = answer["url"]
-        links = self.links[record.id] = record.links | {LINK: url}
+        links = self._links[record.id] = record.links | {LINK: url}
         linked = filed.model_copy(update={"links": links})
         write_whole(folder / VERDICT_FILE, linked.model_dump_json(indent=2) + "\n")
         if stored and stored.links != links:
