@@ -8,7 +8,10 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field, ValidationError
 
 from harness import yaml_files
+from harness.durations import Duration
 from harness.errors import BadValue, ConfigError, first_fault
+from harness.launchers.settings import RaySettings, SlurmSettings
+from harness.nightly.settings import DEFAULT_RUNNERS, CiRunner
 from harness.recipe.layers import shown
 from harness.recipe.model import Count, HardwareClass, Settings
 
@@ -37,7 +40,12 @@ class Site(Settings):
     hardware: HardwareClass | None = None
     store: str | None = None
     max_reruns: Count = 20  # for one call, over all its recipes
+    max_retries: Count = 2  # for one run that the cluster loses
+    poll: Duration = 10.0  # between two looks at a cluster
+    slurm: SlurmSettings = SlurmSettings()
+    ray: RaySettings = RaySettings()
     suites: dict[str, SuiteSettings] = {}
+    runners: list[CiRunner] = DEFAULT_RUNNERS
 
 
 def read_site(project: Path) -> Site:

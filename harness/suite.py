@@ -48,10 +48,17 @@ def recipe_tests(*selectors: str, also: Callable[[Run], None] | None = None) -> 
     def test(converge_recipe: RecipeTemplate, request: pytest.FixtureRequest) -> None:
         try:
             run = _passing_run(converge_recipe, request)
+            if also is not None:
+                also(run)
         except ConvergeError as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
-        if also is not None:
-            also(run)
+        except (AssertionError, pytest.fail.Exception) as failure:
+            template = converge_recipe.overridden(request.config.option.recipe_set)
+            if held := template.outline.quarantine_in_force():
+                print(failure)
+                summary = str(failure).partition("\n")[0]
+                pytest.xfail(f"{summary}; quarantined: {held}")
+            raise
 
     return test
 
@@ -75,7 +82,9 @@ def _passing_run(template: RecipeTemplate, request: pytest.FixtureRequest) -> Ru
     if record.status != "pass":
         pytest.fail(f"{record.status}: {record.recipe}\n{report.getvalue()}", pytrace=False)
     print(report.getvalue())
-    return Run(record.recipe, record.seed, plan.run_dir, outcome.histories[0], record.verdict)
+    return Run(
+        record.recipe, record.seed, Path(record.run_dir), outcome.histories[0], record.verdict
+    )
 
 
 def _session(config: pytest.Config) -> Session:
@@ -89,6 +98,7 @@ def _session(config: pytest.Config) -> Session:
             make_launcher(project, options.recipe_launcher),
             console,
             options.recipe_trigger,
+            at_once=None,
             max_reruns=options.recipe_max_reruns,
         )
     return config.stash[_SESSION]

@@ -32,7 +32,6 @@ def record(
     ] = None,
 ) -> None:
     """Run a recipe with several fresh seeds, and pin the runs as its baseline."""
-    from harness.launchers.local import usable_cores
     from harness.recipe.layers import shown
     from harness.runs.display import print_attempts
     from harness.runs.plan import plan_run
@@ -41,8 +40,7 @@ def record(
     project, plan = _planned(recipe, reason)
     plans = [plan_run(plan.template, project) for _ in range(seeds)]
     console = make_console(sys.stderr)
-    at_once = jobs or (1 if plan.job.gpus else usable_cores())
-    session = Session(project, make_launcher(project, launcher), console, "baseline", at_once)
+    session = Session(project, make_launcher(project, launcher), console, "baseline", jobs)
     runs, records = {}, []
     with closing(session.run(plans)) as outcomes:
         for outcome in outcomes:

@@ -10,6 +10,7 @@ from harness.cli.options import AsJson, LauncherName, Overrides, Selectors, Suit
 
 if TYPE_CHECKING:
     from harness.launchers.base import Launcher
+    from harness.project import Project
     from harness.runs.plan import RunPlan
 
 
@@ -19,7 +20,9 @@ def run(
     overrides: Overrides = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="A fresh one by default.")] = None,
     launcher: LauncherName = None,
-    jobs: Annotated[int, typer.Option(metavar="N", min=1, help="Runs at a time.")] = 1,
+    jobs: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Runs at a time. What fits by default.")
+    ] = None,
     max_reruns: Annotated[
         int | None,
         typer.Option(metavar="N", min=0, help="Extra runs to spend on suspects. 20 by default."),
@@ -28,13 +31,21 @@ def run(
         Literal["local", "pr", "nightly"],
         typer.Option(help="Only nightly runs enter the history."),
     ] = "local",
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would run.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show what would run, and its cost.")
+    ] = False,
+    wandb: Annotated[
+        str | None, typer.Option(metavar="[ENTITY/]PROJECT", help="Publish the runs to W&B.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Train recipes and judge them."""
-    from check_metrics.table import make_console
+    from check_metrics.table import make_console, plain
     from check_metrics.verdict import EXIT_CODES
+    from harness.launchers.cluster import ClusterUnreachable
     from harness.project import Project
+    from harness.reports.publishing import Publisher
+    from harness.runs.budget import budget_for, limit_of
     from harness.runs.display import print_attempts
     from harness.runs.plan import plan_run
     from harness.runs.session import Session, make_launcher
@@ -45,16 +56,25 @@ def run(
     plans = [plan_run(t.overridden(overrides or []), project, seed) for t in templates]
     chosen = make_launcher(project, launcher)
     if dry_run:
-        _show_plans(plans, chosen, as_json)
+        _show_plans(plans, chosen, project, limit_of(suite, project), as_json)
+    budget = budget_for(suite, plans, project)
+    if dry_run:
         return
     errors = make_console(sys.stderr)
     results = errors if as_json else make_console()
+    publisher = None if wandb is None else Publisher(project, wandb, errors)
     records = {}
-    session = Session(project, chosen, errors, trigger, at_once=jobs, max_reruns=max_reruns)
-    with closing(session.run(plans)) as outcomes:
-        for outcome in outcomes:
-            print_attempts(results, outcome.records)
-            records[outcome.record.id] = outcome.record
+    session = Session(project, chosen, errors, trigger, jobs, max_reruns, budget)
+    try:
+        with closing(session.run(plans)) as outcomes:
+            for outcome in outcomes:
+                print_attempts(results, outcome.records)
+                records |= {record.id: record for record in outcome.records}
+    except ClusterUnreachable as error:
+        errors.print(plain(f"converge: {error}"), soft_wrap=True)
+        raise typer.Exit(EXIT_CODES["incomplete"]) from None
+    if publisher:
+        records = {record.id: record for record in publisher.linked(list(records.values()))}
     in_order = [records[plan.id] for plan in plans]
     if as_json:
         print_json([record.summary() for record in in_order])
@@ -63,14 +83,24 @@ def run(
     raise typer.Exit(EXIT_CODES[overall_status(in_order)])
 
 
-def _show_plans(plans: "list[RunPlan]", launcher: "Launcher", as_json: bool) -> None:
+def _show_plans(
+    plans: "list[RunPlan]",
+    launcher: "Launcher",
+    project: "Project",
+    limit: float | None,
+    as_json: bool,
+) -> None:
     from check_metrics.table import make_console
-    from harness.runs.dry_run import print_plan
+    from harness.runs.cost import estimate, estimate_gpu_hours
+    from harness.runs.dry_run import print_plan, print_total
     from harness.runs.runner import missing_requirement
 
     if not as_json:
-        for plan in plans:
-            print_plan(make_console(), plan, missing_requirement(plan, launcher))
+        console = make_console()
+        costs = [estimate(plan, project) if plan.job.gpus else None for plan in plans]
+        for plan, cost in zip(plans, costs, strict=True):
+            print_plan(console, plan, missing_requirement(plan, launcher), cost)
+        print_total(console, plans, costs, limit)
         return
     print_json(
         [
@@ -82,6 +112,7 @@ def _show_plans(plans: "list[RunPlan]", launcher: "Launcher", as_json: bool) -> 
                 "env": plan.job.env,
                 "checks": [entry.check for entry in plan.recipe.checks],
                 "missing": missing_requirement(plan, launcher),
+                "gpu_hours": estimate_gpu_hours(plan, project),
             }
             for plan in plans
         ]

@@ -1,14 +1,30 @@
-"""What a launcher must provide. Register one under `convergence_harness.launchers`."""
+"""What a launcher must provide.
+
+Register one under `convergence_harness.launchers`. It is called with the project.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol
+
+from check_metrics.errors import ConvergeError
+
+# Set by the stacks that run on Ray, or by a recipe whose command does.
+_RAY_VARIABLES = ("RAY_JOB_CONFIG_JSON_ENV_VAR", "RAY_ADDRESS")
+
+
+class LauncherError(ConvergeError):
+    """A launcher could not do what it was asked."""
 
 
 @dataclass(frozen=True)
 class Job:
-    """One trainer process to run. Its output goes to `log`, and its files into `run_dir`."""
+    """One trainer process to run. Its output goes to `log`, and its files into `run_dir`.
+
+    A launcher may run just one of the `segments` that are left. It is then given the job again,
+    with the next `launch` number.
+    """
 
     name: str
     command: list[str]
@@ -17,8 +33,18 @@ class Job:
     run_dir: Path
     log: Path
     nodes: int
-    gpus: int
-    timeout: float | None
+    gpus: int  # on each node
+    timeout: float | None  # for each segment
+    metrics: Path | None = None
+    files: tuple[str, ...] = ()  # in run_dir, which the trainer reads
+    launch: int = 1
+    segments: int = 1
+    finished: list[str] = field(default_factory=list)  # exits with 0 once the last step is logged
+
+    @property
+    def drives_ray(self) -> bool:
+        """Whether the command is a Ray driver, whose actors take the GPUs."""
+        return any(name in self.env for name in _RAY_VARIABLES)
 
 
 @dataclass(frozen=True)
@@ -27,7 +53,11 @@ class JobState:
 
     phase: Literal["queued", "running", "ended"]
     failure: str | None = None
-    seconds: float = 0.0
+    seconds: float = 0.0  # spent running, not queued
+    cause: str | None = None  # from harness.launchers.endings
+    waiting_for: str | None = None
+    segment: int = 1  # the latest that this launch started
+    segments_lost: int = 0  # to the infrastructure, before that one
 
 
 class Launcher(Protocol):
@@ -35,7 +65,7 @@ class Launcher(Protocol):
         """Why the job could never run here, if so."""
 
     def submit(self, job: Job) -> str:
-        """Starts or queues the job, and returns a handle for it."""
+        """Starts or queues the job, and returns a handle for it. Raises LauncherError."""
 
     def poll(self, handles: Sequence[str]) -> list[JobState]:
         """The state of each job, in order. The launcher enforces the job's timeout."""

@@ -3,15 +3,15 @@
 import json
 import math
 import os
-import signal
 import subprocess
 import sys
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from harness.durations import format_duration
-from harness.launchers.base import Job, JobState
+from harness.launchers import endings
+from harness.launchers.base import Job, JobState, LauncherError
+from harness.launchers.gpu_queue import GpuQueue, Lease
 from harness.launchers.gpus import visible_gpus
 
 
@@ -22,14 +22,57 @@ def usable_cores() -> int:
 @dataclass
 class _Supervised:
     job: Job
-    supervisor: "subprocess.Popen[str]"
-    started: float
+    supervisor: "subprocess.Popen[str] | None" = None
+    started: float = 0.0
     ended: JobState | None = None
+
+    @property
+    def is_waiting(self) -> bool:
+        return self.supervisor is None and self.ended is None
+
+    def start(self, lease: Lease) -> None:
+        job = self.job
+        env = os.environ | job.env
+        if lease.gpus:
+            env["CUDA_VISIBLE_DEVICES"] = ",".join(lease.gpus)
+        module = [sys.executable, "-P", "-m", "harness.launchers.supervisor"]
+        try:
+            self.supervisor = subprocess.Popen(
+                [*module, str(job.log), str(job.timeout or math.inf), *job.command],
+                cwd=job.cwd,
+                env=env,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                text=True,
+                start_new_session=True,
+                pass_fds=lease.descriptors,
+            )
+        except OSError as error:
+            record = {"ending": "not_started", "detail": f"{error.filename}: {error.strerror}"}
+            self.ended = endings.state_from_record(record, job)
+        finally:
+            lease.close()
+        self.started = time.monotonic()
+
+    def state(self) -> JobState:
+        if self.ended:
+            return self.ended
+        if self.supervisor is None:
+            count = self.job.gpus
+            return JobState("queued", waiting_for=f"{count} free GPU{'s' * (count > 1)}")
+        elapsed = time.monotonic() - self.started
+        if self.supervisor.poll() is None:
+            return JobState("running", seconds=elapsed)
+        printed, _ = self.supervisor.communicate()
+        record = {"seconds": elapsed} | json.loads(printed or "{}")
+        self.ended = endings.state_from_record(record, self.job)
+        return self.ended
 
 
 class LocalLauncher:
-    def __init__(self) -> None:
+    def __init__(self, project: object = None) -> None:
         self._jobs: dict[str, _Supervised] = {}
+        self._queue = GpuQueue()
 
     def missing_requirement(self, job: Job) -> str | None:
         if job.nodes > 1:
@@ -39,58 +82,42 @@ class LocalLauncher:
         return None
 
     def submit(self, job: Job) -> str:
-        env = os.environ | job.env
-        if job.gpus:
-            env["CUDA_VISIBLE_DEVICES"] = ",".join(visible_gpus()[: job.gpus])
-        module = [sys.executable, "-P", "-m", "harness.launchers.supervisor"]
-        supervisor = subprocess.Popen(
-            [*module, str(job.log), str(job.timeout or math.inf), *job.command],
-            cwd=job.cwd,
-            env=env,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-            start_new_session=True,
-        )
-        handle = str(job.run_dir)
-        self._jobs[handle] = _Supervised(job, supervisor, time.monotonic())
+        handle = f"{job.run_dir}#{job.launch}"
+        self._jobs[handle] = _Supervised(job)
+        if not job.gpus:
+            self._jobs[handle].start(Lease([], []))
         return handle
 
     def poll(self, handles: Sequence[str]) -> list[JobState]:
-        return [_state(self._jobs[handle]) for handle in handles]
+        self._start_those_with_room()
+        return [self._jobs[handle].state() for handle in handles]
 
     def cancel(self, handles: Sequence[str]) -> None:
-        supervisors = [self._jobs[handle].supervisor for handle in handles]
-        for supervisor in supervisors:
-            supervisor.terminate()
-        for supervisor in supervisors:
-            supervisor.wait()
+        chosen = [self._jobs[handle] for handle in handles]
+        for supervised in chosen:
+            if supervised.supervisor:
+                supervised.supervisor.terminate()
+            elif supervised.is_waiting:
+                supervised.ended = endings.state_from_record(
+                    {"ending": "cancelled"}, supervised.job
+                )
+        if not any(supervised.is_waiting for supervised in self._jobs.values()):
+            self._queue.leave()
+        for supervised in chosen:
+            if supervised.supervisor:
+                supervised.supervisor.wait()
+                supervised.state()
 
-
-def _state(supervised: _Supervised) -> JobState:
-    elapsed = time.monotonic() - supervised.started
-    if supervised.supervisor.poll() is None:
-        return JobState("running", seconds=elapsed)
-    if supervised.ended is None:
-        printed, _ = supervised.supervisor.communicate()
-        record = json.loads(printed or "{}")
-        failure = _failure(record, supervised.job)
-        supervised.ended = JobState("ended", failure, record.get("seconds", elapsed))
-    return supervised.ended
-
-
-def _failure(record: dict[str, object], job: Job) -> str | None:
-    match record:
-        case {"ending": "exit", "code": 0}:
-            return None
-        case {"ending": "exit", "code": int(code)} if code > 0:
-            return f"The trainer crashed with exit status {code}."
-        case {"ending": "exit", "code": int(code)}:
-            return f"The trainer was killed by signal {-code} ({signal.strsignal(-code)})."
-        case {"ending": "timeout"}:
-            return f"The run hit its timeout of {format_duration(job.timeout or 0)}."
-        case {"ending": "not_started", "detail": detail}:
-            return f"The trainer did not start: {detail}."
-        case {"ending": "cancelled"}:
-            return "The run was cancelled."
-    return "The run was killed, and left no record of how it ended."
+    def _start_those_with_room(self) -> None:
+        """In order: a job that must wait holds back those behind it, or it might wait for ever."""
+        for supervised in self._jobs.values():
+            if not supervised.is_waiting:
+                continue
+            try:
+                lease = self._queue.take(supervised.job.gpus, visible_gpus())
+            except LauncherError as error:
+                supervised.ended = endings.ended(endings.CANNOT_RUN, str(error))
+                continue
+            if lease is None:
+                return
+            supervised.start(lease)

@@ -41,6 +41,7 @@ def supervise(command: list[str], log: str, timeout: float) -> dict[str, Any]:
                 stdout=output,
                 stderr=output,
                 start_new_session=True,
+                close_fds=False,  # The GPU locks last as long as the trainer, even if we do not.
             )
     except OSError as error:
         return {"ending": "not_started", "detail": f"{command[0]}: {error.strerror}", "seconds": 0}

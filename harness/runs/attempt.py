@@ -1,17 +1,19 @@
 """What one launch left behind, read back from its folder."""
 
-import re
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
 from check_metrics import History, SourceError, load
+from harness.launchers.base import JobState
+from harness.launchers.endings import INFRASTRUCTURE
+from harness.launchers.logs import tail_of
+from harness.runs.early_stop import broken_check
 from harness.runs.plan import RunPlan
 
 TAIL_LINES = 20
 _TAIL_BYTES = 16_384
 _MAX_LINE = 500
-_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 @dataclass(frozen=True)
@@ -24,16 +26,20 @@ class Attempt:
     history: History
     problems: tuple[str, ...]
     launched: bool = True
+    cause: str | None = None
+    # It was lost to the cluster before any check had failed, so it says nothing about the commit.
+    infrastructure: bool = False
 
 
-def collect(plan: RunPlan, started: datetime, seconds: float, failure: str | None) -> Attempt:
-    problems = [failure] if failure else []
+def collect(plan: RunPlan, started: datetime, seconds: float, ending: JobState) -> Attempt:
+    problems = [ending.failure] if ending.failure else []
     try:
         history = read_history(plan)
     except SourceError as error:
         history = History({})
         problems.append(str(error))
-    return Attempt(plan, started, seconds, history, tuple(problems))
+    lost = ending.cause in INFRASTRUCTURE and not broken_check(plan, history)
+    return Attempt(plan, started, seconds, history, tuple(problems), True, ending.cause, lost)
 
 
 def read_history(plan: RunPlan) -> History:
@@ -47,11 +53,5 @@ def read_history(plan: RunPlan) -> History:
 
 def log_tail(log: Path) -> list[str]:
     """The last lines, as a terminal would have left them."""
-    try:
-        with log.open("rb") as file:
-            file.seek(max(log.stat().st_size - _TAIL_BYTES, 0))
-            text = file.read().decode(errors="replace")
-    except OSError:
-        return []
-    lines = (line.rstrip().rpartition("\r")[2] for line in _COLOUR.sub("", text).split("\n"))
+    lines = (line.rstrip().rpartition("\r")[2] for line in tail_of(log, _TAIL_BYTES).split("\n"))
     return [line[:_MAX_LINE] for line in lines if line.strip()][-TAIL_LINES:]

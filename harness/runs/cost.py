@@ -24,6 +24,10 @@ def gpu_hours(plan: RunPlan, seconds: float) -> float:
     return plan.job.nodes * plan.job.gpus * seconds / 3600
 
 
+def format_gpu_hours(hours: float) -> str:
+    return f"{hours:,.1f} GPU-hours" if hours >= 1 else f"{hours:.2g} GPU-hours"
+
+
 def estimate(plan: RunPlan, project: Project) -> Estimate | None:
     """The median of the latest whole runs of the same training, or else the longest it may take."""
     if past := _past_seconds(plan, project):

@@ -1,6 +1,7 @@
 """What a call would run, for the terminal."""
 
 import shlex
+from collections.abc import Sequence
 
 from rich.console import Console
 from rich.text import Text
@@ -8,14 +9,16 @@ from rich.text import Text
 from check_metrics.table import plain
 from harness.durations import format_duration
 from harness.recipe.layers import shown
+from harness.runs.cost import Estimate, format_gpu_hours
 from harness.runs.plan import RunPlan
 
 
-def print_plan(console: Console, plan: RunPlan, lack: str | None) -> None:
+def print_plan(console: Console, plan: RunPlan, lack: str | None, cost: Estimate | None) -> None:
     recipe, job = plan.recipe, plan.job
     needs = [f"{recipe.max_steps} steps"] if recipe.max_steps else []
     needs.append(f"{job.nodes} x {job.gpus} GPUs" if job.gpus else "no GPU")
     needs.append(f"timeout {format_duration(job.timeout)}" if job.timeout else "no timeout")
+    needs += [f"up to {job.segments} segments"] if job.segments > 1 else []
     rows = [
         ("file", shown(plan.template.path)),
         ("stack", f"{recipe.stack}: {', '.join(needs)}"),
@@ -25,9 +28,37 @@ def print_plan(console: Console, plan: RunPlan, lack: str | None) -> None:
         *((name, " ".join(text.split())) for name, text in plan.invocation.files.items()),
         ("metrics", shown(plan.metrics_path)),
         *(("advisory" if entry.advisory else "check", entry.check) for entry in recipe.checks),
+        *([("cost", _cost(cost))] if job.gpus else []),
+        *([("quarantined", str(held))] if (held := recipe.quarantine_in_force()) else []),
         *([("not here", lack)] if lack else []),
     ]
     console.print(plain(f"{recipe.name} (seed {plan.seed})", "bold"), soft_wrap=True)
     for label, text in rows:
         console.print(Text.assemble(plain(f"  {label:<13}", "dim"), plain(text)), soft_wrap=True)
     console.print()
+
+
+def print_total(
+    console: Console,
+    plans: Sequence[RunPlan],
+    costs: Sequence[Estimate | None],
+    limit: float | None,
+) -> None:
+    on_gpus = [cost for plan, cost in zip(plans, costs, strict=True) if plan.job.gpus]
+    total = format_gpu_hours(sum(cost.gpu_hours for cost in on_gpus if cost))
+    line = f"Total: {len(plans)} recipe{'s' * (len(plans) != 1)}, {total}"
+    line += "." if limit is None else f" of a budget of {limit:g}."
+    if by_timeout := sum(cost is not None and cost.basis == "timeout" for cost in on_gpus):
+        line += f" Counted at their timeout, having no past run: {by_timeout}."
+    if unknown := on_gpus.count(None):
+        line += f" Not counted, having no timeout either: {unknown}."
+    console.print(plain(line, "bold"), soft_wrap=True)
+
+
+def _cost(cost: Estimate | None) -> str:
+    if cost is None:
+        return "unknown: it has no past run and no timeout"
+    hours, time = format_gpu_hours(cost.gpu_hours), format_duration(cost.seconds)
+    if cost.basis == "timeout":
+        return f"at most {hours}, if it takes the {time} that it may"
+    return f"about {hours}, since past runs took {time}"

@@ -16,6 +16,7 @@ from harness.runs.record import FORMAT_VERSION, RunRecord
 RECIPE_FILE = "recipe.yaml"
 METRICS_FILE = "metrics.json"
 VERDICT_FILE = "verdict.json"
+_TRAINERS_OWN = "metrics.original.json"
 
 
 class RunFolderError(ConvergeError):
@@ -47,8 +48,17 @@ def create_folder(plan: RunPlan) -> None:
 def save_history(run_dir: Path, history: History) -> None:
     path = run_dir / METRICS_FILE
     if path.exists():
-        path.rename(run_dir / "metrics.original.json")
+        path.rename(run_dir / _TRAINERS_OWN)
     write_whole(path, json.dumps(history.to_dict()))
+
+
+def reopen_folder(run_dir: Path) -> None:
+    """Takes back what judging added, so that the folder reads as the trainer left it."""
+    if (run_dir / VERDICT_FILE).exists():
+        (run_dir / METRICS_FILE).unlink(missing_ok=True)
+        if (run_dir / _TRAINERS_OWN).exists():
+            (run_dir / _TRAINERS_OWN).rename(run_dir / METRICS_FILE)
+        (run_dir / VERDICT_FILE).unlink()
 
 
 def save_record(record: RunRecord) -> None:

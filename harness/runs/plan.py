@@ -18,6 +18,7 @@ from harness.plugins import find_plugin
 from harness.project import Project
 from harness.recipe.model import Recipe
 from harness.recipe.template import RecipeTemplate
+from harness.runs.finished import finished_command
 from harness.stacks.base import Invocation, Stack
 
 LOG_FILE = "run.log"
@@ -37,6 +38,7 @@ class RunPlan:
     checks: tuple[nodes.Check, ...]
     metrics_path: Path
     reproduce: str
+    seed_was_given: bool = False
 
     @property
     def run_dir(self) -> Path:
@@ -52,12 +54,18 @@ def fresh_seed() -> int:
     return secrets.randbelow(10**9)
 
 
-def plan_run(template: RecipeTemplate, project: Project, seed: int | None = None) -> RunPlan:
-    """Touches no file. Raises RecipeError for anything that would make the run pointless."""
+def plan_run(
+    template: RecipeTemplate, project: Project, seed: int | None = None, run_dir: Path | None = None
+) -> RunPlan:
+    """Touches no file. Raises RecipeError for anything that would make the run pointless.
+
+    `run_dir` is given only for a run that is under way already.
+    """
+    seed_was_given = seed is not None
     seed = fresh_seed() if seed is None else seed
     if not 0 <= seed <= MAX_SEED:
         raise RecipeError(f"The seed is {seed}. Give one from 0 to {MAX_SEED}.")
-    run_dir = _new_run_dir(project, template.name, seed)
+    run_dir = run_dir or _new_run_dir(project, template.name, seed)
     recipe = template.resolve(seed, run_dir)
     try:
         stack: Stack = find_plugin("stack", recipe.stack)()
@@ -79,6 +87,10 @@ def plan_run(template: RecipeTemplate, project: Project, seed: int | None = None
         nodes=recipe.resources.nodes,
         gpus=recipe.resources.gpus,
         timeout=recipe.timeout,
+        metrics=run_dir / metrics_path.relative_to(run_dir.resolve()),
+        files=tuple(invocation.files),
+        segments=recipe.segments,
+        finished=finished_command(metrics_path, recipe.metrics_format, recipe.step_key, schedule),
     )
     words = ["converge", "run", project.catalog.selector_of(template), "--seed", str(seed)]
     words += [word for override in template.overrides for word in ("--set", override.text)]
@@ -94,6 +106,7 @@ def plan_run(template: RecipeTemplate, project: Project, seed: int | None = None
         checks=checks,
         metrics_path=metrics_path,
         reproduce=shlex.join(words),
+        seed_was_given=seed_was_given,
     )
 
 

@@ -1,6 +1,5 @@
 """Live progress: the step, the checked metrics and the time left."""
 
-import contextlib
 import time
 from dataclasses import dataclass
 from types import TracebackType
@@ -9,26 +8,24 @@ from typing import Self
 from rich.console import Console, Group
 from rich.live import Live
 
-from check_metrics import SourceError
 from check_metrics.table import plain
 from harness.durations import format_duration
 from harness.launchers.base import JobState
-from harness.runs.attempt import read_history
 from harness.runs.plan import RunPlan
 
 REFRESH_SECONDS = 0.5
 # A log gets a line this often at first, and then at every tenth of the time gone by.
 LOG_LINE_SECONDS = 5.0
-# Reading a large live log may take this share of the time, at most.
-READING_SHARE = 0.02
-MAX_METRICS_SHOWN = 4
+QUEUED_LOG_LINE_SECONDS = 1800.0
+# Just after the first look at the run's metrics.
+_FIRST_LINE_SECONDS = 0.75
 
 
 @dataclass
-class _Watched:
+class _Row:
+    next_log_line: float
     line: str = ""
-    next_look: float = 0.0
-    first_seen: tuple[float, int] | None = None
+    is_queued: bool = True
 
 
 class Progress:
@@ -39,7 +36,8 @@ class Progress:
         self._live = Live(
             console=console, auto_refresh=False, transient=True, redirect_stdout=False
         )
-        self._watched: dict[int, _Watched] = {}
+        self._rows: dict[str, _Row] = {}
+        self._next_redraw = time.monotonic() + REFRESH_SECONDS
 
     def __enter__(self) -> Self:
         return self
@@ -52,45 +50,35 @@ class Progress:
     def say(self, message: str) -> None:
         self.console.print(plain(message, "dim"), soft_wrap=True)
 
-    def update(self, plan: RunPlan, state: JobState) -> None:
+    def update(self, plan: RunPlan, state: JobState, reached: str | None = None) -> None:
+        """`reached` describes the latest step, if one has been logged."""
         if state.phase == "ended":
             # The display is taken down so that results can be printed; the next update restores it.
-            self._watched.pop(id(plan), None)
+            self._rows.pop(plan.id, None)
             self._live.stop()
             return
-        now = time.monotonic()
-        watched = self._watched.setdefault(id(plan), _Watched(next_look=now + REFRESH_SECONDS))
-        if now < watched.next_look:
-            return
-        watched.line = f"{plan.recipe.name}: {_describe(plan, state, watched)}"
-        pause = (time.monotonic() - now) / READING_SHARE
+        now, is_queued = time.monotonic(), state.phase == "queued"
+        row = self._rows.setdefault(plan.id, _Row(now + _FIRST_LINE_SECONDS))
+        if row.is_queued and not is_queued:
+            row.next_log_line = now + _FIRST_LINE_SECONDS
+        row.line, row.is_queued = f"{plan.recipe.name}: {_describe(state, reached)}", is_queued
         if self.console.is_terminal:
-            watched.next_look = now + max(pause, REFRESH_SECONDS)
+            self._redraw(now)
+        elif now >= row.next_log_line:
+            pause = QUEUED_LOG_LINE_SECONDS if is_queued else state.seconds / 10
+            row.next_log_line = now + max(pause, LOG_LINE_SECONDS)
+            self.say(row.line)
+
+    def _redraw(self, now: float) -> None:
+        if now >= self._next_redraw:
+            self._next_redraw = now + REFRESH_SECONDS
+            # Running ones first, since a whole suite does not fit a screen.
+            rows = sorted(self._rows.values(), key=lambda row: row.is_queued)
             self._live.start()
-            lines = [plain(other.line) for other in self._watched.values() if other.line]
-            self._live.update(Group(*lines), refresh=True)
-        else:
-            waiting = 60 * LOG_LINE_SECONDS * (state.phase == "queued")
-            watched.next_look = now + max(pause, LOG_LINE_SECONDS, state.seconds / 10, waiting)
-            self.say(watched.line)
+            self._live.update(Group(*(plain(row.line) for row in rows)), refresh=True)
 
 
-def _describe(plan: RunPlan, state: JobState, watched: _Watched) -> str:
-    if state.phase == "queued":
-        return "waiting for its turn"
-    # A log that is absent or half written is normal here. The final read reports any fault.
-    with contextlib.suppress(SourceError):
-        history = read_history(plan)
-        if (done := plan.schedule.steps_done(history)) > 0:
-            total = plan.schedule.max_steps
-            parts = [f"step {done}/{total}" if total else f"step {done}"]
-            for metric in plan.checked_metrics[:MAX_METRICS_SHOWN]:
-                if isinstance(series := history.get(metric), dict) and series:
-                    parts.append(f"{metric} {next(reversed(series.values())):.3g}")
-            # The pace is taken from the first step seen, which leaves start-up out of it.
-            since, first = watched.first_seen = watched.first_seen or (state.seconds, done)
-            if total and first < done < total:
-                left = (total - done) * (state.seconds - since) / (done - first)
-                parts.append(f"{format_duration(left)} left")
-            return ", ".join(parts)
-    return f"starting, {format_duration(state.seconds)}"
+def _describe(state: JobState, reached: str | None) -> str:
+    if state.waiting_for or state.phase == "queued":
+        return f"waiting for {state.waiting_for or 'its turn'}"
+    return reached or f"starting, {format_duration(state.seconds)}"

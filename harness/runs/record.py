@@ -47,7 +47,7 @@ class RunRecord(BaseModel):
     sketch: Sketch = Field(default_factory=Sketch)  # its curves, band and thresholds, for plots
     links: dict[str, str] = {}  # where else the run can be seen, such as {"wandb": url}
     cause: str | None = None  # a short fixed label, if the run did not end well
-    infrastructure: bool = False  # the cause says nothing about the commit
+    infrastructure: bool = False  # the cluster lost it, so it says nothing about the commit
     quarantine: str | None = None  # its reason and last day, if one was in force
 
     @property

@@ -1,70 +1,177 @@
-"""Launches planned runs, a few at a time, and hands each back as it ends."""
+"""Launches planned runs as there is room, sees each through its segments, and hands it back."""
 
 import time
-from collections import deque
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from check_metrics import History
-from harness.launchers.base import Launcher
+from harness.launchers import endings
+from harness.launchers.base import JobState, Launcher, LauncherError
+from harness.launchers.cluster import ClusterLauncher
+from harness.launchers.local import usable_cores
 from harness.recipe.layers import shown
 from harness.runs.attempt import Attempt, collect
-from harness.runs.folder import create_folder
+from harness.runs.crash import with_cause
+from harness.runs.early_stop import broken_check
+from harness.runs.folder import create_folder, reopen_folder
+from harness.runs.journal import Entry, Journal
 from harness.runs.plan import RunPlan
 from harness.runs.progress import Progress
+from harness.runs.signals import interrupts_deferred
+from harness.runs.watch import Watch
 
 POLL_SECONDS = 0.05
+CLUSTER_POLL_SECONDS = 0.25  # The launcher asks the cluster itself less often still.
 
 
 def missing_requirement(plan: RunPlan, launcher: Launcher) -> str | None:
     """Why this run cannot start here, if so."""
-    return launcher.missing_requirement(plan.job) or plan.stack.missing_requirement(
-        plan.recipe, plan.invocation
-    )
+    lack = launcher.missing_requirement(plan.job)
+    if lack or (isinstance(launcher, ClusterLauncher) and not launcher.runs_our_software):
+        return lack
+    return plan.stack.missing_requirement(plan.recipe, plan.invocation)
+
+
+@dataclass(frozen=True)
+class Limits:
+    at_once: int | None  # if None, a CPU run takes a core, and the launcher queues the others
+    max_retries: int
+    stop_early: bool
+
+
+@dataclass(eq=False)
+class _Flight:
+    plan: RunPlan
+    entry: Entry
+    watch: Watch
+    seconds: float = 0.0  # that its latest launch has run
 
 
 class Runner:
     """More plans may be added while `attempts` is being read."""
 
-    def __init__(self, launcher: Launcher, progress: Progress, at_once: int) -> None:
-        self._launcher, self._progress, self._at_once = launcher, progress, at_once
-        self._waiting: deque[RunPlan] = deque()
-        self._active: dict[str, tuple[RunPlan, datetime]] = {}
+    def __init__(
+        self, launcher: Launcher, progress: Progress, journal: Journal, limits: Limits
+    ) -> None:
+        self._launcher, self._progress = launcher, progress
+        self._journal, self._limits = journal, limits
+        self._on_cluster = isinstance(launcher, ClusterLauncher)
+        self._waiting: list[_Flight] = []
+        self._active: dict[str, _Flight] = {}
 
-    def add(self, plan: RunPlan) -> None:
-        self._waiting.append(plan)
+    def add(self, plan: RunPlan, entry: Entry) -> None:
+        self._waiting.append(_Flight(plan, entry, Watch(plan, self._limits.stop_early)))
 
     def attempts(self) -> Iterator[Attempt]:
         while self._waiting or self._active:
-            while self._waiting and len(self._active) < self._at_once:
-                if refused := self._start(self._waiting.popleft()):
-                    yield refused
+            while flight := next(filter(self._has_room_for, self._waiting), None):
+                self._waiting.remove(flight)
+                if attempt := self._start(flight):
+                    yield attempt
             handles = list(self._active)
             for handle, state in zip(handles, self._launcher.poll(handles), strict=True):
-                plan, started = self._active[handle]
-                self._progress.update(plan, state)
-                if state.phase == "ended":
-                    del self._active[handle]
-                    yield collect(plan, started, state.seconds, state.failure)
+                if attempt := self._follow(handle, state):
+                    yield attempt
             if self._active:
-                time.sleep(POLL_SECONDS)
+                time.sleep(CLUSTER_POLL_SECONDS if self._on_cluster else POLL_SECONDS)
 
     def cancel(self) -> list[Attempt]:
         """Ends whatever is running, and returns what it left."""
         active, self._active = self._active, {}
         self._waiting.clear()
+        if active and self._on_cluster:
+            self._progress.say(f"Cancelling {len(active)} job{'s' * (len(active) > 1)}.")
         self._launcher.cancel(list(active))
-        now = datetime.now(UTC)
+        interrupted = endings.ended(endings.INTERRUPTED, "The run was interrupted.")
         return [
-            collect(plan, started, (now - started).total_seconds(), "The run was interrupted.")
-            for plan, started in active.values()
+            self._attempt(flight, replace(interrupted, seconds=flight.seconds))
+            for flight in active.values()
         ]
 
-    def _start(self, plan: RunPlan) -> Attempt | None:
-        started = datetime.now(UTC)
-        create_folder(plan)
-        if lack := missing_requirement(plan, self._launcher):
-            return Attempt(plan, started, 0.0, History({}), (lack,), launched=False)
+    def _has_room_for(self, flight: _Flight) -> bool:
+        if flight.entry.started:
+            return True  # It is being picked up, and Ctrl-C must reach it.
+        if self._limits.at_once is not None:
+            return len(self._active) < self._limits.at_once
+        if self._on_cluster or flight.plan.job.gpus:
+            return True
+        return sum(not other.plan.job.gpus for other in self._active.values()) < usable_cores()
+
+    def _start(self, flight: _Flight) -> Attempt | None:
+        plan, entry = flight.plan, flight.entry
+        if entry.started:
+            reopen_folder(plan.run_dir)
+        else:
+            entry.started = datetime.now(UTC)
+            create_folder(plan)
+            if lack := missing_requirement(plan, self._launcher):
+                return self._refused(flight, lack)
         self._progress.say(f"{plan.recipe.name}: seed {plan.seed}, in {shown(plan.run_dir)}")
-        self._active[self._launcher.submit(plan.job)] = (plan, started)
+        return self._launch(flight)
+
+    def _launch(self, flight: _Flight) -> Attempt | None:
+        job, entry = flight.plan.job, flight.entry
+        job = replace(job, launch=entry.launch, segments=job.segments - entry.segments)
+        try:
+            with interrupts_deferred():
+                self._journal.save(entry)
+                self._active[self._launcher.submit(job)] = flight
+        except LauncherError as error:
+            return self._refused(flight, str(error))
         return None
+
+    def _refused(self, flight: _Flight, reason: str) -> Attempt:
+        assert flight.entry.started is not None
+        if flight.entry.launch > 1:
+            return self._attempt(flight, endings.ended(endings.CANNOT_RUN, reason))
+        started, cause = flight.entry.started, endings.CANNOT_RUN
+        return Attempt(flight.plan, started, 0.0, History({}), (reason,), False, cause)
+
+    def _follow(self, handle: str, state: JobState) -> Attempt | None:
+        flight = self._active[handle]
+        flight.seconds = state.seconds
+        if stop := flight.entry.ending or flight.watch.look(state, len(self._active) - 1):
+            # It is written down first, or a later call would see only that the job was cancelled.
+            flight.entry.ending = state = stop
+            self._journal.save(flight.entry)
+            self._launcher.cancel([handle])
+        self._progress.update(flight.plan, state, flight.watch.line)
+        if state.phase != "ended":
+            return None
+        attempt = self._attempt(flight, with_cause(state, flight.plan.job.log, self._on_cluster))
+        del self._active[handle]
+        if self._moves_to_next_segment(flight, state, attempt):
+            plan, entry = flight.plan, flight.entry
+            place = f"segment {entry.segments + 1} of {plan.job.segments}"
+            why = f" ({attempt.cause})" if attempt.cause else ""
+            self._progress.say(f"{plan.recipe.name}: resuming in {place}{why}")
+            return self._launch(_Flight(plan, entry, Watch(plan, self._limits.stop_early)))
+        flight.entry.ending = state
+        self._journal.save(flight.entry)
+        return attempt
+
+    def _moves_to_next_segment(self, flight: _Flight, state: JobState, attempt: Attempt) -> bool:
+        """The end of a segment is not the end of the run."""
+        plan, entry = flight.plan, flight.entry
+        if plan.job.segments == 1 or entry.ending:
+            return False
+        if self._limits.stop_early and broken_check(plan, attempt.history):
+            return False
+        is_short = not attempt.history or plan.schedule.shortfall(attempt.history)
+        ran_out_of_time = attempt.cause == endings.TIMEOUT or (is_short and not attempt.cause)
+        # Segments that the infrastructure took are given back, as far as the retries go.
+        lost = state.segments_lost + attempt.infrastructure
+        given_back = min(lost, max(self._limits.max_retries - entry.retries, 0))
+        used = entry.segments + state.segment - given_back
+        if not (ran_out_of_time or attempt.infrastructure) or used >= plan.job.segments:
+            return False
+        entry.retries += given_back
+        entry.seconds += state.seconds
+        entry.segments, entry.launch = used, entry.launch + 1
+        return True
+
+    def _attempt(self, flight: _Flight, state: JobState) -> Attempt:
+        entry = flight.entry
+        assert entry.started is not None
+        return collect(flight.plan, entry.started, entry.seconds + state.seconds, state)

@@ -1,7 +1,9 @@
 """One call's worth of runs: launches them, reruns the suspect ones, and keeps every attempt."""
 
+import secrets
 from collections.abc import Generator, Sequence
-from dataclasses import dataclass, field
+from contextlib import closing
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 from rich.console import Console
@@ -13,23 +15,29 @@ from harness.baselines.pinned import hardware_of
 from harness.baselines.reference import Reference, reference_for
 from harness.errors import BadValue, ConfigError
 from harness.launchers.base import Launcher
+from harness.launchers.cluster import ClusterLauncher, ClusterUnreachable
 from harness.plugins import find_plugin
 from harness.project import Project
 from harness.recipe.layers import shown
 from harness.runs.attempt import Attempt
+from harness.runs.budget import Budget
+from harness.runs.cost import gpu_hours
 from harness.runs.folder import save_history, save_record
+from harness.runs.journal import Entry, Journal
+from harness.runs.pick_up import RERUN_OF, key_of, new_entry, pick_up, strays
 from harness.runs.plan import RunPlan, plan_run
 from harness.runs.progress import Progress
 from harness.runs.provenance import checkout_at
 from harness.runs.record import Trigger
-from harness.runs.runner import Runner
+from harness.runs.runner import Limits, Runner
+from harness.runs.signals import interrupts_deferred
 from harness.runs.trial import Outcome, Trial
 from harness.store import StoreError, open_store
 
 
 def make_launcher(project: Project, name: str | None) -> Launcher:
     try:
-        launcher: Launcher = find_plugin("launcher", name or project.site.launcher)()
+        launcher: Launcher = find_plugin("launcher", name or project.site.launcher)(project)
     except BadValue as fault:
         raise ConfigError(fault.reason) from None
     return launcher
@@ -37,89 +45,186 @@ def make_launcher(project: Project, name: str | None) -> Launcher:
 
 @dataclass
 class Session:
-    """`max_reruns` is the budget over everything that this session runs; the site's if None."""
+    """`max_reruns` is the budget over everything that this session runs; the site's if None.
+
+    With `at_once` None, as many run at a time as there is room for.
+    """
 
     project: Project
     launcher: Launcher
     console: Console
     trigger: Trigger = "local"
-    at_once: int = 1
+    at_once: int | None = 1
     max_reruns: int | None = None
-    _reruns_spent: int = field(default=0, init=False)
+    budget: Budget | None = None
+    stop_early: bool = True
+    reruns_spent: int = field(default=0, init=False)
 
     def run(self, plans: Sequence[RunPlan]) -> Generator[Outcome, None, None]:
-        """Yields each plan's outcome as it is decided. Closing it cancels what is still running."""
-        checkout = cache(checkout_at)
-        trials = {
-            plan.id: Trial(
-                plan,
-                self._reference(plan),
-                self.trigger,
-                hardware_of(plan, self.project),
-                checkout(plan.job.cwd),
-            )
-            for plan in plans
-        }
-        with Progress(self.console) as progress:
-            runner = Runner(self.launcher, progress, self.at_once)
-            for plan in plans:
-                runner.add(plan)
-            try:
-                for attempt in runner.attempts():
-                    trial = trials[attempt.plan.id]
-                    self._add(trial, attempt)
-                    for rerun in self._reruns(trial, progress):
-                        trials[rerun.id] = trial
-                        runner.add(rerun)
-                    outcome = self._keep(trial)
-                    if not trial.awaited:
-                        del trials[trial.plan.id]
-                        yield outcome
-            finally:
-                for attempt in runner.cancel():
-                    self._add(trials[attempt.plan.id], attempt)
-                    self._keep(trials[attempt.plan.id])
+        """Yields each plan's outcome as it is decided. Closing it cancels what is still running.
 
-    def _reference(self, plan: RunPlan) -> Reference:
-        if self.trigger == "baseline":
+        An outcome's record has its plan's id. Its folder differs if the run was retried, and its
+        seed too if a run with a fresh seed was picked up.
+        """
+        on_cluster = isinstance(self.launcher, ClusterLauncher)
+        journal = Journal(self.project.home / "jobs" if on_cluster else None)
+        with closing(journal), Progress(self.console) as progress:
+            yield from _Call(self, journal, progress).outcomes(plans)
+
+
+class _Call:
+    def __init__(self, session: Session, journal: Journal, progress: Progress) -> None:
+        self._session, self._project = session, session.project
+        self._journal, self._progress = journal, progress
+        # A baseline is examined as a whole, once its runs have ended.
+        stop_early = session.stop_early and session.trigger != "baseline"
+        limits = Limits(session.at_once, self._project.site.max_retries, stop_early)
+        self._runner = Runner(session.launcher, progress, journal, limits)
+        self._checkout = cache(checkout_at)
+        self._trials: dict[str, Trial] = {}  # by the id of each of their plans
+        self._entries: dict[str, Entry] = {}
+
+    def outcomes(self, plans: Sequence[RunPlan]) -> Generator[Outcome, None, None]:
+        for plan in plans:
+            self._open_trial(plan)
+        for line in strays(self._journal, plans):
+            self._progress.say(line)
+        try:
+            for attempt in self._runner.attempts():
+                with interrupts_deferred():
+                    outcome = self._take(attempt)
+                if outcome:
+                    yield outcome
+        except ClusterUnreachable:
+            raise  # Its jobs stay in the journal.
+        except BaseException:
+            self._wind_up()
+            raise
+
+    def _open_trial(self, plan: RunPlan) -> None:
+        session = self._session
+        if session.trigger == "baseline":
             remedy = "This run is being recorded for the baseline."
-            return Reference(Judge(plan.schedule, remedy=remedy))
-        return reference_for(plan, self.project)
+            reference = Reference(Judge(plan.schedule, remedy=remedy))
+        else:
+            reference = reference_for(plan, self._project)
+        hardware, checkout = hardware_of(plan, self._project), self._checkout(plan.job.cwd)
+        trial = Trial(plan, reference, session.trigger, hardware, checkout)
+        self._start(trial, plan, key_of(trial, session.launcher))
 
-    def _add(self, trial: Trial, attempt: Attempt) -> None:
+    def _start(self, trial: Trial, plan: RunPlan, key: str) -> None:
+        plan, entry = pick_up(self._journal, plan, key, self._project)
+        if entry.started:
+            note = (
+                f"Seed {plan.seed} was picked up from a call that died. "
+                f"It was submitted at {entry.started:%Y-%m-%d %H:%M} UTC."
+            )
+            trial.notes.append(note)
+            self._progress.say(f"{plan.recipe.name}: {note}")
+        self._add(trial, plan, entry)
+
+    def _add(self, trial: Trial, plan: RunPlan, entry: Entry) -> None:
+        self._trials[plan.id], self._entries[plan.id] = trial, entry
+        self._runner.add(plan, entry)
+
+    def _take(self, attempt: Attempt) -> Outcome | None:
+        """The outcome of the attempt's trial, if that is now decided."""
+        trial = self._trials[attempt.plan.id]
+        if attempt.infrastructure and self._retry(trial, attempt):
+            return None
+        self._count(trial, attempt)
+        self._rerun_if_suspect(trial)
+        if not trial.awaited:
+            return self._close(trial)
+        # A call that picked this up would store it again, under another id.
+        self._keep(trial.outcome(), store=not isinstance(self._session.launcher, ClusterLauncher))
+        return None
+
+    def _count(self, trial: Trial, attempt: Attempt) -> None:
         save_history(attempt.plan.run_dir, attempt.history)
         trial.attempts.append(attempt)
         trial.awaited -= 1
 
-    def _reruns(self, trial: Trial, progress: Progress) -> list[RunPlan]:
+    def _retry(self, trial: Trial, lost: Attempt) -> bool:
+        """Starts the same seed again in a new folder. A run in segments has resumed instead."""
+        plan, entry, most = lost.plan, self._entries[lost.plan.id], self._project.site.max_retries
+        if entry.retries >= most or plan.job.segments > 1:
+            trial.notes.append(f"It has had the {most} retries that max_retries allows.")
+            return False
+        # The retry takes the lost run's place in the budget, so only what was lost is extra.
+        if not self._can_afford(trial, "A retry", gpu_hours(plan, lost.seconds)):
+            return False
+        save_history(plan.run_dir, lost.history)
+        aside = replace(lost, plan=replace(plan, id=secrets.token_hex(16)))
+        alone = replace(trial, attempts=[aside], notes=["It was retried."]).outcome()
+        record = alone.record.model_copy(update={"attempt": len(trial.attempts)})
+        self._keep(Outcome((record,), alone.histories))
+        self._journal.forget(entry)
+        again = replace(plan_run(plan.template, self._project, plan.seed), id=plan.id)
+        note = f"Retry {entry.retries + 1} of {most}, after {shown(plan.run_dir)}: {lost.cause}."
+        trial.notes.append(note)
+        self._progress.say(f"{plan.recipe.name}: {note}")
+        self._add(trial, again, new_entry(again, entry.key, entry.retries + 1))
+        return True
+
+    def _rerun_if_suspect(self, trial: Trial) -> None:
         if len(trial.attempts) > 1 or trial.verdict().status != "suspect":
-            return []
-        budget = self.project.site.max_reruns if self.max_reruns is None else self.max_reruns
-        left = budget - self._reruns_spent
-        if left < RERUNS_TO_DECIDE:
+            return
+        session = self._session
+        most = self._project.site.max_reruns if session.max_reruns is None else session.max_reruns
+        if (left := most - session.reruns_spent) < RERUNS_TO_DECIDE:
             trial.notes.append(
-                f"Deciding takes {RERUNS_TO_DECIDE} reruns, and the budget has {left} of {budget} "
+                f"Deciding takes {RERUNS_TO_DECIDE} reruns, and the budget has {left} of {most} "
                 "left. Raise max_reruns (--max-reruns)."
             )
-            return []
-        self._reruns_spent += RERUNS_TO_DECIDE
+            return
+        each = gpu_hours(trial.plan, trial.attempts[0].seconds)
+        if not self._can_afford(trial, f"{RERUNS_TO_DECIDE} reruns", RERUNS_TO_DECIDE * each):
+            return
+        session.reruns_spent += RERUNS_TO_DECIDE
         trial.awaited += RERUNS_TO_DECIDE
-        progress.say(
+        self._progress.say(
             f"{trial.plan.recipe.name} looks worse than its baseline, so {RERUNS_TO_DECIDE} fresh "
-            f"seeds will decide ({self._reruns_spent} of at most {budget} reruns)."
+            f"seeds will decide ({session.reruns_spent} of at most {most} reruns)."
         )
-        return [plan_run(trial.plan.template, self.project) for _ in range(RERUNS_TO_DECIDE)]
+        key = RERUN_OF + str(trial.attempts[0].plan.run_dir)
+        for _ in range(RERUNS_TO_DECIDE):
+            self._start(trial, plan_run(trial.plan.template, self._project), key)
 
-    def _keep(self, trial: Trial) -> Outcome:
+    def _can_afford(self, trial: Trial, what: str, hours: float) -> bool:
+        budget = self._session.budget
+        refusal = budget and budget.spend(what, hours)
+        if refusal:
+            trial.notes.append(refusal)
+        return not refusal
+
+    def _close(self, trial: Trial) -> Outcome:
         outcome = trial.outcome()
+        self._keep(outcome)
+        for attempt in trial.attempts:
+            del self._trials[attempt.plan.id]
+            self._journal.forget(self._entries.pop(attempt.plan.id))
+        return outcome
+
+    def _wind_up(self) -> None:
+        cancelled = self._runner.cancel()
+        with interrupts_deferred():
+            for attempt in cancelled:
+                self._count(self._trials[attempt.plan.id], attempt)
+            for trial in {id(trial): trial for trial in self._trials.values()}.values():
+                if trial.attempts:
+                    self._close(trial)
+
+    def _keep(self, outcome: Outcome, store: bool = True) -> None:
         for record in outcome.records:
             save_record(record)
+        if not store:
+            return
         try:
-            open_store(self.project).save_all(zip(outcome.records, outcome.histories, strict=True))
+            open_store(self._project).save_all(zip(outcome.records, outcome.histories, strict=True))
         except StoreError as error:
-            folder = shown(self.project.home / "runs")
+            folder = shown(self._project.home / "runs")
             warning = (
                 f"{error}\nThe verdict stands. Load the run later: converge store load {folder}"
             )
-            self.console.print(plain(warning, "yellow"), soft_wrap=True)
-        return outcome
+            self._session.console.print(plain(warning, "yellow"), soft_wrap=True)

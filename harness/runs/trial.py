@@ -4,10 +4,13 @@ from dataclasses import dataclass, field, replace
 
 from check_metrics import CheckError, History, Verdict
 from check_metrics.baseline.alignment import attempt_label
+from check_metrics.verdict import CheckResult
 from harness.baselines.reference import Reference
 from harness.recipe.identity import fingerprint, training_of
+from harness.recipe.model import Recipe
 from harness.reports.marks import sketch_of
 from harness.runs.attempt import Attempt, log_tail
+from harness.runs.cost import gpu_hours
 from harness.runs.plan import RunPlan
 from harness.runs.provenance import Checkout, package_versions
 from harness.runs.record import RunRecord, Trigger
@@ -52,10 +55,16 @@ class Trial:
         except CheckError as error:
             # Only the logged data could show this fault, such as a series compared as a number.
             return Verdict((), (*problems, str(error)))
-        if not self.attempts[0].launched:
-            unjudged = (replace(result, message="") for result in verdict.checks)
-            return Verdict(tuple(unjudged), problems)
+        # Half a run can fail a check that the whole would have passed.
+        if not self.attempts[0].launched or self.attempts[0].infrastructure:
+            unjudged = (
+                CheckResult(result.check, "incomplete", advisory=result.advisory)
+                for result in verdict.checks
+            )
+            return Verdict(tuple(unjudged), problems, tuple(self.notes))
         notes = (*verdict.notes, *self.reference.notes, *self.notes)
+        if verdict.status != "pass" or problems:
+            notes += _about_quarantine(recipe)
         return replace(verdict, problems=problems + verdict.problems, notes=notes)
 
     def outcome(self) -> Outcome:
@@ -91,9 +100,19 @@ class Trial:
             edits=self.checkout.edits,
             started=attempt.started,
             seconds=attempt.seconds,
-            gpu_hours=plan.job.nodes * plan.job.gpus * attempt.seconds / 3600,
+            gpu_hours=gpu_hours(plan, attempt.seconds),
             log_tail=log_tail(plan.job.log),
             packages=package_versions(),
             sketch=sketch_of(attempt.history, self.reference.judge, verdict.checks),
+            cause=attempt.cause,
+            infrastructure=attempt.infrastructure,
             quarantine=str(held) if (held := plan.recipe.quarantine_in_force()) else None,
         )
+
+
+def _about_quarantine(recipe: Recipe) -> tuple[str, ...]:
+    if recipe.quarantine is None:
+        return ()
+    if recipe.quarantine.in_force():
+        return (f"The recipe is quarantined: {recipe.quarantine}.",)
+    return (f"Its quarantine has expired, so it gates again: {recipe.quarantine}.",)

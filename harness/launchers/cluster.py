@@ -1,0 +1,105 @@
+"""What the launchers share whose jobs run elsewhere, and go on if the harness dies."""
+
+import hashlib
+import re
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+
+from harness.durations import format_duration
+from harness.launchers.base import Job, JobState, LauncherError
+
+PATIENCE_SECONDS = 900.0
+CANCEL_SECONDS = 120.0
+_CANCEL_POLL_SECONDS = 0.5
+
+
+class ClusterUnreachable(LauncherError):
+    """The jobs may well be running, so they are left for a later call to pick up."""
+
+
+class ClusterLauncher(ABC):
+    """Asks about all its jobs at once, and no more often than `poll_seconds`."""
+
+    # Whether a trainer that this machine lacks is also lacking where the job runs.
+    runs_our_software = False
+
+    def __init__(self, poll_seconds: float) -> None:
+        self.poll_seconds = poll_seconds
+        self._states: dict[str, JobState] = {}
+        self._next_poll = 0.0
+        self._silent_since: float | None = None
+
+    @abstractmethod
+    def missing_requirement(self, job: Job) -> str | None: ...
+
+    @abstractmethod
+    def enqueue(self, handle: str, job: Job) -> None:
+        """Submits the job under this name, unless an earlier call did: then it is followed."""
+
+    @abstractmethod
+    def look(self, handles: Sequence[str]) -> list[JobState]:
+        """Asks the cluster. Raises LauncherError if it does not answer."""
+
+    @abstractmethod
+    def stop(self, handles: Sequence[str]) -> None:
+        """Tells the cluster to end the jobs."""
+
+    def submit(self, job: Job) -> str:
+        handle = handle_of(job)
+        self.enqueue(handle, job)
+        self._states[handle] = JobState("queued")
+        self._next_poll = 0.0
+        return handle
+
+    def poll(self, handles: Sequence[str]) -> list[JobState]:
+        if time.monotonic() >= self._next_poll:
+            try:
+                self._refresh(handles)
+                self._silent_since = None
+            except LauncherError as error:
+                self._bear_with(error, handles)
+            self._next_poll = time.monotonic() + self.poll_seconds
+        return [self._states[handle] for handle in handles]
+
+    def cancel(self, handles: Sequence[str]) -> None:
+        deadline = time.monotonic() + CANCEL_SECONDS
+        try:
+            while live := self._unfinished(handles):
+                if time.monotonic() > deadline:
+                    raise LauncherError(f"They did not end in {format_duration(CANCEL_SECONDS)}.")
+                self.stop(live)
+                time.sleep(_CANCEL_POLL_SECONDS)
+                self._refresh(live)
+        except LauncherError as error:
+            raise ClusterUnreachable(
+                f"These jobs may still be running: {', '.join(live)}. {error} "
+                "Cancel them yourself, or repeat the call to pick them up."
+            ) from None
+
+    def _unfinished(self, handles: Sequence[str]) -> list[str]:
+        return [handle for handle in handles if self._states[handle].phase != "ended"]
+
+    def _refresh(self, handles: Sequence[str]) -> None:
+        if live := self._unfinished(handles):
+            self._states.update(zip(live, self.look(live), strict=True))
+
+    def _bear_with(self, error: LauncherError, handles: Sequence[str]) -> None:
+        """A controller that restarts has not lost its jobs."""
+        self._silent_since = self._silent_since or time.monotonic()
+        if time.monotonic() - self._silent_since >= PATIENCE_SECONDS:
+            raise ClusterUnreachable(
+                f"The cluster has not answered for {format_duration(PATIENCE_SECONDS)}. {error} "
+                "The jobs were left alone. Repeat the call to pick them up."
+            ) from None
+        for handle in self._unfinished(handles):
+            waiting_for = f"the cluster to answer ({error})"
+            self._states[handle] = replace(self._states[handle], waiting_for=waiting_for)
+
+
+def handle_of(job: Job) -> str:
+    """A name that is safe anywhere, and the same in the call that picks the job up."""
+    readable = re.sub(r"[^A-Za-z0-9_.-]", "_", job.name)[:60]
+    place = hashlib.sha256(f"{job.run_dir}#{job.launch}".encode(errors="replace")).hexdigest()
+    return f"converge-{readable}-{place[:12]}"

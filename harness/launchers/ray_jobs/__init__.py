@@ -1,0 +1,1 @@
+"""Runs jobs on an existing Ray cluster, through its Jobs REST API."""

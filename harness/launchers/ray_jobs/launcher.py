@@ -1,0 +1,177 @@
+"""Submits jobs to Ray as its GPUs allow, and follows them."""
+
+import os
+import time
+from collections.abc import Sequence
+from functools import cache, cached_property
+from typing import Any
+
+from harness.errors import ConfigError
+from harness.files import write_whole
+from harness.launchers import endings
+from harness.launchers.base import Job, JobState, LauncherError
+from harness.launchers.cluster import ClusterLauncher
+from harness.launchers.ray_jobs.api import JobsApi, Refused
+from harness.launchers.ray_jobs.package import pack
+from harness.launchers.ray_jobs.receiver import Receiver
+from harness.launchers.ray_jobs.submission import FINAL_STATUSES, Submission, marker_of
+from harness.launchers.settings import is_dashboard_address
+from harness.project import Project
+
+# Ray gives a log only whole. Fetching logs may take this share of the time, at most.
+READING_SHARE = 0.1
+READS_OF_A_LAST_LOG = 5
+_ADDRESS_VARIABLES = ("RAY_API_SERVER_ADDRESS", "RAY_ADDRESS")
+
+
+class RayLauncher(ClusterLauncher):
+    """Ray has no queue for drivers: it starts them all, and their actors fight over the GPUs.
+
+    So jobs wait here, in order, until the GPUs of all that are on the cluster add up to no more
+    than it has.
+    """
+
+    def __init__(self, project: Project) -> None:
+        super().__init__(project.site.poll)
+        self._settings = project.site.ray
+        given = [self._settings.address, *map(os.environ.get, _ADDRESS_VARIABLES)]
+        address = next((text for text in given if text and is_dashboard_address(text)), None)
+        if address is None:
+            raise ConfigError(
+                "The ray launcher needs the address of the cluster's dashboard. Put it in "
+                "converge.yaml, as in ray: {address: 'http://head:8265'}."
+            )
+        self._api = JobsApi(address)
+        self._pack = cache(lambda folder: pack(folder, leave_out=project.home))
+        self._submissions: dict[str, Submission] = {}
+        self._held: list[str] = []
+
+    def missing_requirement(self, job: Job) -> str | None:
+        if job.nodes > 1 and not job.drives_ray:
+            return f"It needs {job.nodes} nodes, and Ray starts a command that is no driver on one."
+        if marker_of(job).exists():
+            return None  # It is on the cluster already.
+        if isinstance(nodes := self._gpus_by_node, LauncherError):
+            return str(nodes)
+        needed, limit = job.nodes * job.gpus, self._settings.gpus
+        if limit is not None:
+            return (
+                f"It needs {needed} GPUs, and ray.gpus allows {limit}." if needed > limit else None
+            )
+        if sum(gpus // job.gpus for gpus in nodes if job.gpus) < job.nodes and job.gpus:
+            return (
+                f"It needs {job.nodes} x {job.gpus} GPUs, and the Ray cluster has {sum(nodes)} on "
+                f"{len(nodes)} node{'s' * (len(nodes) != 1)}. If it grows on demand, set ray.gpus."
+            )
+        return None
+
+    def enqueue(self, handle: str, job: Job) -> None:
+        # It is packed now, so that edits made while the job waits are not trained.
+        package = None if self._settings.shared else self._pack(job.cwd)
+        submission = Submission(handle, job, package, Receiver(job.run_dir))
+        self._submissions[handle] = submission
+        if not submission.marker.exists():
+            self._held.append(handle)
+
+    def look(self, handles: Sequence[str]) -> list[JobState]:
+        listed = self._api.jobs()
+        states = {name: self._state(self._submissions[name], listed.get(name)) for name in handles}
+        self._admit()
+        return [self._submissions[handle].ended or states[handle] for handle in handles]
+
+    def stop(self, handles: Sequence[str]) -> None:
+        listed = self._api.jobs()
+        for handle in handles:
+            if handle in self._held:
+                self._held.remove(handle)
+            status = listed.get(handle, {}).get("status")
+            if status and status not in FINAL_STATUSES:
+                self._api.stop(handle)
+            if status in (None, "PENDING"):
+                # Ray passes the stop to the job's actor, which acts on it if it is ever placed.
+                submission = self._submissions[handle]
+                submission.ended = endings.ended(endings.CANCELLED, "The run was cancelled.")
+
+    @cached_property
+    def _gpus_by_node(self) -> list[int] | LauncherError:
+        """Asked once, so that a suite does not wait for a silent cluster once for each recipe."""
+        try:
+            return self._api.gpus_by_node()
+        except LauncherError as error:
+            return error
+
+    def _admit(self) -> None:
+        for handle in list(self._held):
+            submission = self._submissions[handle]
+            if self._has_room_for(submission):
+                self._send(submission)
+            else:
+                # Only jobs without GPUs pass it, or a large job might wait for ever.
+                for other in [self._submissions[name] for name in self._held]:
+                    if not other.total_gpus:
+                        self._send(other)
+                return
+
+    def _has_room_for(self, submission: Submission) -> bool:
+        in_use = sum(
+            other.total_gpus
+            for handle, other in self._submissions.items()
+            if handle not in self._held and not other.ended
+        )
+        if not (in_use and submission.total_gpus):
+            return True
+        return in_use + submission.total_gpus <= (
+            self._settings.gpus or sum(self._api.gpus_by_node())
+        )
+
+    def _send(self, submission: Submission) -> None:
+        package = submission.package
+        try:
+            code = self._api.upload(package.name, package.archive) if package else None
+            request = submission.request(self._settings, self.poll_seconds, code)
+            write_whole(submission.marker, f"{submission.handle}\n")
+            self._api.submit(request)
+        except (Refused, OSError) as error:
+            submission.ended = endings.ended(endings.CANNOT_RUN, str(error))
+        self._held.remove(submission.handle)
+
+    def _state(self, submission: Submission, listed: dict[str, Any] | None) -> JobState:
+        handle, receiver = submission.handle, submission.receiver
+        if submission.ended:
+            return submission.ended
+        if handle in self._held:
+            if listed is None:
+                return JobState("queued", waiting_for=f"{submission.total_gpus} GPUs on Ray")
+            self._held.remove(handle)  # Ray took it, though its answer never reached us.
+        if listed is None:
+            failure = "The job is gone from Ray, whose head may have restarted."
+            submission.ended = endings.ended(endings.VANISHED, failure, receiver.seconds)
+            return submission.ended
+        if listed.get("error_type") == "JOB_SUPERVISOR_ACTOR_START_TIMEOUT":
+            # Ray fails a job that has waited 15 minutes for room, though nothing is wrong with it.
+            submission.marker.unlink(missing_ok=True)
+            self._api.delete(handle)
+            self._held.insert(0, handle)
+        if listed["status"] == "PENDING" or handle in self._held:
+            return JobState("queued", waiting_for="Ray to place it")
+        is_over = listed["status"] in FINAL_STATUSES
+        if is_over or time.monotonic() >= submission.next_read:
+            self._read_log(submission, listed)
+        if is_over:
+            submission.ended = submission.ending(listed)
+        return submission.ended or JobState("running", seconds=receiver.seconds)
+
+    def _read_log(self, submission: Submission, listed: dict[str, Any]) -> None:
+        started = time.monotonic()
+        try:
+            submission.receiver.read(self._api.logs(submission.handle))
+        except LauncherError:
+            # A log lives on the job's node, and goes with it.
+            is_owed = (
+                listed["status"] in FINAL_STATUSES and listed.get("driver_exit_code") is not None
+            )
+            submission.failed_reads += is_owed
+            if is_owed and submission.failed_reads <= READS_OF_A_LAST_LOG:
+                raise
+        following = sum(not other.ended for other in self._submissions.values()) - len(self._held)
+        submission.next_read = started + (time.monotonic() - started) * following / READING_SHARE

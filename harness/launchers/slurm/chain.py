@@ -1,0 +1,119 @@
+"""The state of a chain of segments, from what Slurm lists and what each segment wrote down."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from harness.launchers import endings
+from harness.launchers.base import Job, JobState
+from harness.launchers.logs import tail_of
+from harness.launchers.slurm.commands import Listed
+from harness.launchers.slurm.scripts import folder_of
+
+RECORD_VERSION = 1
+_LOG_BYTES = 262_144
+_NO_RECORD = "The job is gone from Slurm, and left no record of how it ended."
+# Slurm's word on these outranks the segment's own, which saw only a signal or an exit status.
+_BY_STATE = {
+    "PREEMPTED": (endings.PREEMPTED, "Slurm preempted the job."),
+    "NODE_FAIL": (endings.NODE_LOST, "A node of the job failed."),
+    "BOOT_FAIL": (endings.NODE_LOST, "A node of the job did not boot."),
+    "OUT_OF_MEMORY": (endings.OUT_OF_MEMORY, "Slurm ended the job: it ran out of host memory."),
+    "TIMEOUT": (endings.TIMEOUT, "The run hit the time limit of its Slurm job."),
+    "DEADLINE": (endings.CANCELLED, "The job could not end before its Slurm deadline."),
+}
+# What slurmstepd writes into the job's output, where it stays after Slurm has forgotten the job.
+_STATE_BY_LOG = {"PREEMPTION": "PREEMPTED", "NODE FAILURE": "NODE_FAIL", "TIME LIMIT": "TIMEOUT"}
+
+
+def stop_file(job: Job) -> Path:
+    """Once it exists, a segment that starts does nothing."""
+    return folder_of(job) / "stop"
+
+
+@dataclass(frozen=True)
+class Chain:
+    job: Job
+    listed: Sequence[Listed]
+
+    @property
+    def unfinished(self) -> list[Listed]:
+        return [listed for listed in self.listed if not listed.is_over]
+
+    @property
+    def was_cancelled(self) -> bool:
+        """By someone else: the harness and the segments make the stop file before they cancel."""
+        states = {listed.state for listed in self.listed}
+        return "CANCELLED" in states and not stop_file(self.job).exists()
+
+    def state(self) -> JobState:
+        segments = [self._ending(record) for record in self._records()]
+        if self.unfinished:
+            now = self._underway()
+        elif not segments:
+            now = self._never_started()
+        else:
+            now = segments[-1]
+        return replace(
+            now,
+            seconds=sum(segment.seconds for segment in segments),
+            segment=max(len(segments), 1),
+            segments_lost=sum(each.cause in endings.INFRASTRUCTURE for each in segments[:-1]),
+        )
+
+    def _underway(self) -> JobState:
+        if any(listed.state in ("RUNNING", "COMPLETING") for listed in self.unfinished):
+            return JobState("running")
+        first = min(self.unfinished, key=lambda listed: listed.reason == "Dependency")
+        reason = "" if first.reason == "None" else f", {first.reason}"
+        return JobState("queued", waiting_for=f"Slurm job {first.id} ({first.state}{reason})")
+
+    def _never_started(self) -> JobState:
+        states = {listed.state for listed in self.listed}
+        for state in states & _BY_STATE.keys():
+            return endings.ended(*_BY_STATE[state])
+        if "CANCELLED" in states or stop_file(self.job).exists():
+            return endings.ended(endings.CANCELLED, "The job was cancelled before it started.")
+        if states:
+            failure = f"The job could not write to {self.job.run_dir}. The nodes must share it."
+            return endings.ended(endings.NOT_STARTED, failure)
+        return endings.ended(endings.VANISHED, _NO_RECORD)
+
+    def _records(self) -> list[dict[str, Any]]:
+        records = []
+        for path in sorted(folder_of(self.job).glob("segment-*"), key=_number):
+            try:
+                record = json.loads(path.read_bytes())
+            except (OSError, ValueError):
+                record = None
+            is_readable = (
+                isinstance(record, dict) and record.get("format_version") == RECORD_VERSION
+            )
+            records.append(record if is_readable else {})
+        return records
+
+    def _ending(self, record: dict[str, Any]) -> JobState:
+        listed = next((found for found in self.listed if found.id == record.get("job")), None)
+        seconds = record.get("seconds", listed.seconds if listed else 0.0)
+        if (record.get("ending"), record.get("code")) == ("exit", 0):
+            return endings.state_from_record(record, self.job)
+        state = listed.state if listed else self._state_in_log(record.get("job", ""))
+        if state in _BY_STATE:
+            return endings.ended(*_BY_STATE[state], seconds)
+        if state == "CANCELLED":
+            return endings.state_from_record({"ending": "cancelled", "seconds": seconds}, self.job)
+        if "ending" in record or listed:
+            return endings.state_from_record(record | {"seconds": seconds}, self.job)
+        return endings.ended(endings.VANISHED, _NO_RECORD, seconds)
+
+    def _state_in_log(self, job_id: str) -> str | None:
+        notice = rf"\*\*\* JOB {re.escape(job_id)} ON \S+ CANCELLED AT \S+ (?:DUE TO ([A-Z ]+))?"
+        found = re.search(notice, tail_of(self.job.log, _LOG_BYTES))
+        return _STATE_BY_LOG.get((found[1] or "").strip(), "CANCELLED") if found else None
+
+
+def _number(path: Path) -> tuple[int, str]:
+    return len(path.name), path.name

@@ -1,0 +1,47 @@
+#!/bin/bash
+# Runs on each node of a job: joins them into one Ray cluster, and runs the driver on the first.
+# The nodes meet through files, in a folder of this job's own.
+# Usage: ray_node.sh COMMAND...
+
+meeting=$(dirname "$0")/ray-$SLURM_JOB_ID
+log=$meeting/node-$SLURM_NODEID.log
+port=$((6380 + SLURM_JOB_ID % 1000))
+mkdir -p "$meeting" && : >"$log" || exit 1
+
+while_ray_runs_await() {
+  until "$@"; do
+    if ! kill -0 "$ray" 2>/dev/null; then
+      [[ -e $meeting/done ]] && exit 0
+      echo "Ray ended on $HOSTNAME:"
+      tail -n 20 "$log"
+      exit 1
+    fi
+    sleep 0.5
+  done
+}
+
+start_ray() {
+  ray start --block --disable-usage-stats "$@" >>"$log" 2>&1 &
+  ray=$!
+  # Not `ray stop`, which would also end the Ray of other jobs on this node.
+  trap 'kill "$ray" 2>/dev/null; wait "$ray"' EXIT
+  while_ray_runs_await grep --quiet "Ray runtime started" "$log"
+  echo "$HOSTNAME" >"$meeting/.$SLURM_NODEID"
+  mv "$meeting/.$SLURM_NODEID" "$meeting/up-$SLURM_NODEID"
+}
+
+if [[ $SLURM_NODEID != 0 ]]; then
+  until [[ -e $meeting/up-0 ]]; do sleep 0.5; done
+  start_ray --address="$(<"$meeting/up-0"):$port"
+  while_ray_runs_await test -e "$meeting/done"
+  exit 0
+fi
+
+start_ray --head --port="$port"
+for ((node = 1; node < SLURM_JOB_NUM_NODES; node++)); do
+  while_ray_runs_await test -e "$meeting/up-$node"
+done
+RAY_ADDRESS=$HOSTNAME:$port "$@"
+code=$?
+touch "$meeting/done"
+exit "$code"

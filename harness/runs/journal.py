@@ -1,0 +1,117 @@
+"""Which runs are on a cluster, written down so that a later call can pick them up.
+
+Each call has a folder with a lock and one file for each run. A folder whose lock is free belongs
+to a call that died, and a file is claimed by moving it, which only one claimant can do.
+"""
+
+import contextlib
+import os
+import secrets
+import shutil
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+from pydantic import AwareDatetime, BaseModel, ValidationError
+
+from harness.files import write_whole
+from harness.launchers.base import JobState
+from harness.launchers.locks import is_held, try_lock
+from harness.runs.folder import RunFolderError
+
+KEPT_SECONDS = 14 * 86400
+_LOCK = "lock"
+
+
+class Entry(BaseModel):
+    """How far one run has come. Only a call with the same `key` may pick it up."""
+
+    format_version: Literal[1] = 1
+    key: str
+    recipe: str
+    seed: int
+    run_dir: str
+    started: AwareDatetime | None = None
+    retries: int = 0
+    launch: int = 1
+    segments: int = 0  # that its earlier launches used up
+    seconds: float = 0.0  # that they ran
+    ending: JobState | None = None
+
+    @property
+    def file_name(self) -> str:
+        return f"{Path(self.run_dir).name}.json"
+
+
+class Journal:
+    """With no folder it keeps nothing, which suits jobs that end with the harness."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self._own = folder and folder / secrets.token_hex(8)
+        self._lock: int | None = None
+        self.orphans = dict(_orphans(folder)) if folder else {}
+
+    def claim(self, key: str, seed: int | None) -> Entry | None:
+        """A run that a dead call left, with this seed if one is given."""
+        for path, entry in list(self.orphans.items()):
+            if entry.key == key and seed in (None, entry.seed):
+                del self.orphans[path]
+                with contextlib.suppress(FileNotFoundError), self._writing() as own:
+                    path.rename(own / entry.file_name)
+                    _remove_if_spent(path.parent)
+                    if Path(entry.run_dir).is_dir():
+                        return entry
+                    self.forget(entry)
+        return None
+
+    def save(self, entry: Entry) -> None:
+        if self._own:
+            with self._writing() as own:
+                write_whole(own / entry.file_name, entry.model_dump_json())
+
+    def forget(self, entry: Entry) -> None:
+        if self._own:
+            (self._own / entry.file_name).unlink(missing_ok=True)
+
+    def close(self) -> None:
+        """What has not been forgotten is left for a later call."""
+        if self._own and self._lock is not None:
+            os.close(self._lock)
+            self._lock = None
+            _remove_if_spent(self._own)
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[Path]:
+        assert self._own is not None
+        try:
+            if self._lock is None:
+                self._own.mkdir(parents=True, exist_ok=True)
+                self._lock = try_lock(self._own / _LOCK)
+            yield self._own
+        except FileNotFoundError:
+            raise
+        except OSError as error:
+            raise RunFolderError(
+                f"{self._own} cannot be written or locked: {error.strerror}. Set CONVERGE_HOME "
+                "to a folder that you can write to, on a file system that supports flock."
+            ) from None
+
+
+def _orphans(folder: Path) -> Iterator[tuple[Path, Entry]]:
+    for path in sorted(folder.glob("*/*.json"), key=lambda path: path.name):
+        # An entry of another version is left for the release that wrote it.
+        with contextlib.suppress(OSError, ValidationError):
+            if is_held(path.parent / _LOCK):
+                continue
+            entry = Entry.model_validate_json(path.read_bytes())
+            if time.time() - path.stat().st_mtime < KEPT_SECONDS:
+                yield path, entry
+            else:
+                path.unlink()
+                _remove_if_spent(path.parent)
+
+
+def _remove_if_spent(call: Path) -> None:
+    if not any(call.glob("*.json")):
+        shutil.rmtree(call, ignore_errors=True)

@@ -1,0 +1,54 @@
+"""Which runs of a call that died may stand in for the runs that are planned now."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from harness.launchers.base import Launcher
+from harness.project import Project
+from harness.recipe.identity import fingerprint, training_of
+from harness.recipe.layers import shown
+from harness.runs.journal import Entry, Journal
+from harness.runs.plan import RunPlan, plan_run
+from harness.runs.trial import Trial
+
+RERUN_OF = "rerun of "  # A rerun's key is this, and the folder of the suspect run.
+
+
+def key_of(trial: Trial, launcher: Launcher) -> str:
+    """The same only for the same training of the same code, so no other commit's run is judged."""
+    plan, checkout = trial.plan, replace(trial.checkout, branch=None)
+    return fingerprint(
+        {
+            "recipe": plan.recipe.name,
+            "training": training_of(plan.template.outline),
+            "time": [plan.recipe.timeout, plan.recipe.segments],
+            "code": [str(plan.job.cwd), asdict(checkout)],
+            "place": [type(launcher).__name__, trial.hardware, trial.trigger],
+        }
+    )
+
+
+def new_entry(plan: RunPlan, key: str, retries: int = 0) -> Entry:
+    name, run_dir = plan.recipe.name, str(plan.run_dir)
+    return Entry(key=key, recipe=name, seed=plan.seed, run_dir=run_dir, retries=retries)
+
+
+def pick_up(journal: Journal, plan: RunPlan, key: str, project: Project) -> tuple[RunPlan, Entry]:
+    """The plan moved to a run that is under way, if there is one; else the plan as it is."""
+    entry = journal.claim(key, plan.seed if plan.seed_was_given else None)
+    if entry is None:
+        return plan, new_entry(plan, key)
+    under_way = plan_run(plan.template, project, entry.seed, Path(entry.run_dir))
+    return replace(under_way, id=plan.id), entry
+
+
+def strays(journal: Journal, plans: Sequence[RunPlan]) -> list[str]:
+    """What to say of runs of these recipes that could not be picked up."""
+    names = {plan.recipe.name for plan in plans}
+    return [
+        f"{entry.recipe}: a call that died left {shown(Path(entry.run_dir))}, of another commit, "
+        "seed or setting. Its job is left alone, and may still be running."
+        for entry in journal.orphans.values()
+        if entry.recipe in names and not entry.ending and not entry.key.startswith(RERUN_OF)
+    ]
