@@ -1,0 +1,121 @@
+"""`converge nightly plan`, `run`, `collect` and `with-store`."""
+
+import subprocess
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from check_metrics.table import make_console, plain, plain_table
+from check_metrics.verdict import EXIT_CODES, worst
+
+if TYPE_CHECKING:
+    from harness.nightly.plan import Plan
+
+PlanFolder = Annotated[Path, typer.Argument(metavar="PLAN", help="The plan's folder.")]
+Results = Annotated[
+    Path, typer.Argument(metavar="RESULTS", help="The folder of all jobs' results.")
+]
+
+
+def plan(
+    suite: Annotated[str, typer.Option(metavar="S", help="The suite to run.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write the plan to.")],
+) -> None:
+    """Give each recipe of a suite a runner, within the suite's budget."""
+    from harness.nightly import store_branch
+    from harness.nightly.plan import write_plan
+    from harness.nightly.planning import plan_night
+    from harness.project import Project
+
+    project = Project()
+    made = store_branch.with_store(project, lambda: plan_night(project, suite, out))
+    write_plan(made, out)
+    _print_plan(made)
+
+
+def run(
+    folder: PlanFolder,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to put results in.")],
+    job: Annotated[int | None, typer.Option(metavar="N", help="Every job by default.")] = None,
+) -> None:
+    """Run a plan's jobs. This needs no access to the store."""
+    from harness.nightly.job import run_job
+    from harness.nightly.plan import NightlyError, read_plan
+    from harness.project import Project
+
+    project, planned = Project(), read_plan(folder)
+    planned.require_checkout(project)
+    jobs = [found for found in planned.jobs if job in (None, found.number)]
+    if job is not None and not jobs:
+        raise NightlyError(f"There is no job {job}. The plan has {len(planned.jobs)}, from 1.")
+    statuses = [run_job(planned, found, folder, out, project) for found in jobs]
+    raise typer.Exit(EXIT_CODES[worst(statuses)])
+
+
+def collect(
+    folder: PlanFolder,
+    results: Results,
+    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")] = None,
+    summary: Annotated[Path | None, typer.Option(metavar="FILE", help="Write Markdown.")] = None,
+) -> None:
+    """Judge and store a plan's results. A test that did not report is incomplete."""
+    from harness.nightly import store_branch
+    from harness.nightly.collect import collect as load
+    from harness.nightly.judging import Judged
+    from harness.nightly.junit import junit_xml
+    from harness.nightly.plan import read_plan, write_file
+    from harness.nightly.summary import job_summary
+    from harness.project import Project
+    from harness.reports.triage import Triage, triage
+    from harness.runs.tally import overall_status, print_tally
+    from harness.store import open_store
+
+    project, planned = Project(), read_plan(folder)
+    planned.require_checkout(project)
+
+    def work() -> tuple[list[Judged], Triage]:
+        store = open_store(project)
+        return load(planned, folder, results, project, store), triage(store, planned.branch)
+
+    judged, sorted_night = store_branch.with_store(project, work)
+    records = [one.record for one in judged]
+    print_tally(make_console(), records)
+    if junit:
+        write_file(junit, junit_xml(planned, judged))
+    if summary:
+        write_file(summary, job_summary(planned, judged, sorted_night))
+    raise typer.Exit(EXIT_CODES[overall_status(records)])
+
+
+def with_store(
+    words: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="As in: history")],
+) -> None:
+    """Run another converge command on the store that CONVERGE_STORE_BRANCH names."""
+    from harness.nightly import store_branch
+    from harness.project import Project
+
+    command = [sys.executable, "-P", "-m", "harness", *words]
+    raise typer.Exit(store_branch.with_store(Project(), lambda: subprocess.call(command)))
+
+
+def _print_plan(made: "Plan") -> None:
+    from harness.durations import format_duration
+
+    console, table = make_console(), plain_table("Job", "Recipe", "Runner", "About", "GPU-hours")
+    for job in made.jobs:
+        for entry in (made.entries[number] for number in job.entries):
+            table.add_row(
+                str(job.number),
+                plain(entry.recipe),
+                job.runner,
+                "unknown" if entry.seconds is None else format_duration(entry.seconds),
+                "unknown" if entry.gpu_hours is None else f"{entry.gpu_hours:.3g}",
+            )
+    if made.jobs:
+        console.print(table)
+    for entry in made.entries:
+        if entry.left_out:
+            line = f"{entry.recipe} will not run, and so will be red. {entry.left_out.reason}"
+            console.print(plain(line, "yellow"), soft_wrap=True)
