@@ -1,13 +1,18 @@
 """Made-up nights, judged by the real judge and kept in a real store."""
 
+import json
 import random
+import signal
+import sys
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import pytest
 
 from check_metrics import History
 from check_metrics.judge import Judge
 from check_metrics.schedule import Schedule
+from harness.cli.app import main
 from harness.runs.record import RunRecord
 from harness.store import Store
 
@@ -87,3 +92,50 @@ def project(tmp_path, monkeypatch):
 @pytest.fixture
 def nights(project):
     return Nights(Store(project / ".converge" / "store.sqlite"))
+
+
+TRAINER = """
+import json, random, sys
+run_dir, noise, top = sys.argv[1], random.Random(int(sys.argv[2])), float(sys.argv[3])
+with open(f"{run_dir}/log.jsonl", "w") as log:
+    for step in range(1, 21):
+        reward = top * min(step / 10, 1) + noise.gauss(0, 0.01)
+        print(json.dumps({"step": step, "reward": reward, "reward_filtered": 0.5}), file=log)
+print("trained")
+"""
+RECIPE = """
+stack: command
+max_steps: 20
+params: {top: 0.9, hub_token: s3cret}
+env: {HUB: s3cret}
+command: [PYTHON, -S, train.py, "{{ run_dir }}", "{{ seed }}", "{{ params.top }}"]
+metrics: log.jsonl
+checks:
+  - mean(data["reward"], last=5) > 0.8
+"""
+
+
+@pytest.fixture
+def recipe(project):
+    """The file of `mine`, a recipe that trains in a moment."""
+    (project / "train.py").write_text(TRAINER)
+    (project / "recipes").mkdir()
+    path = project / "recipes" / "mine.yaml"
+    path.write_text(RECIPE.replace("PYTHON", json.dumps(sys.executable)))
+    return path
+
+
+@pytest.fixture
+def converge(project, monkeypatch, capsys):
+    """Calls the command in this process, and returns its exit status and what it printed."""
+
+    def call(*words):
+        monkeypatch.setattr(sys, "argv", ["converge", *map(str, words)])
+        handler = signal.getsignal(signal.SIGTERM)
+        with pytest.raises(SystemExit) as stop:
+            main()
+        signal.signal(signal.SIGTERM, handler)
+        printed = capsys.readouterr()
+        return SimpleNamespace(status=stop.value.code, out=printed.out, err=printed.err)
+
+    return call
