@@ -80,7 +80,8 @@ class Conversion:
         self, step: Step, call: PythonCall, algorithm: str, max_steps: int
     ) -> dict[str, Any]:
         self._require_no_set_up(step, call)
-        arguments, config, overrides = iter(call.arguments), None, {}
+        arguments, config = iter(call.arguments), None
+        overrides: dict[str, Any] = {}
         for word in arguments:
             if (text := known(word) or "").split("=")[0] == "--config":
                 config = text.partition("=")[2] or known(next(arguments, ()))

@@ -71,7 +71,7 @@ def _require_valid(recipe: ImportedRecipe, project: Project) -> None:
 
 
 def _suites(checkout: Path, scripts: list[str], stray: list[Omission]) -> dict[str, list[str]]:
-    suites = defaultdict(list)
+    suites: dict[str, list[str]] = defaultdict(list)
     for path in sorted((checkout / SUITES_FOLDER).glob("*.txt")):
         file = path.relative_to(checkout).as_posix()
         try:
