@@ -7,6 +7,8 @@ from itertools import pairwise
 from check_metrics.history import Series
 from check_metrics.schedule import Schedule
 
+JITTER = 1.5
+
 
 @dataclass(frozen=True)
 class Everything:
@@ -116,7 +118,9 @@ def _hole(
             f"Log it more often, widen the window, or check data[{metric!r}][{step}]."
         )
     for before, after in pairwise([start - 1, *points, end + 1]):
-        if after - before > interval:
+        # A metric that is logged by the clock has uneven gaps, with no point missing from them.
+        is_jitter = start <= before and after <= end and after - before < JITTER * interval
+        if after - before > interval and not is_jitter:
             pace = "at every step" if interval == 1 else f"every {interval} steps"
             advice = (
                 f" If it starts later by design, pass range_start={after}."

@@ -78,6 +78,7 @@ def test_a_bound_that_is_already_broken_fails_a_short_run(text):
         (range(5, 101, 5), "pass"),
         (range(7, 101, 7), "pass"),
         ([*range(7, 101, 7), 100], "pass"),
+        ([*range(4, 90, 5), 95, 100], "pass"),
         ([step for step in range(1, 101) if step != 40], "pass"),
         ([step for step in range(5, 101, 5) if step != 85], "incomplete"),
         (range(5, 100, 5), "incomplete"),
