@@ -85,7 +85,7 @@ jobs:
     needs: [plan, test]
     if: always() && needs.plan.result == 'success'
     runs-on: ubuntu-latest
-    timeout-minutes: 60
+    timeout-minutes: 90
     permissions:
       contents: write # to push the store's branch
     outputs:
@@ -103,6 +103,15 @@ jobs:
           pattern: results-*
           merge-multiple: true
           path: ${{ runner.temp }}/results
+      - name: Publish to W&B
+        if: vars.CONVERGE_WANDB != ''
+        continue-on-error: true # An outage there changes no verdict.
+        timeout-minutes: 30
+        run: converge publish "$RUNNER_TEMP/results" --wandb "$DESTINATION"
+        env:
+          DESTINATION: ${{ vars.CONVERGE_WANDB }}
+          WANDB_API_KEY: ${{ secrets.WANDB_API_KEY }}
+          CONVERGE_STORE: ${{ runner.temp }}/scratch.sqlite # Only the next step stores runs.
       - name: Judge and store the night
         run: |
           status=0

@@ -119,6 +119,15 @@ jobs:
           pattern: results-*
           merge-multiple: true
           path: ${{ runner.temp }}/results
+      - name: Publish to W&B
+        if: vars.CONVERGE_WANDB != ''
+        continue-on-error: true # An outage there changes no verdict.
+        timeout-minutes: 10
+        run: converge publish "$RUNNER_TEMP/results" --wandb "$DESTINATION"
+        env:
+          DESTINATION: ${{ vars.CONVERGE_WANDB }}
+          WANDB_API_KEY: ${{ secrets.WANDB_API_KEY }}
+          CONVERGE_STORE: ${{ runner.temp }}/scratch.sqlite # Only the next step stores runs.
       - run: converge github reply "$RUNNER_TEMP/plan" "$RUNNER_TEMP/results"
         env:
           GITHUB_TOKEN: ${{ github.token }}

@@ -69,6 +69,7 @@ class Bot:
     def finish(self, folder: Path, results: Path) -> tuple[Status, str]:
         """Returns the status, and the reply's URL."""
         status: Status = "incomplete"
+        text = reply.unjudged("The job stopped unexpectedly. Its log says why.", self.run_url)
         try:
             plan = read_plan(folder)
             endings = self._endings(plan)
@@ -81,8 +82,11 @@ class Bot:
             text = reply.result(plan, judged, endings, self.run_url, self._head_now())
         except ConvergeError as error:
             text = reply.unjudged(str(error), self.run_url)
-        me, _ = self.repository.react(self.command.comment_id, "eyes")
-        return status, self._say(me, text)
+        finally:
+            # Someone is waiting for an answer, whatever went wrong.
+            me, _ = self.repository.react(self.command.comment_id, "eyes")
+            url = self._say(me, text)
+        return status, url
 
     def _authorise(self) -> Pull:
         if not self.repository.may_write(self.command.author):

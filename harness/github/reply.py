@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from check_metrics.baseline.alignment import attempt_label
 from check_metrics.verdict import worst
 from harness.durations import format_duration
+from harness.launchers.endings import TIMEOUT
 from harness.nightly import markdown
 from harness.nightly.collect import Ending
 from harness.nightly.judging import Judged
@@ -65,7 +66,7 @@ def _outcome(judged: Sequence[Judged], endings: Mapping[int, Ending]) -> str:
     if "cancelled" in endings.values():
         return "cancelled"
     causes = {attempt.record.cause for one in judged for attempt in one.current}
-    return "timed out" if endings or "timeout" in causes else status
+    return "timed out" if endings or TIMEOUT in causes else status
 
 
 def _remarks(plan: Plan, judged: Sequence[Judged], head_now: str | None) -> Iterator[str]:

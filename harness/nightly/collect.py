@@ -6,7 +6,8 @@ from typing import Literal
 
 from check_metrics import History
 from harness.baselines.reference import Reference, reference_for
-from harness.nightly.judging import NEVER_REPORTED, Judged, judge_together, unconfirmed
+from harness.launchers.endings import TIMEOUT
+from harness.nightly.judging import NEVER_REPORTED, STOPPED, Judged, judge_together, unconfirmed
 from harness.nightly.plan import SNAPSHOT_FILE, Plan
 from harness.nightly.store_branch import store_at
 from harness.nightly.uploads import Due, Upload, read_uploads
@@ -50,7 +51,7 @@ def _settle(
         for record, history in upload.runs
         if record.id not in known
     }
-    if not fresh and not any(id_.endswith(due.plan.id) for id_ in known):
+    if not fresh and not any(map(due.plan.owns, known)):
         absent = _absent(due, uploads, ending)
         fresh[absent.id] = (absent, History({}))
     while True:
@@ -71,19 +72,14 @@ def _stored_ids(due: Due, store: Store) -> set[str]:
     plan, recipe = due.plan, due.entry.recipe
     if plan.trigger == "pr":
         return {run.id for run in store.runs(recipe, trigger="pr", commit=plan.commit, edits=None)}
-    return {run.id for run in store.runs(recipe, since=plan.made) if run.id.endswith(plan.id)}
+    return {run.id for run in store.runs(recipe, since=plan.made) if plan.owns(run.id)}
 
 
 def _stopped(record: RunRecord, ending: Ending | None) -> RunRecord:
     """A run sees a job's time limit as a cancellation, but a hang may be the commit's doing."""
-    if record.whole or ending is None or record.cause not in (None, *_INTERRUPTED):
-        return record
-    cancelled = ending == "cancelled"
-    update = {"cause": "cancelled" if cancelled else "timeout", "infrastructure": cancelled}
-    return record.model_copy(update=update)
-
-
-_INTERRUPTED = ("cancelled", "interrupted")
+    if ending == "timed out" and record.cause in STOPPED:
+        return record.model_copy(update={"cause": TIMEOUT})
+    return record
 
 
 def _absent(due: Due, uploads: list[Upload], ending: Ending | None) -> RunRecord:
@@ -92,7 +88,7 @@ def _absent(due: Due, uploads: list[Upload], ending: Ending | None) -> RunRecord
     else:
         cause = NEVER_REPORTED
         problems = unconfirmed(due, uploads) + [f for upload in uploads for f in upload.faults]
-        problems += [f"Its job was {ending}."] if ending else []
+        problems += [f"Its job was stopped: {ending}."] if ending else []
     return RunRecord(
         **due.identity("absent", seed=None),
         status="incomplete",

@@ -43,8 +43,10 @@ def run_job(plan: Plan, job: Job, plan_folder: Path, results: Path, project: Pro
 
 
 def _run_recipe(plan: Plan, entry: Entry, test: str, home: Path, project: Project) -> Report:
-    words = ["harness", "run", "--trigger", plan.trigger, "--", glob.escape(entry.recipe)]
-    if code := _python(words, home, project):
+    options = ["--trigger", plan.trigger, *([] if entry.may_rerun else ["--max-reruns=0"])]
+    if code := _python(
+        ["harness", "run", *options, "--", glob.escape(entry.recipe)], home, project
+    ):
         return Report(test=test, outcome="failed", message=f"converge run exited with {code}.")
     return Report(test=test, outcome="passed")
 
@@ -53,6 +55,7 @@ def _run_test(plan: Plan, entry: Entry, test: str, home: Path, project: Project)
     junit = home / "pytest.xml"
     node = f"{test}[{entry.recipe.encode('unicode_escape').decode()}]"  # as pytest writes ids
     options = ["--fail-on-skip", f"--recipe-trigger={plan.trigger}", f"--junitxml={junit}"]
+    options += [] if entry.may_rerun else ["--recipe-max-reruns=0"]
     code = _python(["pytest", node, "--capture=no", *options], home, project)
     try:
         cases = list(ElementTree.parse(junit).iter("testcase"))
@@ -61,8 +64,9 @@ def _run_test(plan: Plan, entry: Entry, test: str, home: Path, project: Project)
     for found in (element for case in cases for element in case):
         if found.tag in ("failure", "error", "skipped"):
             message = (found.get("message") or "")[:MAX_MESSAGE]
-            outcome = "failed" if found.tag == "failure" else "skipped"
-            return Report.model_validate({"test": test, "outcome": outcome, "message": message})
+            # A recipe in quarantine reports its failure as an expected one.
+            failed = found.tag == "failure" or found.get("type") == "pytest.xfail"
+            return Report(test=test, outcome="failed" if failed else "skipped", message=message)
     if code or not cases:
         message = f"pytest did not run it, and exited with {code}."
         return Report(test=test, outcome="skipped", message=message)

@@ -7,11 +7,15 @@ from dataclasses import dataclass, replace
 from check_metrics import CheckError, History, Verdict
 from check_metrics.verdict import CheckResult
 from harness.baselines.reference import Reference
+from harness.launchers import endings
 from harness.nightly.uploads import Due, Upload
 from harness.reports.marks import sketch_of
+from harness.runs.early_stop import fails_for_good
 from harness.runs.record import RunRecord
 
 NEVER_REPORTED = "never reported"
+STOPPED = (endings.CANCELLED, endings.INTERRUPTED)
+_SAY_NOTHING = (NEVER_REPORTED, endings.CANNOT_RUN, *STOPPED)
 _LABEL = re.compile(r"^Rerun \d+: ")
 
 
@@ -26,9 +30,7 @@ class Attempt:
 
     @property
     def counts(self) -> bool:
-        """Not so for one that was lost for a reason which says nothing of the commit."""
-        record = self.record
-        return record.whole or not (record.infrastructure or record.cause == NEVER_REPORTED)
+        return _counts(self.record)
 
 
 @dataclass(frozen=True)
@@ -66,14 +68,16 @@ class Judged:
     def to_store(self) -> list[tuple[RunRecord, History]]:
         """This plan's attempts. Those of earlier plans stay as they were stored."""
         ids = [attempt.record.id for attempt in self.attempts if attempt.counts]
-        entries = [
-            (_with_verdict(a.record, a.alone), a.history) for a in self.current if not a.counts
-        ]
-        for index, attempt in enumerate(a for a in self.current if a.counts):
-            place = {"attempt": index, "judged_with": [i for i in ids if i != attempt.record.id]}
-            record = _with_verdict(attempt.record, self.verdict).model_copy(update=place)
-            entries.append((record, attempt.history))
-        return [(self._with_sketch(record, history), history) for record, history in entries]
+        entries, index = [], 0
+        for attempt in self.current:
+            record = _with_verdict(
+                attempt.record, self.verdict if attempt.counts else attempt.alone
+            )
+            others = [id_ for id_ in ids if id_ != record.id and attempt.counts]
+            record = record.model_copy(update={"attempt": index, "judged_with": others})
+            entries.append((self._with_sketch(record, attempt.history), attempt.history))
+            index += attempt.counts
+        return entries
 
     def _with_sketch(self, record: RunRecord, history: History) -> RunRecord:
         own = {entry.check for entry in self.due.run.recipe.checks}
@@ -89,12 +93,7 @@ def judge_together(
     uploads: Sequence[Upload],
 ) -> Judged:
     attempts = [
-        Attempt(
-            record,
-            history,
-            _verdict(due, reference, [(record, history)]),
-            record.id.endswith(due.plan.id),
-        )
+        Attempt(record, history, _alone(due, reference, record, history), due.plan.owns(record.id))
         for record, history in sorted(runs, key=lambda run: run[0].started)
     ]
     counted = [attempt for attempt in attempts if attempt.counts]
@@ -105,7 +104,7 @@ def judge_together(
         # An earlier pass does not stand in for a run that was asked for and did not happen.
         problems += current[-1].alone.problems
     problems += [fault for upload in uploads for fault in upload.faults]
-    failures = [check for attempt in attempts for check in attempt.record.checks]
+    failures = [check for attempt in counted for check in attempt.record.checks]
     failures += [check for a in attempts if not a.counts for check in a.alone.checks]
     checks = _keeping_failures(verdict.checks, [*failures, *_failed_assertions(uploads)])
     verdict = Verdict(checks, tuple(dict.fromkeys(problems)), (), verdict.false_alarm)
@@ -137,6 +136,26 @@ def unconfirmed(due: Due, uploads: Sequence[Upload]) -> list[str]:
     return sentences
 
 
+def _counts(record: RunRecord) -> bool:
+    """Not so for an attempt that was lost for a reason which says nothing of the commit."""
+    return record.whole or not (record.infrastructure or record.cause in _SAY_NOTHING)
+
+
+def _alone(due: Due, reference: Reference, record: RunRecord, history: History) -> Verdict:
+    verdict = _verdict(due, reference, [(record, history)])
+    if _counts(record):
+        return verdict
+    # Half a run can fail a check that the whole would have passed, so only a certain failure stays.
+    parsed = {e.check: node for e, node in zip(due.run.recipe.checks, due.run.checks, strict=True)}
+    checks = (
+        check
+        if check.status == "fail" and fails_for_good(parsed[check.check], history, due.run.schedule)
+        else CheckResult(check.check, "incomplete", advisory=check.advisory)
+        for check in verdict.checks
+    )
+    return replace(verdict, checks=tuple(checks))
+
+
 def _verdict(due: Due, reference: Reference, runs: Sequence[tuple[RunRecord, History]]) -> Verdict:
     recipe, verdict = due.run.recipe, Verdict(())
     if any(history or record.whole for record, history in runs):
@@ -149,13 +168,13 @@ def _verdict(due: Due, reference: Reference, runs: Sequence[tuple[RunRecord, His
         except CheckError as error:
             verdict = Verdict((), (str(error),))
     said = {_LABEL.sub("", problem) for problem in verdict.problems}
-    endings = [
+    reported = [
         _LABEL.sub("", problem)
         for record, _ in runs
         if not record.whole
         for problem in record.problems or ["The run did not end well."]
     ]
-    new = [ending for ending in dict.fromkeys(endings) if ending not in said]
+    new = [problem for problem in dict.fromkeys(reported) if problem not in said]
     return replace(verdict, problems=(*new, *verdict.problems))
 
 

@@ -41,6 +41,7 @@ class Entry(BaseModel):
     seconds: float | None  # estimated
     gpu_hours: float | None  # estimated
     limit_minutes: int
+    may_rerun: bool = True
     left_out: LeftOut | None = None
 
     @property
@@ -71,6 +72,9 @@ class Plan(BaseModel):
 
     def job_of(self, entry: Entry) -> Job | None:
         return next((job for job in self.jobs if entry.number in job.entries), None)
+
+    def owns(self, run_id: str) -> bool:
+        return run_id.endswith(self.id)
 
     def folder_prefix(self, entry: Entry) -> str:
         """Results are found by this, so those of any other plan are never read."""

@@ -25,6 +25,7 @@ from harness.nightly.plan import (
 from harness.nightly.settings import runner_for
 from harness.nightly.suite_files import read_suite_files, tests_by_recipe
 from harness.project import Project
+from harness.runs.budget import limit_of
 from harness.runs.cost import estimate_gpu_hours, estimate_seconds
 from harness.runs.plan import RunPlan, plan_run
 from harness.runs.provenance import Checkout, checkout_at
@@ -35,6 +36,7 @@ MAX_JOBS = 256  # GitHub's limit for one matrix
 SETUP_MINUTES = 30
 DEFAULT_MINUTES = 360  # for a recipe with no timeout; GitHub's own default
 MAX_MINUTES = 5 * 24 * 60  # the longest that GitHub lets a job run
+_ROUNDING = 1e-9
 
 
 def plan_night(project: Project, suite: str, folder: Path) -> Plan:
@@ -42,7 +44,6 @@ def plan_night(project: Project, suite: str, folder: Path) -> Plan:
     files = read_suite_files(project)
     if faults := [file.fault for file in files if file.fault]:
         raise NightlyError("\n".join(faults))
-    settings = project.site.suites.get(suite)
     plan = make_plan(
         project,
         runs,
@@ -50,7 +51,7 @@ def plan_night(project: Project, suite: str, folder: Path) -> Plan:
         title=suite,
         trigger="nightly",
         checkout=checkout_at(project.root),
-        gpu_hours=settings.gpu_hours if settings else None,
+        gpu_hours=limit_of(suite, project),
     )
     write_snapshot(project, runs, folder)
     return plan
@@ -109,7 +110,7 @@ def _entry(number: int, run: RunPlan, tests: list[SuiteTest], project: Project) 
         runner=runner.label if runner else None,
         seconds=seconds and seconds * trainings,
         gpu_hours=gpu_hours and gpu_hours * trainings,
-        limit_minutes=_limit_minutes(run) * trainings,
+        limit_minutes=_limit_minutes(run, project) * trainings,
     )
     if runner is None:
         wanted = f"{needs.nodes} x {needs.gpus} GPUs" + (f" of class {hardware}" * bool(hardware))
@@ -118,13 +119,14 @@ def _entry(number: int, run: RunPlan, tests: list[SuiteTest], project: Project) 
     return entry
 
 
-def _limit_minutes(run: RunPlan) -> int:
+def _limit_minutes(run: RunPlan, project: Project) -> int:
     """A backstop. The recipe's own timeout should come first, since it leaves a record."""
+    if project.site.launcher != "local":
+        return MAX_MINUTES  # A cluster's queue may take any time.
     if run.recipe.timeout is None:
         return DEFAULT_MINUTES
     may_be_suspect = any(isinstance(node, BaselineCheck) for node in run.checks)
-    # One more, for an attempt that is lost to its machine.
-    attempts = 2 + RERUNS_TO_DECIDE * may_be_suspect
+    attempts = 1 + RERUNS_TO_DECIDE * may_be_suspect
     return math.ceil(run.recipe.timeout * run.recipe.segments * attempts / 60)
 
 
@@ -140,7 +142,7 @@ def _keep_to_budget(entries: list[Entry], budget: float, store: Store) -> None:
     for entry in sorted((entry for entry in entries if not entry.left_out), key=last_turn):
         if entry.gpu_hours is None:
             reason = "Its cost is unknown, so it cannot be held to a budget. Give it a timeout."
-        elif entry.gpu_hours > left + 1e-9:
+        elif entry.gpu_hours > left + _ROUNDING:
             reason = (
                 f"It needs about {entry.gpu_hours:.3g} GPU-hours, and {left:.3g} of the suite's "
                 f"{budget:g} were left. Raise gpu_hours in {SITE_FILE}, or trim the suite."
@@ -149,6 +151,9 @@ def _keep_to_budget(entries: list[Entry], budget: float, store: Store) -> None:
             left = max(left - entry.gpu_hours, 0)
             continue
         entry.left_out = LeftOut(cause="over budget", reason=reason)
+    # Jobs cannot share what is left, so each may use it for the reruns of a suspect.
+    for entry in entries:
+        entry.may_rerun = RERUNS_TO_DECIDE * (entry.gpu_hours or 0) <= left + _ROUNDING
 
 
 def _jobs(entries: list[Entry]) -> list[Job]:

@@ -8,6 +8,7 @@ from harness.nightly.judging import Judged
 from harness.nightly.markdown import ICONS, code, folded, name, table, verdict_blocks, within
 from harness.nightly.plan import Plan
 from harness.reports.triage import HEADINGS, Finding, Triage
+from harness.runs.cost import format_gpu_hours
 from harness.runs.tally import overall_status
 
 MAX_BYTES = 1_000_000  # GitHub takes 1 MiB from one step
@@ -21,7 +22,7 @@ def job_summary(plan: Plan, judged: Sequence[Judged], triage: Triage) -> str:
     commit = f" at {name(plan.commit[:9])}" if plan.commit else ""
     blocks = [
         f"## {ICONS[status]} {name(plan.title)}{commit}: {status}",
-        f"{', '.join(f'{n} {each}' for each, n in counts.items())}. {gpu_hours:.3g} GPU-hours.",
+        f"{', '.join(f'{n} {each}' for each, n in counts.items())}. {format_gpu_hours(gpu_hours)}.",
         *_sections(triage, {record.recipe for record in records}),
         folded("Every recipe", [_overview(judged)]),
         *(
