@@ -39,7 +39,10 @@ EVENTS = {
     3: ("lost", 0, 0), 14: ("lost", 0, 0), 9: ("noisy", 0, 0), 12: ("low", 6, 1),
 }  # fmt: skip
 BROKEN = {
-    "crash": ("crash", "RuntimeError: The size of tensor a (511) must match tensor b (512)"),
+    "crash": (
+        "exception: RuntimeError",
+        "RuntimeError: The size of tensor a (511) must match tensor b (512)",
+    ),
     "lost": ("node failure", "slurmstepd: error: *** JOB CANCELLED DUE TO NODE FAILURE ***"),
 }
 

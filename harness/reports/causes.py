@@ -8,7 +8,7 @@ from check_metrics.verdict import CheckResult
 from harness.runs.record import RunRecord
 
 _MAX_LENGTH = 160
-_ERROR_LINE = re.compile(r"\b[\w.]*(?:Error|Exception): .*")
+_EXCEPTION = "exception: "
 # Ranks, sizes, addresses and run folders differ between runs that died of one thing.
 _PARTICULARS = re.compile(r"(?<!\w)/[^\s'\"]+|\b0x[0-9a-f]+|(?<![\w.])\d+(?:\.\d+)*")
 
@@ -22,7 +22,7 @@ def causes_of(record: RunRecord) -> list[str]:
         verb = "failed its check" if record.status == "fail" else "looks worse than its baseline"
         found = [f"{_subject(check)} {verb}" for check in deciding]
     elif record.cause:
-        found = [record.cause + ("" if record.infrastructure else _last_error(record.log_tail))]
+        found = [_with_message(record.cause, [*record.log_tail, *record.problems])]
     else:
         reasons = record.problems[:1] or [check.message for check in deciding]
         found = [_general(reason.partition(". ")[0].rstrip(".")) for reason in reasons if reason]
@@ -44,9 +44,13 @@ def _metric_named_in(text: str) -> str:
     return named[2] if named else text
 
 
-def _last_error(log: Sequence[str]) -> str:
-    found = next(filter(None, map(_ERROR_LINE.search, reversed(log))), None)
-    return f": {_general(found[0])}" if found else ""
+def _with_message(cause: str, lines: Sequence[str]) -> str:
+    """The type of an exception is too coarse: two RuntimeErrors are seldom one bug."""
+    if not cause.startswith(_EXCEPTION):
+        return cause
+    raised = re.compile(rf"\b{re.escape(cause.removeprefix(_EXCEPTION))}: .*")
+    found = next(filter(None, map(raised.search, reversed(lines))), None)
+    return _general(found[0]) if found else cause
 
 
 def _general(text: str) -> str:

@@ -24,7 +24,7 @@ def page_name(text: str) -> str:
 class Output:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._written: set[str] = set()
+        self.written: set[str] = set()
 
     def claim(self) -> None:
         if not (self.folder / MARKER).is_file():
@@ -40,12 +40,12 @@ class Output:
             (self.folder / name).mkdir(exist_ok=True)
 
     def write(self, name: str, text: str) -> None:
-        if name not in self._written:
-            self._written.add(name)
+        if name not in self.written:
+            self.written.add(name)
             (self.folder / name).write_bytes(text.encode(errors="backslashreplace"))
 
     def remove_stale(self) -> None:
         for name in _FOLDERS:
             for path in (self.folder / name).iterdir():
-                if f"{name}/{path.name}" not in self._written and _GENERATED.fullmatch(path.name):
+                if f"{name}/{path.name}" not in self.written and _GENERATED.fullmatch(path.name):
                     path.unlink()

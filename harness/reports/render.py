@@ -7,6 +7,8 @@ from importlib.resources import files
 from typing import NamedTuple
 
 import jinja2
+from markupsafe import Markup
+from pydantic_core import to_json
 
 from harness.durations import format_duration
 from harness.reports.output import Output, page_name
@@ -46,6 +48,11 @@ def render(template: str, **values: object) -> str:
     return _template(template).render(values)
 
 
+def as_script(value: object) -> Markup:
+    """JSON that cannot end the script element that holds it."""
+    return Markup(to_json(value).decode().replace("<", "\\u003c"))
+
+
 def write_assets(output: Output) -> None:
     for asset in (files("harness.reports") / "assets").iterdir():
         output.write(f"assets/{asset.name}", asset.read_text(encoding="utf-8"))
@@ -69,10 +76,12 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.globals |= {"SIGNS": SIGNS, "HEADINGS": HEADINGS}
     environment.filters |= {
         "sign": sign_of,
+        "badge": _badge,
+        "commit": lambda run: _commit(run.commit, bool(run.edits)),
+        "script": as_script,
         "page": cache(page_name),
         "number": lambda value: "-" if value is None else f"{value:.5g}",
         "margin": lambda value: "-" if value is None else f"{value:+.3g}",
@@ -85,9 +94,23 @@ def _environment() -> jinja2.Environment:
     return environment
 
 
+# These two are filters and not macros, which took a sixth of a large site's time.
+@cache
+def _badge(sign: Sign) -> Markup:
+    tag = '<span class="sign {0}" role="img" aria-label="{2}" title="{2}">{1}</span>'
+    return Markup(tag).format(*sign)
+
+
+@cache
+def _commit(commit: str | None, is_edited: bool) -> Markup:
+    if not commit:
+        return Markup("no commit")
+    return Markup("<code>{}</code>{}").format(commit[:9], " with edits" * is_edited)
+
+
 def _day(night: date) -> str:
     return f"{night:%a} {night.day} {night:%b}"
 
 
 def _moment(moment: datetime) -> str:
-    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+    return f"{moment.astimezone(UTC).isoformat(' ')[:16]} UTC"

@@ -1,16 +1,16 @@
 """A verdict's page: its attempts, a plot for each check, and what changed since it was green."""
 
 import hashlib
-import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 from harness.reports.figures import Figure, figure_of
 from harness.reports.output import Output
-from harness.reports.render import render
-from harness.reports.sketch import Sketch, reward_pairs
+from harness.reports.render import as_script, render
+from harness.reports.sketch import Band, Sketch, reward_pairs
 from harness.runs.record import RunRecord
 
 _WEB_ADDRESS = re.compile(r"https?://\S+")
@@ -52,15 +52,11 @@ def write_run_page(output: Output, attempts: Sequence[RunRecord], place: Place) 
     figures = [figure_of(check, sketch) for check in checks]
     drawn = {metric for figure in figures if figure for metric in figure.metrics}
     rewards = [Figure([*pair], []) for pair in reward_pairs(sketch.curves) if pair[1] not in drawn]
-    shows_green = green is not None and record.status != "pass"
     data = {
-        "attempts": [_curves(attempt.sketch) for attempt in attempts],
-        "green": _curves(green.sketch) if green and shows_green else {},
+        "attempts": [attempt.sketch.curves for attempt in attempts],
+        "green": green.sketch.curves if green and record.status != "pass" else {},
         "finalSteps": sketch.final_steps,
-        "figures": [
-            figure and {"metrics": figure.metrics, "marks": [vars(mark) for mark in figure.marks]}
-            for figure in (*figures, *rewards)
-        ],
+        "figures": [*figures, *rewards],
     }
     page = render(
         "run.html",
@@ -82,15 +78,16 @@ def write_run_page(output: Output, attempts: Sequence[RunRecord], place: Place) 
     output.write(f"runs/{record.id}.html", page)
 
 
-def _curves(sketch: Sketch) -> dict[str, object]:
-    return {metric: vars(curve) for metric, curve in sketch.curves.items()}
-
-
 def _write_bands(output: Output, sketch: Sketch) -> str | None:
     """Runs that were judged against one baseline share one file."""
     if not sketch.bands:
         return None
-    bands = json.dumps([(metric, vars(band)) for metric, band in sketch.bands.items()])
-    name = f"bands/{hashlib.sha256(bands.encode()).hexdigest()[:32]}.js"
-    output.write(name, f"window.BANDS = {bands};\n")
+    name, script = _bands_file(tuple(sketch.bands.items()))
+    output.write(name, script)
     return name
+
+
+@lru_cache(maxsize=1)
+def _bands_file(bands: tuple[tuple[str, Band], ...]) -> tuple[str, str]:
+    script = f"window.BANDS = {as_script(bands)};\n"
+    return f"bands/{hashlib.sha256(script.encode()).hexdigest()[:32]}.js", script

@@ -1,9 +1,9 @@
 """Writes the morning page and the pages behind it, as a static site."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 
 from harness.reports.branches import Branch, branches_of, counterpart
@@ -14,12 +14,14 @@ from harness.reports.render import render, sign_of, write_assets
 from harness.reports.run_page import Place, write_run_page
 from harness.reports.sketch import Sketch, curves_of
 from harness.reports.timeline import Line, ReportError, Timeline, read_timeline
-from harness.reports.triage import Finding, Triage, last_green, triage_of
+from harness.reports.triage import Finding, Triage, triage_of
+from harness.reports.workers import spread
 from harness.runs.record import RunRecord
 from harness.store import Store, StoredRun
 
 # The first page keeps to this many nights, so that it opens at once. A second has them all.
 NIGHTS_ON_FIRST_PAGE = 21
+RUNS_FOR_WORKERS = 1000
 
 
 def write_report(store: Store, folder: Path, nights: int, base: str | None = None) -> Triage:
@@ -57,14 +59,26 @@ class _Writer:
     shown: dict[str, Summary] = field(default_factory=dict)
 
     def write(self) -> None:
-        for finding in self.triage.findings:
-            self._write_line(finding)
+        count = len(self.triage.findings)
+        if len(self.timeline.ids) < RUNS_FOR_WORKERS:
+            parts = [self._write_part(number) for number in range(count)]
+        else:
+            parts = spread(self._write_part, count)
+        for shown, written in parts:
+            self.shown |= shown
+            self.output.written |= written
         night_of = self.timeline.night_of
         recent = [run for run in self.timeline.aside if night_of(run.started) >= self.nights[0]]
         branches = branches_of(recent, self.timeline, self.triage.findings, self.store)
         for branch in branches:
             self._write_branch(branch)
         self._write_overview(branches)
+
+    def _write_part(self, number: int) -> tuple[dict[str, Summary], set[str]]:
+        """One recipe's pages. A worker shares no memory, so it hands back what it wrote."""
+        part = replace(self, output=Output(self.output.folder), shown={})
+        part._write_line(self.triage.findings[number])
+        return part.shown, part.output.written
 
     def _write_line(self, finding: Finding) -> None:
         line = finding.line
@@ -129,7 +143,7 @@ class _Writer:
     def _verdicts(self, runs: Sequence[StoredRun]) -> list[list[RunRecord]]:
         """For each run, the stored attempts that were judged with it, itself first."""
         firsts = self.store.records(run.id for run in runs)
-        wanted = {id_ for first in firsts for id_ in first.judged_with} & self._stored_ids
+        wanted = {id_ for first in firsts for id_ in first.judged_with} & self.timeline.ids
         others = {record.id: record for record in self.store.records(wanted)}
         return [
             [
@@ -148,11 +162,7 @@ class _Writer:
         return record.model_copy(update={"sketch": Sketch(curves=curves)})
 
     def _green(self, line: Line, run: StoredRun, known: dict[str, RunRecord]) -> RunRecord | None:
-        green = last_green(line, run)
+        green = line.last_green(run)
         if green and green.id not in known:
             (known[green.id],) = self.store.records([green.id])
         return known[green.id] if green else None
-
-    @cached_property
-    def _stored_ids(self) -> set[str]:
-        return {run.id for run in self.timeline.everything}

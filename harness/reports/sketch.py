@@ -66,7 +66,7 @@ class Curve(BaseModel):
         return list(zip(unpack_steps(self.steps, len(values)), values, strict=True))
 
 
-class Band(BaseModel):
+class Band(BaseModel, frozen=True):
     """The lowest and the highest that any baseline run had, step by step."""
 
     runs: int

@@ -1,6 +1,8 @@
 """A store's runs as lines of verdicts: one line a recipe on the base branch, and the rest aside."""
 
+from bisect import bisect_left
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
@@ -37,6 +39,24 @@ class Line:
     def standing(self) -> dict[date, StoredRun]:
         return {night: standing_of(runs) for night, runs in self.runs.items()}
 
+    def before(self, run: StoredRun) -> Iterator[tuple[date, StoredRun]]:
+        """Earlier verdicts with their nights, newest first."""
+        count = bisect_left(self._counted, run.started, key=lambda dated: dated[1].started)
+        return (self._counted[index] for index in reversed(range(count)))
+
+    def last_green(self, run: StoredRun) -> StoredRun | None:
+        return next((other for _, other in self.before(run) if other.status == "pass"), None)
+
+    @cached_property
+    def _counted(self) -> list[tuple[date, StoredRun]]:
+        """What came after a failure that stands does not count."""
+        return [
+            (night, run)
+            for night, runs in self.runs.items()
+            for run in runs
+            if run.started <= self.standing[night].started
+        ]
+
 
 @dataclass(frozen=True)
 class Timeline:
@@ -48,6 +68,10 @@ class Timeline:
     aside: list[StoredRun]  # the other verdicts, oldest first
     everything: list[StoredRun]  # reruns and baseline runs too, oldest first
     night_of: Calendar
+
+    @cached_property
+    def ids(self) -> set[str]:
+        return {run.id for run in self.everything}
 
     @cached_property
     def nights(self) -> list[date]:

@@ -126,26 +126,13 @@ def is_infrastructure(record: RunRecord) -> bool:
     return record.status == "incomplete" and record.infrastructure
 
 
-def last_green(line: Line, before: StoredRun) -> StoredRun | None:
-    return next((run for _, run in _earlier(line, before) if run.status == "pass"), None)
-
-
 _Dated = tuple[date, StoredRun]
-
-
-def _earlier(line: Line, than: StoredRun) -> Iterator[_Dated]:
-    """Newest first. A pass does not count if a failure of the same code stood that night."""
-    for night in reversed(line.runs):
-        standing = line.standing[night]
-        for run in reversed(line.runs[night]):
-            if run.started < than.started and run.started <= standing.started:
-                yield night, run
 
 
 def _last_spell(line: Line) -> list[_Dated]:
     """The latest verdict, then those before it that were not green."""
     night, latest = next(reversed(line.standing.items()))
-    unbroken = takewhile(lambda dated: dated[1].status != "pass", _earlier(line, latest))
+    unbroken = takewhile(lambda dated: dated[1].status != "pass", line.before(latest))
     return [(night, latest), *unbroken]
 
 
@@ -186,9 +173,7 @@ def _finding(
         kind = "new" if began_now and not ages[night] else "still"
     if latest is not line.runs[night][-1]:
         remark = "The same code was started again that night, which does not undo a failure."
-    return Finding(
-        kind, line, night, record, red_since, first_red, last_green(line, latest), remark
-    )
+    return Finding(kind, line, night, record, red_since, first_red, line.last_green(latest), remark)
 
 
 def _pace(line: Line, ages: dict[date, int]) -> int:

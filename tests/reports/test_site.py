@@ -144,3 +144,17 @@ def test_out_that_is_a_file_is_a_clear_error(converge, project):
     (project / "site").write_text("mine")
     done = converge("report", "--out", "site")
     assert done.status == 2 and "Give --out a folder" in done.err
+
+
+def test_workers_write_the_same_site(nights, build, monkeypatch):
+    for recipe in "abc":
+        nights.story(recipe, "pass fail")
+
+    def contents(site):
+        pages = [*site.glob("*/*.html"), site / "nights.html"]
+        return {page.name: page.read_text() for page in pages}
+
+    alone = contents(build())
+    monkeypatch.setattr("harness.reports.site.RUNS_FOR_WORKERS", 0)
+    assert contents(build()) == alone
+    assert len(alone) == 10

@@ -113,16 +113,22 @@ def test_a_quarantined_failure_is_set_apart(nights):
 def test_failures_with_one_cause_are_one_group(nights):
     for rank in range(3):
         log = [f"[rank{rank}]: OSError: cannot read /runs/{rank}/shard after {rank + 5} tries"]
-        nights.add(f"io-{rank}", 0, "crash", log_tail=log)
-    nights.add("typo", 0, "crash", log_tail=["NameError: name 'x' is not defined"])
+        nights.add(f"io-{rank}", 0, "crash", cause="exception: OSError", log_tail=log)
+    nights.add(
+        "typo",
+        0,
+        "crash",
+        cause="exception: NameError",
+        log_tail=["NameError: name 'x' is not defined"],
+    )
     nights.add("low", 0, "fail")
     both = {"gap": nights.curve(0.5), "reward": nights.curve(0.5)}
     checks = ['max(data["gap"]) < 0.1', 'max(data["reward"]) > 0.8']
     nights.add("low and wide", 0, history=both, checks=checks)
     assert [(g.cause, len(g.findings)) for g in triage(nights.store).groups("new")] == [
-        ("crash: OSError: cannot read … after … tries", 3),
+        ("OSError: cannot read … after … tries", 3),
         ("reward failed its check", 2),
-        ("crash: NameError: name 'x' is not defined", 1),
+        ("NameError: name 'x' is not defined", 1),
     ]
 
 
