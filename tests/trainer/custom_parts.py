@@ -1,5 +1,6 @@
 """Parts that the tests name by dotted path, as a user would."""
 
+import itertools
 import os
 import signal
 import time
@@ -61,16 +62,6 @@ class AbortingSampler(LocalSampler):
         ]
 
 
-class SlowSampler(LocalSampler):
-    def sample(self, prompts, sampling):
-        time.sleep(0.1)
-        return super().sample(prompts, sampling)
-
-
-def keep_from_later_rounds(group):
-    return group[0].group >= 12
-
-
 def silent_rollout(engine, step):
     return Rollout(fill_batch(engine, step).samples, {})
 
@@ -81,10 +72,23 @@ def one_round_rollout(engine, step):
     return Rollout(trained, engine.parts.gatherer(generated, trained))
 
 
-def dies_at_step_12(engine, step):
-    if step == 12:
+def overlaps_then_dies(engine, step):
+    """Step 2 starts before step 1 may end, and goes on sampling until step 1 has been learned."""
+    started = engine.config.run_dir / "step 2 has started"
+    while step == 1 and not started.exists():
+        time.sleep(0.05)
+    if step == 8:
         os.kill(os.getpid(), signal.SIGKILL)
-    return fill_batch(engine, step)
+    if step != 2:
+        return fill_batch(engine, step)
+    groups = engine.generate(step)
+    started.touch()
+    for round_index in itertools.count(1):
+        groups += engine.generate(step, round_index)
+        if engine.version == 1:
+            break
+    samples = tuple(sample for group in groups[:2] + groups[-2:] for sample in group)
+    return Rollout(samples, engine.parts.gatherer(samples, samples))
 
 
 def no_metrics(generated, trained):

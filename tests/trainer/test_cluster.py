@@ -45,7 +45,7 @@ def launch(config):
                     family.add(process)
                     sockets = process.net_connections()
                     addresses |= {end.ip for s in sockets for end in (s.laddr, s.raddr) if end}
-            time.sleep(0.5)
+            time.sleep(1)
         psutil.wait_procs(family, timeout=10)
     finally:
         survivors = [p for p in family if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
@@ -114,26 +114,22 @@ def test_ray_and_the_ranks_stay_on_loopback(twins):
 
 @pytest.fixture(scope="module")
 def free_running(make_config, read_rows):
-    """Two actors that take four slow rounds a step, until one of them is killed."""
-    parts = {
-        "sampler": "custom_parts.SlowSampler",
-        "filter": "custom_parts.keep_from_later_rounds",
-        "rollout": "custom_parts.dies_at_step_12",
-    }
+    """Two actors that take the newest weights for each round, until one of them is killed."""
+    parts = {"rollout": "custom_parts.overlaps_then_dies"}
     config = make_config(max_steps=20, parts=parts, rollout={"actors": 2, "max_staleness": 3})
     return launch(config), read_rows(config)
 
 
 def test_a_free_running_window_spans_versions_within_the_bound(free_running):
     _, rows = free_running
-    assert any(r["rollout/weight_version_min"] < r["rollout/weight_version_max"] for r in rows)
+    assert (rows[1]["rollout/weight_version_min"], rows[1]["rollout/weight_version_max"]) == (0, 1)
+    assert (rows[1]["train/staleness"], rows[1]["train/staleness_max"]) == (0.5, 1)
     assert all(0 <= r["step"] - 1 - r["rollout/weight_version_min"] <= 3 for r in rows)
-    assert any(row["train/staleness_max"] > 0 for row in rows)
 
 
 def test_a_dead_actor_ends_the_run_with_its_cause(free_running):
     outcome, rows = free_running
-    assert (outcome.status, len(rows)) == (1, 11)
+    assert (outcome.status, len(rows)) == (1, 7)
     assert outcome.log.splitlines()[-1].startswith("error: rollout actor 0 died: ")
     assert "was killed or crashed" in outcome.log.splitlines()[-1]
     assert "Traceback" not in outcome.log
