@@ -98,7 +98,7 @@ def _details(one: Judged, index: int, count: int) -> str:
             f"**{name(one.record.recipe)}**",
             *verdict_blocks(one.verdict),
             table(["Attempt", "Started (UTC)", "Seed", "Took", "Alone", "Values", ""], _rows(one)),
-            f"Reproduce: {code(one.record.reproduce)}",
+            f"Reproduce: {code(one.reproduce)}",
         ],
     )
 

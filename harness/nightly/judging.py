@@ -60,6 +60,12 @@ class Judged:
         return next((check.check for check in deciding), "")
 
     @property
+    def reproduce(self) -> str:
+        """The command of an attempt that shows the verdict by itself, if there is one."""
+        showing = (a.record for a in self.attempts[::-1] if a.alone.status == self.verdict.status)
+        return next(showing, self.record).reproduce
+
+    @property
     def record(self) -> RunRecord:
         """The one that stands for the recipe in this plan."""
         counted = [attempt for attempt in self.current if attempt.counts]

@@ -33,7 +33,7 @@ def junit_xml(plan: Plan, judged: Sequence[Judged]) -> str:
             message = f"{record.status}: {one.reason}"
             message += f" In quarantine: {record.quarantine}" if record.quarantine else ""
             ending = SubElement(case, tag, type=record.status, message=_text(message))
-            ending.text = _text("\n".join([*_lines(record), f"Reproduce: {record.reproduce}"]))
+            ending.text = _text("\n".join([*_lines(record), f"Reproduce: {one.reproduce}"]))
         SubElement(case, "system-out").text = _text("\n".join(_lines(record) + record.log_tail))
     counts = Counter(child.tag for case in suite for child in case)
     suite.attrib |= {

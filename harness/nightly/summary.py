@@ -31,7 +31,7 @@ def job_summary(plan: Plan, judged: Sequence[Judged], triage: Triage) -> str:
                 [
                     f"**{name(one.record.recipe)}**",
                     *verdict_blocks(one.verdict),
-                    f"Reproduce: {code(one.record.reproduce)}",
+                    f"Reproduce: {code(one.reproduce)}",
                 ],
             )
             for one in judged

@@ -66,6 +66,7 @@ def test_rerunning_until_green_does_not_work_but_a_new_commit_starts_afresh(flow
     second = flow.rerun()
     assert second.startswith("❌ a failed") and flow.replied.code == 1
     assert "1 earlier attempt" in second
+    assert f"Reproduce: `converge run a --seed {flow.repo.stored()[0]['seed']}`" in second
     assert re.search(r"\| First \|.*\| fail \| 0\.5 \|", second)
     assert re.search(r"\| Rerun 1 \(this run\) \|.*\| pass \| 0\.95 \|", second)
     flow.push()
