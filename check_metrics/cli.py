@@ -14,7 +14,7 @@ from check_metrics.baseline.file import is_baseline_file
 from check_metrics.errors import CheckError, ConvergeError
 from check_metrics.judge import check
 from check_metrics.readers import FORMATS, load
-from check_metrics.table import make_console, plain, print_verdict
+from check_metrics.table import make_console, plain, print_verdict, tolerate_any_locale
 from check_metrics.verdict import EXIT_CODES, EXIT_INVALID
 
 MIN_TABLE_WIDTH, MAX_TABLE_WIDTH = 1, 10_000
@@ -26,6 +26,7 @@ exit status: 0 pass, 1 fail, 2 invalid call, 3 incomplete, 4 suspect"""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    tolerate_any_locale()
     options = _parser().parse_intermixed_args(argv)
     read = partial(load, format=options.format, step_key=options.step_key)
     try:

@@ -1,6 +1,8 @@
 """A verdict as a table for the terminal."""
 
+import io
 import re
+import sys
 from typing import IO
 
 from rich import box
@@ -28,6 +30,12 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 def plain(text: str, style: str = "") -> Text:
     """Users' text, shown as it is: no markup, and no control characters for the terminal."""
     return Text(_CONTROL.sub(lambda found: ascii(found[0])[1:-1], text), style=style)
+
+
+def tolerate_any_locale() -> None:
+    """A name that the terminal's encoding lacks is escaped, so that the verdict still prints."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def make_console(file: IO[str] | None = None, width: int | None = None) -> Console:

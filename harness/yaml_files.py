@@ -66,7 +66,9 @@ def _explained(error: MarkedYAMLError, content: str | bytes) -> str:
         advice = " Put quotes around a value that holds {{."
     elif "\t" in line:
         advice = " Indent with spaces, not tabs."
-    elif ":" not in first and not first.startswith(("-", "{", "%")):
+    elif "\xa0" in text:
+        advice = " The file holds a no-break space. Retype it as a plain one."
+    elif ":" not in first and not first.startswith(("-", "{", "%", "`")):
         advice = f" If {first.strip()[:40]!r} is a title, start its line with #."
     else:
         advice = ""

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import typer
 
 from check_metrics.errors import ConvergeError
-from check_metrics.table import plain
+from check_metrics.table import plain, tolerate_any_locale
 from check_metrics.verdict import EXIT_INVALID
 from harness.cli import advice, baseline, github, nightly, store
 from harness.cli.dump import dump
@@ -62,6 +62,7 @@ _add_group("github", "The steps of the /rerun-test bot.", [github.start, github.
 
 
 def main() -> None:
+    tolerate_any_locale()
     # A cancelled CI job cleans up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -68,13 +68,14 @@ class RecipeTemplate:
         return kind(f"{shown(origin)}{via}: {fault}")
 
     def _resolve(self, run: dict[str, Any]) -> Recipe:
-        values = {"name": Verbatim(self.path.stem), **copy.deepcopy(merge(self.layers))}
+        values = copy.deepcopy(merge(self.layers))
         values.pop("matrix", None)
         try:
             for override in self.overrides:
                 override.apply(values)
             # A key with nothing after it is a key left at its default.
             values = {key: value for key, value in values.items() if value is not None}
+            values.setdefault("name", Verbatim(self.path.stem))
             _require_known_keys(values)
             return Recipe.model_validate(render(values, {**self.matrix_row, **run}))
         except ValidationError as error:
