@@ -43,7 +43,7 @@ BROKEN = {
         "exception: RuntimeError",
         "RuntimeError: The size of tensor a (511) must match tensor b (512)",
     ),
-    "lost": ("node failure", "slurmstepd: error: *** JOB CANCELLED DUE TO NODE FAILURE ***"),
+    "lost": ("node lost", "slurmstepd: error: *** JOB CANCELLED DUE TO NODE FAILURE ***"),
 }
 
 

@@ -94,7 +94,7 @@ def _environment() -> jinja2.Environment:
     return environment
 
 
-# These two are filters and not macros, which took a sixth of a large site's time.
+# These two are filters and not macros, which are slow to call many times a page.
 @cache
 def _badge(sign: Sign) -> Markup:
     tag = '<span class="sign {0}" role="img" aria-label="{2}" title="{2}">{1}</span>'

@@ -9,9 +9,9 @@ import math
 import struct
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from typing import Annotated, Self
+from typing import Self
 
-from pydantic import BaseModel, Field, FiniteFloat
+from pydantic import BaseModel, FiniteFloat
 
 from check_metrics.history import History, Series
 
@@ -19,7 +19,7 @@ MAX_POINTS = 200
 _FLOAT32_MAX = 3.4e38
 
 # Little-endian float32s in base64: short, NaN-safe, and handed to the page as they are.
-Packed = Annotated[str, Field(pattern=r"^[A-Za-z0-9+/]*={0,2}$")]
+Packed = str
 
 
 def pack(numbers: Iterable[float]) -> str:

@@ -17,7 +17,9 @@ _task: Callable[[int], Any]
 def spread(task: Callable[[int], Result], count: int) -> list[Result]:
     """`task` of each number below `count`. Workers are forked, so they share what was read."""
     workers = min(len(os.sched_getaffinity(0)), MAX_WORKERS) if sys.platform == "linux" else 1
-    # Otherwise the collector walks the whole store's listing again and again.
+    # Pages make many objects and few cycles. At its usual pace, the collector is slow.
+    usual_pace = gc.get_threshold()
+    gc.set_threshold(100_000)
     gc.freeze()
     try:
         if workers == 1:
@@ -29,6 +31,7 @@ def spread(task: Callable[[int], Result], count: int) -> list[Result]:
             pool.shutdown(cancel_futures=True)
     finally:
         gc.unfreeze()
+        gc.set_threshold(*usual_pace)
 
 
 def _take(task: Callable[[int], Any]) -> None:
