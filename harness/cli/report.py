@@ -23,11 +23,12 @@ def report(
     from check_metrics.table import plain
     from harness.project import Project
     from harness.reports.output import INDEX
-    from harness.reports.site import write_report
+    from harness.reports.pages import write_report
     from harness.store import open_store
 
     project = Project()
     folder = out or project.home / "report"
     triage = write_report(open_store(project), folder, nights, base)
-    print(f"{triage.headline}.")
+    where = f" on {triage.branch}" if triage.branch else ""
+    print(plain(f"{triage.headline}{where}."))
     print(plain(str(folder.resolve() / INDEX)))

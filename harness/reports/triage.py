@@ -70,6 +70,7 @@ class Group:
 class Triage:
     night: date | None  # None for a store with no verdict
     findings: list[Finding]
+    branch: str | None = None
 
     def of(self, *kinds: Kind) -> list[Finding]:
         return [finding for finding in self.findings if finding.kind in kinds]
@@ -118,6 +119,7 @@ def triage_of(timeline: Timeline, store: Store) -> Triage:
             _finding(line, spell, records, ages)
             for line, spell in zip(timeline.lines, spells, strict=True)
         ],
+        timeline.base,
     )
 
 

@@ -3,6 +3,7 @@
 import gc
 import multiprocessing
 import os
+import signal
 import sys
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -37,6 +38,8 @@ def spread(task: Callable[[int], Result], count: int) -> list[Result]:
 def _take(task: Callable[[int], Any]) -> None:
     global _task
     _task = task
+    # Ctrl-C is the parent's to handle.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 def _perform(number: int) -> Any:

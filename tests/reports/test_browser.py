@@ -10,7 +10,7 @@ from check_metrics import History
 from check_metrics.judge import Judge
 from check_metrics.schedule import Schedule
 from harness.reports.marks import sketch_of
-from harness.reports.site import write_report
+from harness.reports.pages import write_report
 
 sync_api = pytest.importorskip("playwright.sync_api")
 CHROMIUM = shutil.which("chromium")

@@ -30,7 +30,7 @@ def write_report(store: Store, folder: Path, nights: int, base: str | None = Non
     window = timeline.nights[-nights:]
     everything = triage_of(timeline, store)
     findings = [f for f in everything.findings if f.kind != "idle" or f.night >= window[0]]
-    triage = Triage(everything.night, findings)
+    triage = replace(everything, findings=findings)
     output = Output(folder)
     try:
         output.claim()

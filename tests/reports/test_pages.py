@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from harness.reports.site import write_report
+from harness.reports.pages import write_report
 from harness.reports.sketch import Band
 
 
@@ -155,6 +155,6 @@ def test_workers_write_the_same_site(nights, build, monkeypatch):
         return {page.name: page.read_text() for page in pages}
 
     alone = contents(build())
-    monkeypatch.setattr("harness.reports.site.RUNS_FOR_WORKERS", 0)
+    monkeypatch.setattr("harness.reports.pages.RUNS_FOR_WORKERS", 0)
     assert contents(build()) == alone
     assert len(alone) == 10
