@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from harness.launchers.base import Launcher
     from harness.project import Project
     from harness.runs.plan import RunPlan
+    from harness.runs.record import RunRecord
 
 
 def run(
@@ -63,7 +64,7 @@ def run(
     errors = make_console(sys.stderr)
     results = errors if as_json else make_console()
     publisher = None if wandb is None else Publisher(project, wandb, errors)
-    records = {}
+    records: dict[str, RunRecord] = {}
     session = Session(project, chosen, errors, trigger, jobs, max_reruns, budget)
     try:
         with closing(session.run(plans)) as outcomes:
