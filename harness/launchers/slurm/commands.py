@@ -40,6 +40,12 @@ def sbatch(script: str, options: Sequence[str], cwd: Path) -> str:
     raise LauncherError(f"sbatch printed no job id, but {printed.strip()[:200]!r}.")
 
 
+def literal_pattern(path: Path) -> str:
+    """The file name pattern that means just this path. Any backslash turns `%` symbols off."""
+    text = str(path)
+    return text.replace("\\", "\\\\") if "\\" in text else text.replace("%", "%%")
+
+
 def squeue() -> dict[str, list[Listed]]:
     """This user's jobs by name, with those that ended in the last few minutes."""
     options = ["--me", "--all", "--states=all", "--noheader", "--format=%i|%T|%M|%r|%j"]

@@ -10,7 +10,7 @@ from harness.launchers import endings
 from harness.launchers.base import Job, JobState, LauncherError
 from harness.launchers.cluster import ClusterLauncher
 from harness.launchers.slurm.chain import Chain, stop_file
-from harness.launchers.slurm.commands import PROGRAMS, sbatch, scancel, squeue
+from harness.launchers.slurm.commands import PROGRAMS, literal_pattern, sbatch, scancel, squeue
 from harness.launchers.slurm.scripts import Scripts, folder_of
 from harness.project import Project
 
@@ -65,7 +65,7 @@ class SlurmLauncher(ClusterLauncher):
             *self._settings.options,
             f"--job-name={handle}",
             f"--chdir={job.run_dir}",
-            f"--output={job.log.relative_to(job.run_dir)}",
+            f"--output={literal_pattern(job.log)}",
             "--open-mode=append",
             # A requeued job would start over in a folder that holds its first try's files.
             "--no-requeue",

@@ -5,6 +5,7 @@
 
 meeting=$(dirname "$0")/ray-$SLURM_JOB_ID
 log=$meeting/node-$SLURM_NODEID.log
+host=$(uname -n) # HOSTNAME is inherited from the first node.
 port=$((6380 + SLURM_JOB_ID % 1000))
 mkdir -p "$meeting" && : >"$log" || exit 1
 
@@ -12,7 +13,7 @@ while_ray_runs_await() {
   until "$@"; do
     if ! kill -0 "$ray" 2>/dev/null; then
       [[ -e $meeting/done ]] && exit 0
-      echo "Ray ended on $HOSTNAME:"
+      echo "Ray ended on $host:"
       tail -n 20 "$log"
       exit 1
     fi
@@ -26,22 +27,31 @@ start_ray() {
   # Not `ray stop`, which would also end the Ray of other jobs on this node.
   trap 'kill "$ray" 2>/dev/null; wait "$ray"' EXIT
   while_ray_runs_await grep --quiet "Ray runtime started" "$log"
-  echo "$HOSTNAME" >"$meeting/.$SLURM_NODEID"
+  echo "$host" >"$meeting/.$SLURM_NODEID"
   mv "$meeting/.$SLURM_NODEID" "$meeting/up-$SLURM_NODEID"
+}
+
+# Whoever can reach Ray's ports can run code as us, so the job gets a token of its own.
+authenticate() {
+  [[ $RAY_AUTH_MODE ]] || export RAY_AUTH_MODE=token RAY_AUTH_TOKEN="$(<"$meeting/token")"
 }
 
 if [[ $SLURM_NODEID != 0 ]]; then
   until [[ -e $meeting/up-0 ]]; do sleep 0.5; done
+  authenticate
   start_ray --address="$(<"$meeting/up-0"):$port"
   while_ray_runs_await test -e "$meeting/done"
   exit 0
 fi
 
+(umask 077 && od -An -N32 -tx1 /dev/urandom | tr -d ' \n' >"$meeting/token")
+authenticate
 start_ray --head --port="$port"
 for ((node = 1; node < SLURM_JOB_NUM_NODES; node++)); do
   while_ray_runs_await test -e "$meeting/up-$node"
 done
-RAY_ADDRESS=$HOSTNAME:$port "$@"
+RAY_ADDRESS=$host:$port "$@"
 code=$?
 touch "$meeting/done"
+rm -f "$meeting/token"
 exit "$code"

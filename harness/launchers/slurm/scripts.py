@@ -44,7 +44,7 @@ class Scripts:
 
     def render(self, job: Job) -> str:
         command_file = str(folder_of(job) / "command.sh")
-        own_mounts = [f"{path}:{path}" for path in (job.cwd, job.run_dir)]
+        own_mounts = [f"{path}:{path}" for path in dict.fromkeys([job.cwd, job.run_dir])]
         values = {
             **self._settings.model_dump(include={"account", "partition", "container"}),
             "mounts": own_mounts + self._settings.mounts,
