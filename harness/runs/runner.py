@@ -10,6 +10,7 @@ from harness.launchers import endings
 from harness.launchers.base import JobState, Launcher, LauncherError
 from harness.launchers.cluster import ClusterLauncher
 from harness.launchers.local import usable_cores
+from harness.launchers.signals import interrupts_deferred
 from harness.recipe.layers import shown
 from harness.runs.attempt import Attempt, collect
 from harness.runs.crash import with_cause
@@ -18,7 +19,6 @@ from harness.runs.folder import create_folder, reopen_folder
 from harness.runs.journal import Entry, Journal
 from harness.runs.plan import RunPlan
 from harness.runs.progress import Progress
-from harness.runs.signals import interrupts_deferred
 from harness.runs.watch import Watch
 
 POLL_SECONDS = 0.05

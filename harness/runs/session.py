@@ -16,6 +16,7 @@ from harness.baselines.reference import Reference, reference_for
 from harness.errors import BadValue, ConfigError
 from harness.launchers.base import Launcher
 from harness.launchers.cluster import ClusterLauncher, ClusterUnreachable
+from harness.launchers.signals import interrupts_deferred
 from harness.plugins import find_plugin
 from harness.project import Project
 from harness.recipe.layers import shown
@@ -30,7 +31,6 @@ from harness.runs.progress import Progress
 from harness.runs.provenance import checkout_at
 from harness.runs.record import Trigger
 from harness.runs.runner import Limits, Runner
-from harness.runs.signals import interrupts_deferred
 from harness.runs.trial import Outcome, Trial
 from harness.store import StoreError, open_store
 

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
 from typing import Any
 
@@ -16,11 +16,13 @@ from harness.launchers.ray_jobs.package import pack
 from harness.launchers.ray_jobs.receiver import Receiver
 from harness.launchers.ray_jobs.submission import FINAL_STATUSES, Submission, marker_of
 from harness.launchers.settings import is_dashboard_address
+from harness.launchers.signals import interrupts_deferred
 from harness.project import Project
 
 # Ray gives a log only whole. Fetching logs may take this share of the time, at most.
 READING_SHARE = 0.1
 READS_OF_A_LAST_LOG = 5
+_BEING_PLACED = JobState("queued", waiting_for="Ray to place it")
 _ADDRESS_VARIABLES = ("RAY_API_SERVER_ADDRESS", "RAY_ADDRESS")
 
 
@@ -58,7 +60,7 @@ class RayLauncher(ClusterLauncher):
             return (
                 f"It needs {needed} GPUs, and ray.gpus allows {limit}." if needed > limit else None
             )
-        if sum(gpus // job.gpus for gpus in nodes if job.gpus) < job.nodes and job.gpus:
+        if job.gpus and sum(gpus // job.gpus for gpus in nodes) < job.nodes:
             return (
                 f"It needs {job.nodes} x {job.gpus} GPUs, and the Ray cluster has {sum(nodes)} on "
                 f"{len(nodes)} node{'s' * (len(nodes) != 1)}. If it grows on demand, set ray.gpus."
@@ -66,6 +68,9 @@ class RayLauncher(ClusterLauncher):
         return None
 
     def enqueue(self, handle: str, job: Job) -> None:
+        if all(other.ended for other in self._submissions.values()):
+            # Jobs that run together share a package. Later ones may be of another commit.
+            self._pack.cache_clear()
         # It is packed now, so that edits made while the job waits are not trained.
         package = None if self._settings.shared else self._pack(job.cwd)
         submission = Submission(handle, job, package, Receiver(job.run_dir))
@@ -76,8 +81,9 @@ class RayLauncher(ClusterLauncher):
     def look(self, handles: Sequence[str]) -> list[JobState]:
         listed = self._api.jobs()
         states = {name: self._state(self._submissions[name], listed.get(name)) for name in handles}
-        self._admit()
-        return [self._submissions[handle].ended or states[handle] for handle in handles]
+        for sent in self._admit():
+            states[sent.handle] = sent.ended or _BEING_PLACED
+        return [states[handle] for handle in handles]
 
     def stop(self, handles: Sequence[str]) -> None:
         listed = self._api.jobs()
@@ -100,17 +106,16 @@ class RayLauncher(ClusterLauncher):
         except LauncherError as error:
             return error
 
-    def _admit(self) -> None:
-        for handle in list(self._held):
-            submission = self._submissions[handle]
-            if self._has_room_for(submission):
+    def _admit(self) -> Iterator[Submission]:
+        """In order. Only jobs without GPUs pass one that waits, or it might wait for ever."""
+        is_full = False
+        for submission in [self._submissions[handle] for handle in self._held]:
+            if submission.total_gpus and (is_full or not self._has_room_for(submission)):
+                is_full = True
+                continue
+            with interrupts_deferred():
                 self._send(submission)
-            else:
-                # Only jobs without GPUs pass it, or a large job might wait for ever.
-                for other in [self._submissions[name] for name in self._held]:
-                    if not other.total_gpus:
-                        self._send(other)
-                return
+            yield submission
 
     def _has_room_for(self, submission: Submission) -> bool:
         in_use = sum(
@@ -118,7 +123,7 @@ class RayLauncher(ClusterLauncher):
             for handle, other in self._submissions.items()
             if handle not in self._held and not other.ended
         )
-        if not (in_use and submission.total_gpus):
+        if not in_use:
             return True
         return in_use + submission.total_gpus <= (
             self._settings.gpus or sum(self._api.gpus_by_node())
@@ -153,7 +158,7 @@ class RayLauncher(ClusterLauncher):
             self._api.delete(handle)
             self._held.insert(0, handle)
         if listed["status"] == "PENDING" or handle in self._held:
-            return JobState("queued", waiting_for="Ray to place it")
+            return _BEING_PLACED
         is_over = listed["status"] in FINAL_STATUSES
         if is_over or time.monotonic() >= submission.next_read:
             self._read_log(submission, listed)

@@ -49,6 +49,11 @@ class Chain:
         states = {listed.state for listed in self.listed}
         return "CANCELLED" in states and not stop_file(self.job).exists()
 
+    @property
+    def ended_itself(self) -> bool:
+        """A segment signs the stop file. It may come into view later than what it cancelled."""
+        return bool(tail_of(stop_file(self.job), _LOG_BYTES))
+
     def state(self) -> JobState:
         segments = [self._ending(record) for record in self._records()]
         if self.unfinished:

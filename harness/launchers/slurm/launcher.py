@@ -82,7 +82,7 @@ class SlurmLauncher(ClusterLauncher):
         state = chain.state()
         if state.phase != "ended":
             return state
-        if handle in self._cancelled_by_others:
+        if handle in self._cancelled_by_others and not chain.ended_itself:
             return replace(state, cause=endings.CANCELLED, failure="The Slurm job was cancelled.")
         if state.cause in _FOR_WANT_OF_A_RECORD and not stop_file(chain.job).exists():
             self._polls_without_record[handle] += 1

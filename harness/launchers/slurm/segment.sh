@@ -35,7 +35,7 @@ record ", \"ending\": \"$ending\", \"code\": $code, \"seconds\": $SECONDS"
 
 # After a crash or the last step, the later segments would hold GPUs for nothing.
 if [[ $ending == exit && $# -gt 0 ]] && { [[ $code != 0 ]] || "$@"; }; then
-  touch "$folder/stop"
+  echo "segment $number" >"$folder/stop"
   scancel --state=PENDING --name="$SLURM_JOB_NAME"
 fi
 exit "$code"

@@ -16,8 +16,8 @@ import json, os, sys, ray
 def train(path):
     import uploaded
     with open(path, "w") as log:
-        row = {"gpus": len(ray.get_gpu_ids()), "told": int(os.environ["TOLD"]), "code": uploaded.VALUE}
-        print(json.dumps({"step": 1, **row}), file=log)
+        row = {"gpus": len(ray.get_gpu_ids()), "told": int(os.environ["TOLD"])}
+        print(json.dumps({"step": 1, "code": uploaded.VALUE, **row}), file=log)
 
 ray.get(train.remote(sys.argv[1] + "/log.jsonl"))
 """
