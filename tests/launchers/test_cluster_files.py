@@ -36,6 +36,7 @@ def job(tmp_path):
         ({}, "COMPLETED", "", "killed"),
         ({"format_version": 2, "ending": "exit", "code": 0}, None, "", "vanished"),
         ({"ending": "exit", "code": 0}, None, "", None),
+        ({"ending": "exit", "code": 0}, "NODE_FAIL", "", "node lost"),
         ({"ending": "exit", "code": 143}, "PREEMPTED", "", "preempted"),
         ({"ending": "exit", "code": 1}, "OUT_OF_MEMORY", "", "out of memory"),
         ({"ending": "cancelled"}, None, NOTICE.format("DUE TO PREEMPTION "), "preempted"),

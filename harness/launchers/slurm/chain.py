@@ -16,7 +16,7 @@ from harness.launchers.slurm.scripts import folder_of
 RECORD_VERSION = 1
 _LOG_BYTES = 262_144
 _NO_RECORD = "The job is gone from Slurm, and left no record of how it ended."
-# Slurm's word on these outranks the segment's own, which saw only a signal or an exit status.
+# Slurm's word on these outranks the segment's own: srun can exit with 0 when a node fails.
 _BY_STATE = {
     "PREEMPTED": (endings.PREEMPTED, "Slurm preempted the job."),
     "NODE_FAIL": (endings.NODE_LOST, "A node of the job failed."),
@@ -103,8 +103,6 @@ class Chain:
     def _ending(self, record: dict[str, Any]) -> JobState:
         listed = next((found for found in self.listed if found.id == record.get("job")), None)
         seconds = record.get("seconds", listed.seconds if listed else 0.0)
-        if (record.get("ending"), record.get("code")) == ("exit", 0):
-            return endings.state_from_record(record, self.job)
         state = listed.state if listed else self._state_in_log(record.get("job", ""))
         if state in _BY_STATE:
             return endings.ended(*_BY_STATE[state], seconds)

@@ -40,6 +40,7 @@ class Host:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
+            start_new_session=True,
         )
         self._daemons = []
         if not self._holder.stdout.readline():

@@ -106,8 +106,10 @@ def test_a_preempted_run_and_one_on_a_lost_node_are_retried(lab, slurm):
     lab.await_log("awaiting", times=2)
     (node,) = queue(slurm, "%N", "--states=RUNNING", "--partition=batch")
     slurm.run("scontrol", "update", f"NodeName={node}", "State=DOWN", "Reason=test")
-    lab.await_log("awaiting", times=3)
-    slurm.run("scontrol", "update", f"NodeName={node}", "State=RESUME")
+    try:
+        lab.await_log("awaiting", times=3)
+    finally:
+        slurm.run("scontrol", "update", f"NodeName={node}", "State=RESUME")
     lab.open_gate("go")
     assert lab.records(call)["mine"]["status"] == "pass"
 
