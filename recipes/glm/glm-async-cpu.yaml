@@ -23,9 +23,12 @@ params:
   loss: {clip_low: 0.2, clip_high: 0.28, average: token}
   train: {minibatches: 2}
   eval: {every: 30}
+hardware: cpu
+false_alarm: 0.001
 checks:
   - mean(data["rollout/raw_reward"], last=10) - mean(data["rollout/raw_reward"], first=5) > 0.2
   - mean(data["rollout/raw_reward"], last=10) - mean(data["rollout/raw_reward_filtered"], last=10) > 0.05
   - max(data["train/staleness_max"]) <= 1
   - data["train/logprob_gap"]["1"] < 1e-4
   - max(data["train/group_advantage_max"]) < 1e-6
+  - not_below_baseline(data["rollout/raw_reward"])

@@ -17,8 +17,11 @@ params:
   loss: {kl_coef: 0.01}
   train: {lr_warmup_steps: 5}
   eval: {every: 40}
+hardware: cpu
+false_alarm: 0.001
 checks:
   - mean(data["rollout/raw_reward"], last=10) - mean(data["rollout/raw_reward"], first=5) > 0.2
   - mean(data["rollout/raw_reward"], last=10) - mean(data["rollout/raw_reward_filtered"], last=10) > 0.05
   - max(data["train/logprob_gap"]) < 1e-4
   - max(data["train/group_advantage_max"]) < 1e-6
+  - not_below_baseline(data["rollout/raw_reward"])

@@ -17,6 +17,8 @@ params:
   rollout: {prompts: 32, group_size: 8, max_tokens: 64, actors: "{{ half }}", max_staleness: "{{ half }}"}
   train: {ranks: "{{ half }}", accumulation_steps: 16, lr_warmup_steps: 10}
   eval: {every: 50, problems: 256}
+hardware: null  # the site's
+false_alarm: null
 checks:
   - max(data["train/staleness_max"]) <= {{ half }}
   - max(data["train/group_advantage_max"]) < 1e-6

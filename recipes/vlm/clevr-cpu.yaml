@@ -10,9 +10,12 @@ params:
   parts: {task: clevr}
   rollout: {prompts: 8, group_size: 16, max_tokens: 4}
   eval: {every: 100}
+hardware: cpu
+false_alarm: 0.001
 checks:
   - mean(data["train/reward"], first=5) < 0.7
   - mean(data["train/reward"], last=20) > 0.9
   - mean(data["train/loss"], last=20) < 0.1
   - max(data["train/logprob_gap"]) < 1e-4
   - max(data["train/group_advantage_max"]) < 1e-6
+  - not_below_baseline(data["train/reward"])
