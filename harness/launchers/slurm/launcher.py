@@ -49,7 +49,7 @@ class SlurmLauncher(ClusterLauncher):
             # An sbatch that timed out may still have queued its job.
             stop_file(job).touch()
             with contextlib.suppress(LauncherError):
-                scancel("--me", f"--name={handle}")
+                scancel(f"--name={handle}")
             raise
 
     def look(self, handles: Sequence[str]) -> list[JobState]:
