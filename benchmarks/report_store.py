@@ -17,7 +17,7 @@ from pathlib import Path
 from check_metrics import History
 from check_metrics.judge import Judge
 from check_metrics.schedule import Schedule
-from harness.reports.marks import sketch_of
+from harness.curves.marks import sketch_of
 from harness.runs.record import RunRecord
 from harness.store import Store
 

@@ -32,10 +32,10 @@ def record(
     ] = None,
 ) -> None:
     """Run a recipe with several fresh seeds, and pin the runs as its baseline."""
+    from harness.execution.display import print_attempts
+    from harness.execution.session import Session, make_launcher
     from harness.recipe.layers import shown
-    from harness.runs.display import print_attempts
     from harness.runs.plan import plan_run
-    from harness.runs.session import Session, make_launcher
 
     project, plan = _planned(recipe, reason)
     plans = [plan_run(plan.template, project) for _ in range(seeds)]

@@ -61,6 +61,7 @@ def collect(
     summary: Annotated[Path | None, typer.Option(metavar="FILE", help="Write Markdown.")] = None,
 ) -> None:
     """Judge and store a plan's results. A test that did not report is incomplete."""
+    from harness.execution.tally import overall_status, print_tally
     from harness.nightly import store_branch
     from harness.nightly.collect import collect as load
     from harness.nightly.judging import Judged
@@ -69,7 +70,6 @@ def collect(
     from harness.nightly.summary import job_summary
     from harness.project import Project
     from harness.reports.triage import Triage, triage
-    from harness.runs.tally import overall_status, print_tally
     from harness.store import open_store
 
     project, planned = Project(), read_plan(folder)

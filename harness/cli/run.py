@@ -43,14 +43,14 @@ def run(
     """Train recipes and judge them."""
     from check_metrics.table import make_console, plain
     from check_metrics.verdict import EXIT_CODES
+    from harness.execution.budget import budget_for, limit_of
+    from harness.execution.display import print_attempts
+    from harness.execution.session import Session, make_launcher
+    from harness.execution.tally import overall_status, print_tally
     from harness.launchers.cluster import ClusterUnreachable
     from harness.project import Project
     from harness.reports.publishing import Publisher
-    from harness.runs.budget import budget_for, limit_of
-    from harness.runs.display import print_attempts
     from harness.runs.plan import plan_run
-    from harness.runs.session import Session, make_launcher
-    from harness.runs.tally import overall_status, print_tally
 
     project = Project()
     templates = project.catalog.select(selectors or [], suite)
@@ -92,9 +92,9 @@ def _show_plans(
     as_json: bool,
 ) -> None:
     from check_metrics.table import make_console
-    from harness.runs.cost import estimate, estimate_gpu_hours
-    from harness.runs.dry_run import print_plan, print_total
-    from harness.runs.runner import missing_requirement
+    from harness.execution.cost import estimate, estimate_gpu_hours
+    from harness.execution.dry_run import print_plan, print_total
+    from harness.execution.runner import missing_requirement
 
     if not as_json:
         console = make_console()

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from check_metrics import CheckError, History, Verdict
 from check_metrics.verdict import CheckResult
 from harness.baselines.reference import Reference
+from harness.curves.marks import sketch_of
+from harness.execution.early_stop import certain_failures
 from harness.launchers import endings
 from harness.nightly.uploads import Due, Upload
-from harness.reports.marks import sketch_of
-from harness.runs.early_stop import fails_for_good
 from harness.runs.record import RunRecord
 
 NEVER_REPORTED = "never reported"
@@ -151,11 +151,10 @@ def _alone(due: Due, reference: Reference, record: RunRecord, history: History) 
     verdict = _verdict(due, reference, [(record, history)])
     if _counts(record):
         return verdict
-    # Half a run can fail a check that the whole would have passed, so only a certain failure stays.
-    parsed = {e.check: node for e, node in zip(due.run.recipe.checks, due.run.checks, strict=True)}
+    verdict = certain_failures(due.run, history, verdict)
     checks = (
         check
-        if check.status == "fail" and fails_for_good(parsed[check.check], history, due.run.schedule)
+        if check.status == "fail"
         else CheckResult(check.check, "incomplete", advisory=check.advisory)
         for check in verdict.checks
     )

@@ -12,6 +12,8 @@ from check_metrics.baseline import RERUNS_TO_DECIDE
 from check_metrics.language.nodes import BaselineCheck
 from harness.baselines.nights import comparable_nights, trusted
 from harness.baselines.pinned import hardware_of
+from harness.execution.budget import limit_of
+from harness.execution.cost import estimate_gpu_hours, estimate_seconds
 from harness.nightly.plan import (
     PLAN_FILE,
     SNAPSHOT_FILE,
@@ -22,14 +24,12 @@ from harness.nightly.plan import (
     Plan,
     SuiteTest,
 )
-from harness.nightly.settings import runner_for
 from harness.nightly.suite_files import read_suite_files, tests_by_recipe
 from harness.project import Project
-from harness.runs.budget import limit_of
-from harness.runs.cost import estimate_gpu_hours, estimate_seconds
 from harness.runs.plan import RunPlan, plan_run
 from harness.runs.provenance import Checkout, checkout_at
 from harness.site import SITE_FILE
+from harness.site.runners import runner_for
 from harness.store import Store, open_store
 
 MAX_JOBS = 256  # GitHub's limit for one matrix

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from harness.durations import format_duration
+from harness.execution.cost import format_gpu_hours
+from harness.execution.tally import overall_status
 from harness.nightly.judging import Judged
 from harness.nightly.markdown import ICONS, code, folded, name, table, verdict_blocks, within
 from harness.nightly.plan import Plan
 from harness.reports.triage import HEADINGS, Finding, Triage
-from harness.runs.cost import format_gpu_hours
-from harness.runs.tally import overall_status
 
 MAX_BYTES = 1_000_000  # GitHub takes 1 MiB from one step
 

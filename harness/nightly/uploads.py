@@ -17,10 +17,10 @@ from pydantic import BaseModel, Field, ValidationError
 
 from check_metrics import ConvergeError, History
 from harness.baselines.pinned import hardware_of
+from harness.execution.cost import gpu_hours
 from harness.nightly.plan import Entry, NightlyError, Plan
 from harness.project import Project
 from harness.recipe.identity import fingerprint, training_of
-from harness.runs.cost import gpu_hours
 from harness.runs.folder import METRICS_FILE, VERDICT_FILE, find_folders, read_folder
 from harness.runs.plan import RunPlan
 from harness.runs.record import RunRecord

@@ -2,10 +2,10 @@
 
 import hashlib
 import json
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from harness.recipe.model import Recipe
-from harness.stacks.base import flattened
 
 _TRAINING_KEYS = {"stack", "resources", "max_steps", "params", "command", "env"}
 # These decide what a logged step or metric means.
@@ -33,3 +33,12 @@ def differences(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
         for key in sorted(before.keys() | after.keys())
         if key not in before or key not in after or before[key] != after[key]
     ]
+
+
+def flattened(params: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Nested keys as dotted ones."""
+    for key, value in params.items():
+        if isinstance(value, dict) and value:
+            yield from flattened(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value

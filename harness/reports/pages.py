@@ -6,13 +6,13 @@ from datetime import UTC, date, datetime
 from functools import partial
 from pathlib import Path
 
+from harness.curves.sketch import Sketch, curves_of
 from harness.reports.branches import Branch, branches_of, counterpart
 from harness.reports.output import ALL_NIGHTS, INDEX, Output, page_name
 from harness.reports.overview import Summary, common_changes, grid_of, spending
 from harness.reports.recipe_page import write_recipe_page
 from harness.reports.render import render, sign_of, write_assets
 from harness.reports.run_page import Place, write_run_page
-from harness.reports.sketch import Sketch, curves_of
 from harness.reports.timeline import Line, ReportError, Timeline, read_timeline
 from harness.reports.triage import Finding, Triage, triage_of
 from harness.reports.workers import spread

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
-from harness.reports.figures import Figure, figure_of
+from harness.curves.figures import Figure, figure_of
+from harness.curves.sketch import Band, Sketch, reward_pairs
 from harness.reports.output import Output
 from harness.reports.render import as_script, render
-from harness.reports.sketch import Band, Sketch, reward_pairs
 from harness.runs.record import RunRecord
 
 _WEB_ADDRESS = re.compile(r"https?://\S+")

@@ -1,1 +1,1 @@
-"""A run is one recipe at one seed: planned, launched, read back, judged and recorded."""
+"""A run is one recipe at one seed: its plan before it starts, and its record afterwards."""

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
 from check_metrics.verdict import CheckResult, Status, Verdict
-from harness.reports.sketch import Sketch
+from harness.curves.sketch import Sketch
 
 FORMAT_VERSION = 1
 

@@ -1,10 +1,9 @@
 """What a stack must provide. Register one under the entry point `convergence_harness.stacks`."""
 
 import shutil
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 from harness.errors import BadValue
 from harness.recipe.model import Recipe
@@ -45,12 +44,3 @@ def missing_program(program: str, recipe: Recipe) -> str | None:
     if shutil.which(program, path=recipe.env.get("PATH")):
         return None
     return f"The program {program!r} was not found, or is not executable. Install it."
-
-
-def flattened(params: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Nested keys as dotted ones."""
-    for key, value in params.items():
-        if isinstance(value, dict) and value:
-            yield from flattened(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value

@@ -4,8 +4,9 @@ import math
 from pathlib import Path
 from typing import Any
 
+from harness.recipe.identity import flattened
 from harness.recipe.model import Recipe, Settings
-from harness.stacks.base import Invocation, flattened, required_max_steps
+from harness.stacks.base import Invocation, required_max_steps
 from harness.stacks.checkout import Checkout, program_words, shared_with_ray_workers
 from harness.stacks.settings import TrainerSettings, Words, read_params
 from harness.stacks.spelling import dotlist_words

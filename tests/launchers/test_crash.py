@@ -1,7 +1,7 @@
 import pytest
 
+from harness.execution.crash import with_cause
 from harness.launchers.base import JobState
-from harness.runs.crash import with_cause
 
 TRACE = 'Traceback (most recent call last):\n  File "t.py", line 3, in <module>\n    step()\n'
 OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB\n"

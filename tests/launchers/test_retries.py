@@ -10,13 +10,13 @@ from rich.console import Console
 
 from check_metrics import History
 from harness.baselines import pinned
+from harness.execution import runner
+from harness.execution.budget import Budget
+from harness.execution.session import Session
 from harness.launchers import cluster, endings
 from harness.launchers.base import JobState, LauncherError
 from harness.project import Project
-from harness.runs import runner
-from harness.runs.budget import Budget
 from harness.runs.plan import plan_run
-from harness.runs.session import Session
 
 WHOLE, OK = [1.0] * 6, JobState("ended", seconds=3600)
 LOST = endings.ended(endings.PREEMPTED, "It was preempted.", 3600)

@@ -9,7 +9,7 @@ import pytest
 from check_metrics import History
 from check_metrics.judge import Judge
 from check_metrics.schedule import Schedule
-from harness.reports.marks import sketch_of
+from harness.curves.marks import sketch_of
 from harness.reports.pages import write_report
 
 sync_api = pytest.importorskip("playwright.sync_api")

@@ -11,8 +11,8 @@ from jinja2.sandbox import SandboxedEnvironment
 from harness.errors import ConfigError
 from harness.files import write_whole
 from harness.launchers.base import Job
-from harness.launchers.settings import SlurmSettings
 from harness.recipe.layers import shown
+from harness.site.clusters import SlurmSettings
 
 _HERE = Path(__file__).parent
 _DEFAULT = "job.sbatch.j2"

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from check_metrics.errors import ConvergeError
+from harness.execution.cost import estimate_gpu_hours, format_gpu_hours
 from harness.project import Project
-from harness.runs.cost import estimate_gpu_hours, format_gpu_hours
 from harness.runs.plan import RunPlan
 
 DEAREST_SHOWN = 3

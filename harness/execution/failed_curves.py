@@ -8,8 +8,8 @@ from plotille import Canvas
 from rich.console import Console
 
 from check_metrics.table import plain
-from harness.reports.figures import figure_of
-from harness.reports.sketch import Mark, Sketch
+from harness.curves.figures import figure_of
+from harness.curves.sketch import Mark, Sketch
 from harness.runs.record import RunRecord
 
 ROWS = 6

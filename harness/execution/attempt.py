@@ -5,10 +5,10 @@ from datetime import datetime
 from pathlib import Path
 
 from check_metrics import History, SourceError, load
+from harness.execution.early_stop import broken_check
 from harness.launchers.base import JobState
 from harness.launchers.endings import INFRASTRUCTURE
 from harness.launchers.logs import tail_of
-from harness.runs.early_stop import broken_check
 from harness.runs.plan import RunPlan
 
 TAIL_LINES = 20

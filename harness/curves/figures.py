@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from check_metrics.verdict import CheckResult
-from harness.reports.sketch import Mark, Sketch, reward_pairs
+from harness.curves.sketch import Mark, Sketch, reward_pairs
 
 
 @dataclass(frozen=True)

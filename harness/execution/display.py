@@ -8,8 +8,8 @@ from rich.console import Console
 from check_metrics.baseline.alignment import attempt_label
 from check_metrics.table import plain, print_verdict
 from harness.durations import format_duration
+from harness.execution.failed_curves import print_failed_curves
 from harness.recipe.layers import shown
-from harness.reports.terminal import print_failed_curves
 from harness.runs.plan import LOG_FILE
 from harness.runs.record import RunRecord
 

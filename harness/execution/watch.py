@@ -5,10 +5,10 @@ import time
 
 from check_metrics import History, SourceError
 from harness.durations import format_duration
+from harness.execution.attempt import read_history
+from harness.execution.early_stop import broken_check, has_last_step
 from harness.launchers import endings
 from harness.launchers.base import JobState
-from harness.runs.attempt import read_history
-from harness.runs.early_stop import broken_check, has_last_step
 from harness.runs.plan import RunPlan
 
 LOOK_SECONDS = 0.5

@@ -8,8 +8,8 @@ from rich.text import Text
 
 from check_metrics.table import plain
 from harness.durations import format_duration
+from harness.execution.cost import Estimate, format_gpu_hours
 from harness.recipe.layers import shown
-from harness.runs.cost import Estimate, format_gpu_hours
 from harness.runs.plan import RunPlan
 
 

@@ -6,11 +6,12 @@ from check_metrics import CheckError, History, Verdict
 from check_metrics.baseline.alignment import attempt_label
 from check_metrics.verdict import CheckResult
 from harness.baselines.reference import Reference
+from harness.curves.marks import sketch_of
+from harness.execution.attempt import Attempt, log_tail
+from harness.execution.cost import gpu_hours
+from harness.execution.early_stop import certain_failures
 from harness.recipe.identity import fingerprint, training_of
 from harness.recipe.model import Recipe
-from harness.reports.marks import sketch_of
-from harness.runs.attempt import Attempt, log_tail
-from harness.runs.cost import gpu_hours
 from harness.runs.plan import RunPlan
 from harness.runs.provenance import Checkout, package_versions
 from harness.runs.record import RunRecord, Trigger
@@ -62,6 +63,9 @@ class Trial:
                 for result in verdict.checks
             )
             return Verdict(tuple(unjudged), problems, tuple(self.notes))
+        first, *reruns = self.attempts
+        if first.cause and not reruns:
+            verdict = certain_failures(self.plan, first.history, verdict)
         notes = (*verdict.notes, *self.reference.notes, *self.notes)
         if verdict.status != "pass" or problems:
             notes += _about_quarantine(recipe)

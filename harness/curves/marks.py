@@ -12,7 +12,7 @@ from check_metrics.language.measure import Measurer
 from check_metrics.language.operators import calculate
 from check_metrics.language.parser import parse
 from check_metrics.verdict import CheckResult
-from harness.reports.sketch import Band, Mark, Sketch, curves_of
+from harness.curves.sketch import Band, Mark, Sketch, curves_of
 
 _UNDO = {"+": "-", "-": "+", "*": "/", "/": "*"}
 _WORSE_SIDE = {"not_below_baseline": -1, "not_above_baseline": 1}

@@ -10,10 +10,10 @@ from pydantic import BeforeValidator, Field, ValidationError
 from harness import yaml_files
 from harness.durations import Duration
 from harness.errors import BadValue, ConfigError, first_fault
-from harness.launchers.settings import RaySettings, SlurmSettings
-from harness.nightly.settings import DEFAULT_RUNNERS, CiRunner
 from harness.recipe.layers import shown
 from harness.recipe.model import Count, HardwareClass, Settings
+from harness.site.clusters import RaySettings, SlurmSettings
+from harness.site.runners import DEFAULT_RUNNERS, CiRunner
 
 SITE_FILE = "converge.yaml"
 _DAYS = {"day": 1, "night": 1, "week": 7, "month": 30, "quarter": 91, "year": 365}

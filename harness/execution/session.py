@@ -14,24 +14,24 @@ from check_metrics.table import plain
 from harness.baselines.pinned import hardware_of
 from harness.baselines.reference import Reference, reference_for
 from harness.errors import BadValue, ConfigError
+from harness.execution.attempt import Attempt
+from harness.execution.budget import Budget
+from harness.execution.cost import gpu_hours
+from harness.execution.journal import Entry, Journal
+from harness.execution.pick_up import RERUN_OF, key_of, new_entry, pick_up, strays
+from harness.execution.progress import Progress
+from harness.execution.runner import Limits, Runner
+from harness.execution.trial import Outcome, Trial
 from harness.launchers.base import Launcher
 from harness.launchers.cluster import ClusterLauncher, ClusterUnreachable
 from harness.launchers.signals import interrupts_deferred
 from harness.plugins import find_plugin
 from harness.project import Project
 from harness.recipe.layers import shown
-from harness.runs.attempt import Attempt
-from harness.runs.budget import Budget
-from harness.runs.cost import gpu_hours
 from harness.runs.folder import save_history, save_record
-from harness.runs.journal import Entry, Journal
-from harness.runs.pick_up import RERUN_OF, key_of, new_entry, pick_up, strays
 from harness.runs.plan import RunPlan, plan_run
-from harness.runs.progress import Progress
 from harness.runs.provenance import checkout_at
 from harness.runs.record import Trigger
-from harness.runs.runner import Limits, Runner
-from harness.runs.trial import Outcome, Trial
 from harness.store import StoreError, open_store
 
 

@@ -6,20 +6,20 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from check_metrics import History
+from harness.execution.attempt import Attempt, collect
+from harness.execution.crash import with_cause
+from harness.execution.early_stop import broken_check
+from harness.execution.journal import Entry, Journal
+from harness.execution.progress import Progress
+from harness.execution.watch import Watch
 from harness.launchers import endings
 from harness.launchers.base import JobState, Launcher, LauncherError
 from harness.launchers.cluster import ClusterLauncher
 from harness.launchers.local import usable_cores
 from harness.launchers.signals import interrupts_deferred
 from harness.recipe.layers import shown
-from harness.runs.attempt import Attempt, collect
-from harness.runs.crash import with_cause
-from harness.runs.early_stop import broken_check
 from harness.runs.folder import create_folder, reopen_folder
-from harness.runs.journal import Entry, Journal
 from harness.runs.plan import RunPlan
-from harness.runs.progress import Progress
-from harness.runs.watch import Watch
 
 POLL_SECONDS = 0.05
 CLUSTER_POLL_SECONDS = 0.25  # The launcher asks the cluster itself less often still.

@@ -84,6 +84,11 @@ def test_a_run_that_did_not_end_well_is_incomplete(user, source, cause):
     assert "famous last words" in printed
 
 
+def test_a_crash_does_not_fail_a_window_that_would_have_moved_on(user):
+    user.script(f"{LOG_STEPS}log(8, reward=0.2); sys.exit(1)", max_steps=None)
+    assert user.json("run", exits=3)[0]["checks"][0]["status"] == "incomplete"
+
+
 def test_a_program_that_is_not_there_is_incomplete(user):
     user.recipe(command=["no-such-trainer"])
     assert "no-such-trainer" in user.converge("run", "mine", exits=3).stdout

@@ -1,0 +1,1 @@
+"""What a picture of a run shows, for the terminal and the report alike."""

@@ -1,0 +1,1 @@
+"""Sees planned runs through: launches, watches, retries, reruns and judges them."""
