@@ -10,7 +10,7 @@ help: ## List the targets
 setup: .venv/.installed ## Build .venv
 
 run: setup ## Train the smoke suite on the CPU, judge it, and write the report
-	@$(BIN)/converge run --suite smoke --jobs 2; status=$$?; \
+	@$(BIN)/converge run --suite smoke; status=$$?; \
 	$(BIN)/converge report --out .converge/report && exit $$status
 
 test: lint ## Run the linters and the tests

@@ -1,0 +1,42 @@
+"""What earlier releases stored still opens whole. The samples beside this file never change."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.parametrize(
+    "sample", sorted(Path(__file__).parent.glob("v*")), ids=lambda path: path.name
+)
+
+
+def assert_store_holds(user, run_dir):
+    (stored,) = user.json("history", "--metrics")
+    written = json.loads((run_dir / "verdict.json").read_text())
+    assert stored["metrics"] == json.loads((run_dir / "metrics.json").read_text())
+    for key in written.keys() - {"format_version", "sketch", "checks"}:
+        assert stored[key] == written[key], key
+    for now, then in zip(stored["checks"], written["checks"], strict=True):
+        assert {key: now[key] for key in then} == then
+    user.converge("report", "--out", "site")
+
+
+def test_run_folder(user, sample):
+    user.converge("store", "load", sample / "run")
+    assert_store_holds(user, sample / "run")
+
+
+def test_store(user, sample):
+    (user.root / ".converge").mkdir()
+    with closing(sqlite3.connect(user.root / ".converge/store.sqlite")) as database:
+        database.executescript((sample / "store.sql").read_text())
+    assert_store_holds(user, sample / "run")
+
+
+def test_recipe_and_baseline(user, sample):
+    shutil.copytree(sample / "recipes", user.root / "recipes", dirs_exist_ok=True)
+    (run,) = user.json("run")
+    assert run["checks"][1]["baseline"][0]["runs"] == 3
