@@ -62,7 +62,7 @@ def compare(
         check=text,
         status=status,
         value=sum(values) / len(values) if collapsed is None else values[collapsed],
-        margin=math.expm1(shown.finding.margin) if node.log else shown.finding.margin,
+        margin=_unscaled_shift(shown.finding.margin, node),
         message=_message(shown),
         readings=(Reading(node.metric, aligned.steps[0], aligned.steps[-1], len(aligned.steps)),),
         baseline=tuple(one.evidence for one in seen),
@@ -78,6 +78,11 @@ def _looks(node: BaselineCheck, points: int) -> list[Look]:
 def _scaled(values: Array, node: BaselineCheck) -> Array:
     # Beyond this, squares overflow. A run out there is far from any baseline either way.
     return np.log(values) if node.log else np.clip(values, -1e150, 1e150)
+
+
+def _unscaled_shift(shift: float, node: BaselineCheck) -> float:
+    # Few runs at a strict rate can put a limit past what a float holds.
+    return math.expm1(min(shift, 100)) if node.log else shift
 
 
 def _fell_back(
@@ -113,7 +118,7 @@ def _evidence(
         high=float(baseline.max()),
         deviations=(float(sample.judged.mean()) - sample.center) / sample.spread,
         p_value=finding.p_value,
-        detectable_shift=math.expm1(min(shift, 100)) if node.log else shift,
+        detectable_shift=_unscaled_shift(shift, node),
         log=node.log,
     )
 

@@ -23,6 +23,7 @@ MAX_DIFFERENCES_SHOWN = 8
 class Reference:
     judge: Judge
     notes: tuple[str, ...] = ()
+    lack: str | None = None  # why its baseline checks cannot pass, if that is known already
 
 
 def reference_for(plan: RunPlan, project: Project) -> Reference:
@@ -34,9 +35,8 @@ def reference_for(plan: RunPlan, project: Project) -> Reference:
     if runs and plan.template.overrides:
         changes = ", ".join(override.text for override in plan.template.overrides)
         notes.append(f"This run overrides {changes}, and is judged against the recipe's baseline.")
-    return Reference(
-        Judge(plan.schedule, runs, false_alarm_of(plan, project), remedy), tuple(notes)
-    )
+    judge = Judge(plan.schedule, runs, false_alarm_of(plan, project), remedy)
+    return Reference(judge, tuple(notes), remedy if len(runs) < MIN_RUNS else None)
 
 
 def baseline_runs(plan: RunPlan, project: Project) -> tuple[list[History], str]:

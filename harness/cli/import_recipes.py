@@ -15,7 +15,7 @@ def import_recipes(
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write the recipes.")],
     as_json: AsJson = False,
 ) -> None:
-    """Turn a project's test scripts into recipes, without running them."""
+    """Turn a project's test scripts into recipes. It runs none of them."""
     from harness.importers.nemo_rl.suites import import_checkout
     from harness.importers.output import REPORT_FILE, report_text, write_outcome
     from harness.lint import lint_recipe, tally

@@ -108,6 +108,9 @@ class _Call:
             reference = Reference(Judge(plan.schedule, remedy=remedy))
         else:
             reference = reference_for(plan, self._project)
+            if reference.lack:
+                # Said before the GPU-hours are spent, as well as in the verdict.
+                self._progress.say(f"{plan.recipe.name}: {reference.lack}")
         hardware, checkout = hardware_of(plan, self._project), self._checkout(plan.job.cwd)
         trial = Trial(plan, reference, session.trigger, hardware, checkout)
         self._start(trial, plan, key_of(trial, session.launcher))

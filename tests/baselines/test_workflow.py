@@ -28,7 +28,9 @@ def save_logs(user, levels, steps=20):
 
 def test_without_a_baseline_the_verdict_gives_the_command(user):
     user.recipe(checks=[BELOW])
-    assert "converge baseline record mine --seeds 5" in user.converge("run", exits=3).stdout
+    done = user.converge("run", exits=3)
+    assert "converge baseline record mine --seeds 5" in done.stdout
+    assert "There is no baseline" in done.stderr.splitlines()[0]
 
 
 def test_a_healthy_run_passes_with_no_rerun_and_no_store(recorded):

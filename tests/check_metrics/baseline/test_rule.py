@@ -83,6 +83,7 @@ def test_on_a_log_scale_the_tolerance_is_relative():
     assert status(text, *[CURVE * 1.19] * 3) == "pass"
     assert status(text, *[CURVE * 1.4] * 3) == "fail"
     assert status(text, CURVE - 0.6) == "incomplete"
+    assert status(text, CURVE, CURVE, CURVE, false_alarm=1e-300) == "pass"
 
 
 def test_listed_steps_are_judged_one_by_one():
