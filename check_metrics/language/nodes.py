@@ -1,7 +1,7 @@
 """A parsed check. Arithmetic on constants, MAX_STEPS included, is already done."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass
 
 from check_metrics.language.windows import Window
 
@@ -79,15 +79,19 @@ class BaselineCheck:
 Number = Constant | LoneNumber | Point | Reduction | Arithmetic
 Condition = Comparison | Logged | Logic
 Check = Condition | BaselineCheck
+Read = LoneNumber | Point | Reduction | Logged | BaselineCheck
 
 
-def metrics_of(node: object) -> Iterator[str]:
-    """The metrics that a node reads, from left to right."""
-    if isinstance(node, LoneNumber | Point | Reduction | Logged | BaselineCheck):
-        yield node.metric
-    if isinstance(node, tuple):
-        for child in node:
-            yield from metrics_of(child)
-    elif is_dataclass(node):
-        for part in fields(node):
-            yield from metrics_of(getattr(node, part.name))
+def reads_of(*roots: Check | Number) -> Iterator[Read]:
+    """The nodes that read a metric, from left to right."""
+    for node in roots:
+        if isinstance(node, Arithmetic | Comparison | Logic):
+            yield from reads_of(*node.operands)
+        elif not isinstance(node, Constant):
+            yield node
+            if isinstance(node, Reduction) and node.threshold is not None:
+                yield from reads_of(node.threshold)
+
+
+def metrics_of(*roots: Check | Number) -> list[str]:
+    return [read.metric for read in reads_of(*roots)]

@@ -44,7 +44,7 @@ class _Parser:
         if isinstance(tree, ast.Call) and bind(tree)[0] in BASELINE_CHECKS:
             return self.baseline_check(tree)
         condition = self.condition(tree, may_be_constant=True)
-        if not list(nodes.metrics_of(condition)):
+        if not nodes.metrics_of(condition):
             raise Refusal(tree, _READS_NO_METRIC)
         return condition
 
@@ -65,7 +65,7 @@ class _Parser:
                 if any(type(operator) not in _SYMBOLS for operator in operators):
                     raise Refusal(tree, "Compare with <, <=, >, >=, == or !=.")
                 operands = tuple(map(self.number, [left, *rest]))
-                if not may_be_constant and not list(nodes.metrics_of(operands)):
+                if not may_be_constant and not nodes.metrics_of(*operands):
                     raise Refusal(tree, _READS_NO_METRIC)
                 return nodes.Comparison(operands, tuple(_SYMBOLS[type(op)] for op in operators))
         self.number(tree)

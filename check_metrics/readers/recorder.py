@@ -82,5 +82,5 @@ class Recorder:
 
 
 def printable(text: str) -> str:
-    """Names come from logs, and must not drive the terminal."""
+    """Outside text as one line, which cannot drive a terminal or break out of a comment."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

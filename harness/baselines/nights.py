@@ -4,7 +4,6 @@ from datetime import datetime
 
 from harness.baselines.pinned import hardware_of
 from harness.project import Project
-from harness.recipe.identity import fingerprint, training_of
 from harness.runs.plan import RunPlan
 from harness.store import Store, StoredRun
 
@@ -14,7 +13,7 @@ def comparable_nights(plan: RunPlan, project: Project, store: Store) -> list[Sto
     return store.runs(
         plan.recipe.name,
         trigger="nightly",
-        fingerprint=fingerprint(training_of(plan.template.as_filed().outline)),
+        fingerprint=plan.template.as_filed().fingerprint,
         hardware=hardware_of(plan, project),
         whole=True,
         overridden=False,

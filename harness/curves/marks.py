@@ -27,7 +27,7 @@ def sketch_of(history: History, judge: Judge, results: Sequence[CheckResult]) ->
         # The verdict already tells of the fault, and the curves are still worth seeing.
         parsed, marks = {}, {}
     read = [reading.metric for result in results for reading in result.readings]
-    curves = curves_of(history, [*nodes.metrics_of(tuple(parsed.values())), *read])
+    curves = curves_of(history, [*nodes.metrics_of(*parsed.values()), *read])
     bands = {
         metric: Band.of([s for run in judge.baseline if isinstance(s := run.get(metric), dict)])
         for metric in curves
@@ -84,7 +84,7 @@ class _Marker:
                 yield from self.condition(operand)
         elif isinstance(node, nodes.Comparison):
             for left, right in pairwise(node.operands):
-                subject, bound = (left, right) if _reads(left) else (right, left)
+                subject, bound = (left, right) if nodes.metrics_of(left) else (right, left)
                 yield from self._held_to(subject, self._values(bound))
                 yield from self._held_to(bound, [])
 
@@ -108,7 +108,7 @@ class _Marker:
             case nodes.Arithmetic("negative", (inner,)):
                 yield from self._held_to(inner, [-target for target in targets])
             case nodes.Arithmetic(symbol, (left, right)):
-                subject, other = (left, right) if _reads(left) else (right, left)
+                subject, other = (left, right) if nodes.metrics_of(left) else (right, left)
                 known = self._values(other) if symbol in _UNDO else []
                 solved = [
                     calculate(symbol, [value, target])
@@ -134,10 +134,6 @@ class _Marker:
     def _values(self, node: nodes.Number) -> list[float]:
         value = Measurer(self.history, self.judge.schedule).number(node)
         return [] if value is None else [value]
-
-
-def _reads(node: nodes.Number) -> bool:
-    return any(True for _ in nodes.metrics_of(node))
 
 
 def _mark(metric: str, first: int, last: int, level: float | None, thresholds: list[float]) -> Mark:

@@ -6,7 +6,6 @@ from typing import Literal
 
 from harness.baselines.pinned import hardware_of
 from harness.project import Project
-from harness.recipe.identity import fingerprint, training_of
 from harness.runs.plan import RunPlan
 from harness.store import StoreError, open_store
 
@@ -59,7 +58,7 @@ def _past_seconds(plan: RunPlan, project: Project) -> list[float]:
             plan.recipe.name,
             limit=PAST_RUNS,
             whole=True,
-            fingerprint=fingerprint(training_of(plan.template.outline)),
+            fingerprint=plan.template.fingerprint,
             hardware=hardware_of(plan, project),
         )
     except StoreError:

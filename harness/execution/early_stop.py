@@ -5,7 +5,6 @@ any comparison with a baseline, since each look at a live run is one more chance
 """
 
 import math
-from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
 
@@ -16,7 +15,6 @@ from check_metrics.language.windows import Everything, First, Last, Listed, Rang
 from check_metrics.schedule import Schedule
 from harness.runs.plan import RunPlan
 
-_Read = nodes.LoneNumber | nodes.Point | nodes.Reduction | nodes.Logged | nodes.BaselineCheck
 _CEILINGS, _FLOORS = ("<", "<="), (">", ">=")
 _TOO_SOON = "It did not hold where the run stopped, but might have by the end."
 
@@ -48,7 +46,7 @@ def has_last_step(plan: RunPlan, history: History) -> bool:
 
 def fails_for_good(check: nodes.Check, history: History, schedule: Schedule) -> bool:
     so_far = _SoFar(history, schedule)
-    if any(so_far.is_not_finite(read) for read in _reads(check)):
+    if any(so_far.is_not_finite(read) for read in nodes.reads_of(check)):
         return True
     try:
         return not isinstance(check, nodes.BaselineCheck) and so_far.refutes(check)
@@ -60,7 +58,7 @@ class _SoFar:
     def __init__(self, history: History, schedule: Schedule) -> None:
         self._history, self._schedule = history, schedule
 
-    def is_not_finite(self, read: _Read) -> bool:
+    def is_not_finite(self, read: nodes.Read) -> bool:
         series, final = self._history.get(read.metric), self._schedule.final_step(read.metric)
         window = _window_of(read)
         if not (isinstance(series, dict) and series and window and self._keeps_its_points(read)):
@@ -103,7 +101,7 @@ class _SoFar:
             for side, extreme, bound in ((lesser, "max", greater), (greater, "min", lesser))
         )
 
-    def _keeps_its_points(self, read: _Read) -> bool:
+    def _keeps_its_points(self, read: nodes.Read) -> bool:
         """Whether a point that is in its window now will be in it at the end."""
         match _window_of(read):
             case Last():
@@ -114,7 +112,7 @@ class _SoFar:
 
     def _is_settled(self, node: nodes.Number | nodes.Condition) -> bool:
         """Whether each metric has moved past the steps that this reads, or has come to its end."""
-        for read in _reads(node):
+        for read in nodes.reads_of(node):
             series, end = self._history.get(read.metric), self._end_of(_window_of(read))
             if not (isinstance(series, dict) and series):
                 return False
@@ -134,23 +132,10 @@ class _SoFar:
         return None
 
 
-def _window_of(read: _Read) -> Window | None:
+def _window_of(read: nodes.Read) -> Window | None:
     match read:
         case nodes.Point(step=step) | nodes.Logged(step=int(step)):
             return Listed((step,))
         case nodes.Reduction(window=window) | nodes.BaselineCheck(window=window):
             return window
     return None  # A lone number can be written again.
-
-
-def _reads(node: nodes.Check | nodes.Number) -> Iterator[_Read]:
-    match node:
-        case nodes.Arithmetic() | nodes.Comparison() | nodes.Logic():
-            for operand in node.operands:
-                yield from _reads(operand)
-        case nodes.Constant():
-            pass
-        case _:
-            yield node
-            if isinstance(node, nodes.Reduction) and node.threshold:
-                yield from _reads(node.threshold)

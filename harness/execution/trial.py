@@ -10,7 +10,6 @@ from harness.curves.marks import sketch_of
 from harness.execution.attempt import Attempt, log_tail
 from harness.execution.cost import gpu_hours
 from harness.execution.early_stop import certain_failures
-from harness.recipe.identity import fingerprint, training_of
 from harness.recipe.model import Recipe
 from harness.runs.plan import RunPlan
 from harness.runs.provenance import Checkout, package_versions
@@ -96,7 +95,7 @@ class Trial:
             whole=not attempt.problems and not plan.schedule.shortfall(attempt.history),
             attempt=index,
             judged_with=[other.plan.id for other in self.attempts if other is not attempt],
-            fingerprint=fingerprint(training_of(plan.template.outline)),
+            fingerprint=plan.template.fingerprint,
             trigger=self.trigger,
             hardware=self.hardware,
             commit=self.checkout.commit,

@@ -7,6 +7,7 @@ from pathlib import Path
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
+from check_metrics.readers.recorder import printable
 from harness.importers.outcome import ImportedRecipe, ImporterError, Omission, Outcome
 
 REPORT_FILE = "import-report.txt"
@@ -49,7 +50,7 @@ def recipe_text(recipe: ImportedRecipe) -> str:
     yaml.width = 10_000
     yaml.indent(sequence=4, offset=2)
     yaml.dump(document, text)
-    return "".join(f"# {_printable(comment)}\n" for comment in comments) + text.getvalue()
+    return "".join(f"# {printable(comment)}\n" for comment in comments) + text.getvalue()
 
 
 def report_text(outcome: Outcome) -> str:
@@ -71,7 +72,7 @@ def report_text(outcome: Outcome) -> str:
             times = omissions.count(omission)
             lines.append(f"  {_quoted(omission)}" + f" (in {times} recipes)" * (times > 1))
     lines += ["", "In every recipe:", *(f"  {difference}" for difference in outcome.differences)]
-    return "".join(f"{_printable(line)}\n" for line in lines)
+    return "".join(f"{printable(line)}\n" for line in lines)
 
 
 def _by_reason(omissions: list[Omission]) -> dict[str, list[Omission]]:
@@ -87,8 +88,3 @@ def _quoted(omission: Omission, script: str | None = None) -> str:
         text = text[:_QUOTED_LENGTH] + " ..."
     place = omission.place.replace(f"{script}:", "line ") if script else omission.place
     return f"{place}: {text}" if text else place
-
-
-def _printable(line: str) -> str:
-    """A line break would end a comment, and an escape would reach the terminal."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in line)

@@ -26,7 +26,7 @@ def cannot_fail(draft: Draft) -> Repair | None:
     for tree in _demands(draft.tree):
         condition = draft.condition(tree)
         assert not isinstance(condition, nodes.BaselineCheck)
-        metrics = list(nodes.metrics_of(condition))
+        metrics = nodes.metrics_of(condition)
         if not metrics or _outcome(condition) is not True:
             continue
         message = f"{draft.source(tree)} holds for any value that the metric can plausibly take."

@@ -12,7 +12,6 @@ from check_metrics.errors import did_you_mean
 from harness.durations import format_duration
 from harness.lint.draft import Draft
 from harness.lint.findings import Repair
-from harness.recipe.identity import fingerprint, training_of
 from harness.runs.plan import RunPlan
 from harness.store import Store, StoredRun
 
@@ -30,7 +29,7 @@ class PastRuns:
     @classmethod
     def read(cls, plan: RunPlan, store: Store) -> Self:
         name = plan.recipe.name
-        found = store.runs(name, limit=RUNS_READ, fingerprint=_fingerprint(plan))
+        found = store.runs(name, limit=RUNS_READ, fingerprint=plan.template.fingerprint)
         if not any(run.whole for run in found) and not plan.template.overrides:
             # Just after an edit, the runs from before it are the best that there is.
             found += store.runs(name, limit=RUNS_READ, overridden=False, whole=True)
@@ -73,7 +72,7 @@ class PastRuns:
 
     def _seconds_needed(self, run: StoredRun, history: History, allowed: float) -> float | None:
         """For all of today's max_steps, at this run's pace."""
-        if run.whole and run.fingerprint == _fingerprint(self.plan):
+        if run.whole and run.fingerprint == self.plan.template.fingerprint:
             return run.seconds
         # Where other runs have finished, one that used up its time hung, and shows no pace.
         ran_out = run.seconds >= allowed and not any(other.whole for other, _ in self.runs)
@@ -81,10 +80,6 @@ class PastRuns:
             return None
         steps, done = self.plan.schedule.max_steps, self.plan.schedule.steps_done(history)
         return run.seconds * steps / done if steps and done > 0 else run.seconds
-
-
-def _fingerprint(plan: RunPlan) -> str:
-    return fingerprint(training_of(plan.template.outline))
 
 
 def _metric_names(draft: Draft) -> list[ast.Constant]:

@@ -20,7 +20,6 @@ from harness.baselines.pinned import hardware_of
 from harness.execution.cost import gpu_hours
 from harness.nightly.plan import Entry, NightlyError, Plan
 from harness.project import Project
-from harness.recipe.identity import fingerprint, training_of
 from harness.runs.folder import METRICS_FILE, VERDICT_FILE, find_folders, read_folder
 from harness.runs.plan import RunPlan
 from harness.runs.record import RunRecord
@@ -75,7 +74,7 @@ class Due:
             "commit": self.plan.commit,
             "branch": self.plan.branch,
             "edits": None,
-            "fingerprint": fingerprint(training_of(self.run.template.outline)),
+            "fingerprint": self.run.template.fingerprint,
             "hardware": hardware_of(self.run, self.project),
             "quarantine": str(quarantine) if quarantine else None,
             "reproduce": shlex.join(words if seed is None else [*words, "--seed", str(seed)]),

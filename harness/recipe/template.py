@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from check_metrics.errors import did_you_mean
 from harness.errors import BadValue, RecipeError, first_fault
+from harness.recipe.identity import fingerprint, training_of
 from harness.recipe.layers import Layer, file_of, merge, read_layers, shown
 from harness.recipe.model import Recipe
 from harness.recipe.overrides import Override
@@ -44,6 +45,11 @@ class RecipeTemplate:
     def outline(self) -> Recipe:
         """The recipe with placeholders for the seed and the folders."""
         return self._resolve(_NO_RUN)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest of what it trains, overrides included."""
+        return fingerprint(training_of(self.outline))
 
     def resolve(self, seed: int, run_dir: Path) -> Recipe:
         here = str(self.path.resolve().parent)

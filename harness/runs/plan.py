@@ -46,7 +46,7 @@ class RunPlan:
 
     @property
     def checked_metrics(self) -> list[str]:
-        return list(dict.fromkeys(nodes.metrics_of(self.checks)))
+        return list(dict.fromkeys(nodes.metrics_of(*self.checks)))
 
 
 def fresh_seed() -> int:
