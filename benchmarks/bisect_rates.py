@@ -15,8 +15,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from harness.bisect.defaults import DEFAULT_MAX_RUNS
-from harness.bisect.search import Axis, Conclusion, Observation, Search
+from harness.tools.bisect.defaults import DEFAULT_MAX_RUNS
+from harness.tools.bisect.search import Axis, Conclusion, Observation, Search
 
 COMMITS, MIN_SEEDS = 32, 8
 CALIBRATION_EDGES = (0.2, 0.5, 0.8, 0.95, 0.99, 1)

@@ -12,7 +12,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from harness.audit.catalogue import read_faults
+from harness.tools.audit.catalogue import read_faults
 from harness.trainer.config import BUNDLED_PARTS
 
 SOURCE = Path(__file__).resolve().parents[1]

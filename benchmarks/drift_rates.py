@@ -19,9 +19,9 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from harness.analysis.drift_series import MAX_NIGHTS, first_kept
-from harness.analysis.shift_scan import MIN_BEFORE, MIN_NIGHTS, first_alarm
-from harness.analysis.shifts import Shift, find_shifts
+from check_metrics.statistics.shift_scan import MIN_BEFORE, MIN_NIGHTS, first_alarm
+from check_metrics.statistics.shifts import Shift, find_shifts
+from harness.tools.drift.series import MAX_NIGHTS, first_kept
 
 NIGHTS, WITHIN, SHIFT, BLUR, MIN_RUNS = 60, 10, 2.0, 0.3, 5
 NIGHTS_BEFORE = (15, 30, 50)

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from report_store import fill
 
-from harness.store import STORE_FILE, Store
+from harness.runs.store import STORE_FILE, Store
 
 TARGET_SECONDS = 30
 CHROMIUM_FLAGS = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]

@@ -17,9 +17,9 @@ from pathlib import Path
 from check_metrics import History
 from check_metrics.judge import Judge
 from check_metrics.schedule import Schedule
-from harness.curves.marks import sketch_of
+from harness.runs.curves.marks import sketch_of
 from harness.runs.record import RunRecord
-from harness.store import Store
+from harness.runs.store import Store
 
 STEPS = 200
 SEED_SPREAD = 0.005

@@ -13,9 +13,9 @@ import uuid
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from harness.project import Project
+from harness.recipe.project import Project
 from harness.runs.folder import read_folder
-from harness.store import open_store
+from harness.runs.store import open_store
 
 RECIPES, NIGHTS, REPEATS = 250, 400, 7
 CONVERGE = [sys.executable, "-m", "harness"]

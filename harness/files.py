@@ -1,7 +1,24 @@
-"""Writes files so that a reader, or a crash, never sees half of one."""
+"""Writes files so that a crash never leaves half of one, and reads stored ones back."""
 
 import secrets
 from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from check_metrics.versioned import damaged, read_versioned
+from harness.errors import first_fault
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def read_stored(path: Path, model: type[Model], remedy: str, key: str = "format_version") -> Model:
+    """The model's default for `key` is the latest version. Raises StoredFileError."""
+    document = read_versioned(path, model.model_fields[key].default, remedy, key)
+    try:
+        return model.model_validate(document)
+    except ValidationError as error:
+        raise damaged(path, str(first_fault(model, error.errors())), remedy) from None
 
 
 def write_whole(path: Path, text: str) -> None:

@@ -17,12 +17,12 @@ _REDIRECTIONS = (
 )
 
 
-class NoGit(ConvergeError):
-    """git itself cannot be started."""
-
-
 class GitError(ConvergeError):
     """A git command failed. The message is what it said."""
+
+
+class NoGit(ConvergeError):
+    """git itself cannot be started."""
 
 
 def run_git(
@@ -40,12 +40,16 @@ def run_git(
         raise NoGit(f"git cannot be run: {error.strerror}. Install it.") from None
 
 
-def git(folder: Path, *arguments: str) -> str:
+def git_bytes(folder: Path, *arguments: str, input: bytes = b"") -> bytes:
     """What it printed. Raises GitError if it fails."""
-    done = run_git(folder, *arguments)
+    done = run_git(folder, *arguments, input=input)
     if done.returncode:
         raise GitError(" ".join(done.stderr.decode(errors="replace").split())[:500])
-    return os.fsdecode(done.stdout).removesuffix("\n")
+    return done.stdout
+
+
+def git(folder: Path, *arguments: str, input: bytes = b"") -> str:
+    return os.fsdecode(git_bytes(folder, *arguments, input=input)).removesuffix("\n")
 
 
 def git_or_none(folder: Path, *arguments: str) -> str | None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from harness.project import Project
+    from harness.recipe.project import Project
 
 _PROJECT = pytest.StashKey["Project"]()
 _RECIPE = "converge_recipe"
@@ -35,7 +35,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def project_of(config: pytest.Config) -> "Project":
-    from harness.project import Project
+    from harness.recipe.project import Project
 
     if _PROJECT not in config.stash:
         here = config.invocation_params.dir

@@ -15,11 +15,11 @@ import pytest
 
 from check_metrics import ConvergeError, History, Verdict
 from check_metrics.table import make_console
-from harness.execution.display import print_attempts
 from harness.execution.runner import missing_requirement
 from harness.execution.session import Session, make_launcher
 from harness.pytest_plugin import project_of
 from harness.recipe.template import RecipeTemplate
+from harness.reports.terminal.run import print_attempts
 from harness.runs.plan import plan_run
 
 __all__ = ["Run", "recipe_tests"]

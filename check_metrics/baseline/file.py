@@ -12,13 +12,12 @@ from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
-from check_metrics.errors import SourceError
 from check_metrics.history import History, json_number
+from check_metrics.versioned import damaged, read_versioned
 
 FORMAT_VERSION = 1
 VERSION_KEY = "baseline_format"
 SIGNIFICANT_DIGITS = 6
-MAX_BYTES = 50_000_000
 _LAYOUT_KEYS = ("first", "last", "points")
 _TRAIT_KEYS: dict[str, Any] = {"grain": float, "patchy": bool, "has_nan": bool}
 
@@ -63,15 +62,9 @@ def is_baseline_file(path: Path) -> bool:
 
 def read_baseline_file(path: Path) -> BaselineFile:
     mend = "Restore it from version control, or delete it and record it again."
+    about = read_versioned(path, FORMAT_VERSION, mend, VERSION_KEY)
+    del about[VERSION_KEY]
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise SourceError(f"{path} is over the limit of {MAX_BYTES:,} bytes for a baseline.")
-        about = json.loads(path.read_bytes())
-        if (version := about.pop(VERSION_KEY)) != FORMAT_VERSION:
-            raise SourceError(
-                f"{path} has format version {version!r:.20}, and this release reads "
-                f"{FORMAT_VERSION}. Upgrade convergence-harness."
-            )
         tables = about.pop("metrics")
         by_metric = [
             [(name, dict(zip(table["steps"], values, strict=True))) for values in table["runs"]]
@@ -80,12 +73,10 @@ def read_baseline_file(path: Path) -> BaselineFile:
         runs = [History(dict(run)) for run in zip(*by_metric, strict=True)]
         others = about.pop("others", None)
         return BaselineFile(about, runs, None if others is None else _read_others(others))
-    except OSError as error:
-        raise SourceError(f"{path} cannot be read: {error.strerror}.") from None
     except KeyError as error:
-        raise SourceError(f"{path} is a damaged baseline: it lacks {error}. {mend}") from None
+        raise damaged(path, f"it lacks {error}", mend) from None
     except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
-        raise SourceError(f"{path} is a damaged baseline: {error}. {mend}") from None
+        raise damaged(path, str(error), mend) from None
 
 
 def baseline_text(

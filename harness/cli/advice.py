@@ -14,11 +14,11 @@ from harness.cli.options import AsJson, OneRecipe, print_json
 def suggest(recipe: OneRecipe, as_json: AsJson = False) -> None:
     """Say how often each check would flake, and suggest checks to add."""
     from check_metrics.judge import Judge
-    from harness.baselines.pinned import BaselineError
-    from harness.baselines.reference import baseline_runs, false_alarm_of
-    from harness.baselines.review import review_checks, suggest_checks
-    from harness.project import Project
+    from harness.recipe.project import Project
+    from harness.runs.baselines.pinned import BaselineError
+    from harness.runs.baselines.reference import baseline_runs, false_alarm_of
     from harness.runs.plan import plan_run
+    from harness.tools.baseline.review import review_checks, suggest_checks
 
     project = Project()
     plan = plan_run(project.catalog.one(recipe), project)
@@ -50,10 +50,10 @@ def backtest(
 ) -> None:
     """Say what proposed checks would have said on the stored nights."""
     from check_metrics.language.parser import parse
-    from harness.baselines import backtest as replaying
-    from harness.baselines.pinned import BaselineError
-    from harness.project import Project
+    from harness.recipe.project import Project
+    from harness.runs.baselines.pinned import BaselineError
     from harness.runs.plan import plan_run
+    from harness.tools.baseline import backtest as replaying
 
     project = Project()
     plan = plan_run(project.catalog.one(recipe), project)

@@ -8,9 +8,9 @@ import typer
 from harness.cli.options import AsJson, Jobs, LauncherName, Selectors, Suite, print_json
 
 if TYPE_CHECKING:
-    from harness.analysis.audit_results import AuditResult
-    from harness.audit.planning import Scope
-    from harness.project import Project
+    from harness.recipe.project import Project
+    from harness.tools.audit.planning import Scope
+    from harness.tools.audit.stored import AuditResult
 
 MAX_CONTROLS = 200
 _NOT_WHOLE = "--save keeps only a whole audit. Leave out --fault and the recipes' names."
@@ -47,17 +47,17 @@ def audit(
     """Plant known bugs, and show which checks catch them."""
     from check_metrics.table import make_console, say
     from check_metrics.verdict import EXIT_CODES
-    from harness.analysis.audit_results import saved_folder, write_result
-    from harness.audit import results
-    from harness.audit.display import print_audit
-    from harness.audit.faults import AuditError
-    from harness.audit.planning import scope_of
-    from harness.audit.running import Audit
     from harness.execution.session import make_launcher
     from harness.launchers.cluster import ClusterUnreachable
-    from harness.project import Project
     from harness.recipe.layers import shown
+    from harness.recipe.project import Project
     from harness.reports.audit_view import AuditView
+    from harness.reports.terminal.audit import print_audit
+    from harness.tools.audit import results
+    from harness.tools.audit.faults import AuditError
+    from harness.tools.audit.planning import scope_of
+    from harness.tools.audit.running import Audit
+    from harness.tools.audit.stored import saved_folder, write_result
 
     project, errors = Project(), make_console(sys.stderr)
     if last:
@@ -89,8 +89,8 @@ def audit(
 
 
 def _last_result(project: "Project", suite: str | None, whole: bool) -> "AuditResult":
-    from harness.analysis.audit_results import own_results
-    from harness.audit.faults import AuditError
+    from harness.tools.audit.faults import AuditError
+    from harness.tools.audit.stored import own_results
 
     results = [result for result in own_results(project) if not (whole and result.partial)]
     for result in results:
@@ -106,9 +106,9 @@ def _show_preview(
     scope: "Scope", project: "Project", launcher: str | None, fresh: bool, as_json: bool
 ) -> None:
     from check_metrics.table import make_console
-    from harness.audit.preview import preview_of, print_preview
     from harness.execution.budget import budget_for
     from harness.execution.session import make_launcher
+    from harness.reports.terminal.audit_preview import preview_of, print_preview
 
     preview = preview_of(scope, project, make_launcher(project, launcher), fresh)
     if as_json:

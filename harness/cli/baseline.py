@@ -15,7 +15,7 @@ from check_metrics.verdict import EXIT_CODES
 from harness.cli.options import Jobs, LauncherName, OneRecipe
 
 if TYPE_CHECKING:
-    from harness.project import Project
+    from harness.recipe.project import Project
     from harness.runs.plan import RunPlan
 
 MAX_SEEDS = 200
@@ -30,9 +30,9 @@ def record(
     jobs: Jobs = None,
 ) -> None:
     """Run a recipe with several fresh seeds, and pin the runs as its baseline."""
-    from harness.execution.display import print_attempts
     from harness.execution.session import Session, make_launcher
     from harness.recipe.layers import shown
+    from harness.reports.terminal.run import print_attempts
     from harness.runs.plan import plan_run
 
     project, plan = _planned(recipe, reason)
@@ -65,9 +65,9 @@ def pin(
     reason: Reason = None,
 ) -> None:
     """Pin runs that exist already: log folders, or stored nights."""
-    from harness.baselines.nights import comparable_nights, trusted
-    from harness.baselines.pinned import BaselineError
-    from harness.store import open_store
+    from harness.runs.baselines.nights import comparable_nights, trusted
+    from harness.runs.baselines.pinned import BaselineError
+    from harness.runs.store import open_store
 
     if bool(logs) == bool(nights):
         raise BaselineError("Give either the logs of the runs to pin, or --nights N.")
@@ -96,9 +96,9 @@ def pin(
 
 def show(recipe: OneRecipe) -> None:
     """Show a recipe's pinned baseline, and how it has moved."""
-    from harness.baselines.display import print_baseline
-    from harness.baselines.pinned import BaselineError, find_pinned
-    from harness.project import Project
+    from harness.recipe.project import Project
+    from harness.reports.terminal.baseline import print_baseline
+    from harness.runs.baselines.pinned import BaselineError, find_pinned
     from harness.runs.plan import plan_run
 
     project = Project()
@@ -109,8 +109,8 @@ def show(recipe: OneRecipe) -> None:
 
 
 def _planned(recipe: str, reason: str | None) -> "tuple[Project, RunPlan]":
-    from harness.baselines.pinned import BaselineError, require_reason
-    from harness.project import Project
+    from harness.recipe.project import Project
+    from harness.runs.baselines.pinned import BaselineError, require_reason
     from harness.runs.plan import plan_run
 
     project = Project()
@@ -125,7 +125,7 @@ def _planned(recipe: str, reason: str | None) -> "tuple[Project, RunPlan]":
 
 
 def _refuse_planted(logs: Path) -> None:
-    from harness.baselines.pinned import BaselineError
+    from harness.runs.baselines.pinned import BaselineError
     from harness.runs.folder import record_around
 
     if (record := record_around(logs)) and record.trigger == "audit":
@@ -140,9 +140,9 @@ def _pin(
     commit: str | None,
     reason: str | None,
 ) -> None:
-    from harness.baselines import pinned
-    from harness.baselines.display import print_baseline
-    from harness.baselines.health import examine
+    from harness.reports.terminal.baseline import print_baseline
+    from harness.runs.baselines import pinned
+    from harness.tools.baseline.health import examine
 
     health, errors = examine(plan, runs), make_console(sys.stderr)
     for line in dict.fromkeys(health.warnings + health.faults):

@@ -6,8 +6,12 @@ from typing import Annotated
 
 import typer
 
-from harness.bisect.defaults import DEFAULT_CONFIDENCE, DEFAULT_MAX_RUNS, DEFAULT_SETUP_TIMEOUT
 from harness.cli.options import AsJson, LauncherName, OneRecipe, Overrides, print_json
+from harness.tools.bisect.defaults import (
+    DEFAULT_CONFIDENCE,
+    DEFAULT_MAX_RUNS,
+    DEFAULT_SETUP_TIMEOUT,
+)
 
 
 def bisect(
@@ -50,14 +54,14 @@ def bisect(
     Exit status: 0 culprit found, 1 no regression between the ends, 2 invalid call, 3 undecided.
     """
     from check_metrics.table import make_console, plain
-    from harness.bisect import display
-    from harness.bisect.bisection import Bisection
-    from harness.bisect.limits import Limits, quote_for
-    from harness.bisect.question import ask
-    from harness.bisect.state import State, held, read_state
-    from harness.bisect.worktrees import Setup
     from harness.execution.session import make_launcher
-    from harness.project import Project
+    from harness.recipe.project import Project
+    from harness.reports.terminal import bisect as display
+    from harness.tools.bisect.bisection import Bisection
+    from harness.tools.bisect.limits import Limits, quote_for
+    from harness.tools.bisect.question import ask
+    from harness.tools.bisect.state import State, held, read_state
+    from harness.tools.bisect.worktrees import Setup
 
     project = Project()
     limits = Limits(max_runs, max_gpu_hours, confidence, jobs)

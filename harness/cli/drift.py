@@ -7,7 +7,7 @@ import typer
 from harness.cli.options import AsJson, Selectors, Suite, print_json
 
 if TYPE_CHECKING:
-    from harness.project import Project
+    from harness.recipe.project import Project
     from harness.reports.drift import Drift, RecipeDrift
     from harness.reports.timeline import Line
 
@@ -23,11 +23,11 @@ def drift(
     as_json: AsJson = False,
 ) -> None:
     """Find steps and slow slides in the stored nights. Advisory: findings exit with 0."""
-    from harness.project import Project
+    from harness.recipe.project import Project
     from harness.reports.drift import WHAT_COUNTS, drift_of
     from harness.reports.drift_tally import Tally
     from harness.reports.timeline import read_timeline
-    from harness.store import open_store
+    from harness.runs.store import open_store
 
     project = Project()
     store = open_store(project)

@@ -10,9 +10,9 @@ from check_metrics.table import make_console, say
 from harness.cli.options import AsJson, print_json
 
 if TYPE_CHECKING:
-    from harness.project import Project
+    from harness.recipe.project import Project
     from harness.runs.explanation import Explanation
-    from harness.store.lookup import Attempts
+    from harness.runs.store.lookup import Attempts
 
 
 def explain(
@@ -31,11 +31,10 @@ def explain(
     as_json: AsJson = False,
 ) -> None:
     """Say what went wrong first in a red run."""
-    from harness.analysis.explaining import with_hints
-    from harness.analysis.wording import line_of
-    from harness.execution.display import print_explanation
-    from harness.project import Project
-    from harness.store.lookup import attempts_of
+    from harness.recipe.project import Project
+    from harness.reports.terminal.run import print_explanation
+    from harness.reports.wording import line_of
+    from harness.runs.store.lookup import attempts_of
 
     project = Project()
     attempts = attempts_of(run, project)
@@ -46,11 +45,10 @@ def explain(
     elif explanation.obstacle:
         with suppress(ConvergeError):  # There may be a baseline by now.
             explanation = _compared(attempts, project)
-    if record.status != "pass":
-        explanation = with_hints(explanation, record.recipe, record.verdict, project)
     if as_json:
         about = record.model_dump(mode="json", include={"id", "recipe", "status", "run_dir"})
-        print_json(about | {"line": line_of(explanation)} | explanation.model_dump(mode="json"))
+        found = explanation.model_dump(mode="json")
+        print_json(about | {"line": line_of(explanation)} | found | {"hints": []})
         return
     console = make_console()
     which = f"run {record.id[:8]}, {record.started:%Y-%m-%d %H:%M} UTC"
@@ -61,9 +59,9 @@ def explain(
 def _compared(attempts: "Attempts", project: "Project") -> "Explanation":
     import shlex
 
-    from harness.analysis.explaining import compare_with_baseline
-    from harness.baselines.reference import BaselineSource
     from harness.errors import RecipeError
+    from harness.judge.explaining import compare_with_baseline
+    from harness.runs.baselines.reference import BaselineSource
     from harness.runs.plan import plan_run
 
     record = attempts[0][0]

@@ -10,7 +10,7 @@ from check_metrics.verdict import EXIT_CODES
 from harness.cli.nightly import PlanFolder, Results
 
 if TYPE_CHECKING:
-    from harness.github.bot import Bot
+    from harness.ci.github.bot import Bot
 
 
 def start(
@@ -32,7 +32,7 @@ def _bot() -> "Bot":
 
     if find_spec("githubkit") is None:
         raise ConfigError("The bot needs the `github` extra of convergence-harness. Install it.")
-    from harness.github.bot import Bot
+    from harness.ci.github.bot import Bot
 
     if bot := Bot.from_environment():
         return bot

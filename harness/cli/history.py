@@ -12,7 +12,7 @@ from check_metrics.table import make_console, plain, plain_table, status_label
 from harness.cli.options import AsJson, print_json
 
 if TYPE_CHECKING:
-    from harness.store import StoredRun
+    from harness.runs.store import StoredRun
 
 TABLE_ROWS = 30
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -35,8 +35,8 @@ def history(
     ] = False,
 ) -> None:
     """List or export stored runs, newest first."""
-    from harness.project import Project
-    from harness.store import StoreError, open_store
+    from harness.recipe.project import Project
+    from harness.runs.store import StoreError, open_store
 
     if (as_json and as_csv) or (metrics and not as_json):
         raise StoreError("Give --csv, --json, or --json --metrics.")
@@ -67,7 +67,7 @@ def history(
 
 
 def _print_csv(runs: "list[StoredRun]") -> None:
-    from harness.store import StoredRun
+    from harness.runs.store import StoredRun
 
     columns = [field.name for field in fields(StoredRun)]
     writer = csv.writer(sys.stdout)

@@ -16,10 +16,10 @@ def import_recipes(
     as_json: AsJson = False,
 ) -> None:
     """Turn a project's test scripts into recipes. It runs none of them."""
-    from harness.importers.nemo_rl.suites import import_checkout
-    from harness.importers.output import REPORT_FILE, report_text, write_outcome
-    from harness.lint import lint_recipe, tally
-    from harness.project import Project
+    from harness.recipe.project import Project
+    from harness.tools.importers.nemo_rl.suites import import_checkout
+    from harness.tools.importers.output import REPORT_FILE, report_text, write_outcome
+    from harness.tools.lint import lint_recipe, tally
 
     project = Project()
     outcome = import_checkout(checkout, project)

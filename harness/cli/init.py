@@ -18,7 +18,7 @@ def init(
     ] = None,
 ) -> None:
     """Add workflows, a first recipe, a suite file and the config. Overwrites nothing."""
-    from harness.scaffold import REQUIREMENTS, installed_source, write_starter
+    from harness.ci.init import REQUIREMENTS, installed_source, write_starter
 
     source = source or installed_source()
     written = write_starter(Path.cwd(), source)

@@ -10,7 +10,7 @@ import typer
 from harness.cli.options import AsJson, Overrides, Selectors, Suite, print_json
 
 if TYPE_CHECKING:
-    from harness.lint import Finding
+    from harness.tools.lint import Finding
 
 
 def lint(
@@ -21,9 +21,9 @@ def lint(
 ) -> None:
     """Find weak or impossible checks, before any launch."""
     from check_metrics.verdict import EXIT_INVALID
-    from harness.lint import lint_recipe, tally
-    from harness.project import Project
-    from harness.store import open_store
+    from harness.recipe.project import Project
+    from harness.runs.store import open_store
+    from harness.tools.lint import lint_recipe, tally
 
     project = Project()
     store = open_store(project)

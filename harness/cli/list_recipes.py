@@ -12,8 +12,8 @@ def list_recipes(
     """List recipes, after checking that they are valid."""
     from check_metrics.table import make_console, plain, plain_table
     from harness.durations import format_duration
-    from harness.project import Project
     from harness.recipe.layers import shown
+    from harness.recipe.project import Project
     from harness.runs.plan import plan_run
 
     project = Project()

@@ -1,5 +1,6 @@
 """`converge nightly plan`, `run`, `collect` and `with-store`."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +12,7 @@ from check_metrics.table import make_console, plain, plain_table, say
 from check_metrics.verdict import EXIT_CODES, worst
 
 if TYPE_CHECKING:
-    from harness.nightly.plan import Plan
+    from harness.ci.nightly.plan import Plan
 
 PlanFolder = Annotated[Path, typer.Argument(metavar="PLAN", help="The plan's folder.")]
 Results = Annotated[
@@ -24,13 +25,13 @@ def plan(
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write the plan to.")],
 ) -> None:
     """Give each recipe of a suite a runner, within the suite's budget."""
-    from harness.nightly import store_branch
-    from harness.nightly.plan import write_plan
-    from harness.nightly.planning import plan_night
-    from harness.project import Project
+    from harness.ci.nightly import store_branch
+    from harness.ci.nightly.plan import write_plan
+    from harness.ci.nightly.planning import plan_night
+    from harness.recipe.project import Project
 
     project = Project()
-    made = store_branch.with_store(project, lambda: plan_night(project, suite, out))
+    made = store_branch.with_store(project, lambda kept: plan_night(kept, suite, out))
     write_plan(made, out)
     _print_plan(made)
 
@@ -41,9 +42,9 @@ def run(
     job: Annotated[int | None, typer.Option(metavar="N", help="Every job by default.")] = None,
 ) -> None:
     """Run a plan's jobs. This needs no access to the store."""
-    from harness.nightly.job import run_job
-    from harness.nightly.plan import NightlyError, read_plan
-    from harness.project import Project
+    from harness.ci.nightly.job import run_job
+    from harness.ci.nightly.plan import NightlyError, read_plan
+    from harness.recipe.project import Project
 
     project, planned = Project(), read_plan(folder)
     planned.require_checkout(project)
@@ -61,22 +62,22 @@ def collect(
     summary: Annotated[Path | None, typer.Option(metavar="FILE", help="Write Markdown.")] = None,
 ) -> None:
     """Judge and store a plan's results. A test that did not report is incomplete."""
-    from harness.execution.tally import overall_status, print_tally
-    from harness.nightly import store_branch
-    from harness.nightly.collect import collect as load
-    from harness.nightly.judging import Judged
-    from harness.nightly.junit import junit_xml
-    from harness.nightly.plan import read_plan, write_file
-    from harness.nightly.summary import job_summary
-    from harness.project import Project
+    from harness.ci.nightly import store_branch
+    from harness.ci.nightly.collect import collect as load
+    from harness.ci.nightly.judging import Judged
+    from harness.ci.nightly.junit import junit_xml
+    from harness.ci.nightly.plan import read_plan, write_file
+    from harness.ci.nightly.summary import job_summary
+    from harness.recipe.project import Project
+    from harness.reports.terminal.tally import overall_status, print_tally
     from harness.reports.triage import Triage, triage
-    from harness.store import open_store
+    from harness.runs.store import open_store
 
     project, planned = Project(), read_plan(folder)
     planned.require_checkout(project)
 
-    def work() -> tuple[list[Judged], Triage]:
-        store = open_store(project)
+    def work(kept: Project) -> tuple[list[Judged], Triage]:
+        store = open_store(kept)
         return load(planned, folder, results, project, store), triage(store, planned.branch)
 
     judged, sorted_night = store_branch.with_store(project, work)
@@ -93,11 +94,16 @@ def with_store(
     words: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="As in: history")],
 ) -> None:
     """Run another converge command on the store that CONVERGE_STORE_BRANCH names."""
-    from harness.nightly import store_branch
-    from harness.project import Project
+    from harness.ci.nightly import store_branch
+    from harness.recipe.project import Project
 
     command = [sys.executable, "-P", "-m", "harness", *words]
-    raise typer.Exit(store_branch.with_store(Project(), lambda: subprocess.call(command)))
+
+    def work(kept: Project) -> int:
+        store = {"CONVERGE_STORE": kept.store_override} if kept.store_override else {}
+        return subprocess.call(command, env=os.environ | store)
+
+    raise typer.Exit(store_branch.with_store(Project(), work))
 
 
 def _print_plan(made: "Plan") -> None:

@@ -16,7 +16,7 @@ def publish(
 ) -> None:
     """Send finished runs to W&B, and keep their links."""
     from check_metrics.table import make_console
-    from harness.project import Project
+    from harness.recipe.project import Project
     from harness.reports.publishing import Publisher
     from harness.runs.folder import VERDICT_FILE, RunFolderError, find_folders
 

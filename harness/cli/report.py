@@ -21,11 +21,11 @@ def report(
 ) -> None:
     """Write the morning page: a static site of the stored runs."""
     from check_metrics.table import plain
-    from harness.project import Project
+    from harness.recipe.project import Project
     from harness.reports.audit_page import audits_of
     from harness.reports.output import INDEX
     from harness.reports.pages import write_report
-    from harness.store import open_store
+    from harness.runs.store import open_store
 
     project = Project()
     folder = out or project.home / "report"

@@ -10,7 +10,7 @@ from harness.cli.options import AsJson, Jobs, LauncherName, Overrides, Selectors
 
 if TYPE_CHECKING:
     from harness.launchers.base import Launcher
-    from harness.project import Project
+    from harness.recipe.project import Project
     from harness.runs.plan import RunPlan
     from harness.runs.record import RunRecord
 
@@ -42,12 +42,12 @@ def run(
     from check_metrics.table import make_console, say
     from check_metrics.verdict import EXIT_CODES
     from harness.execution.budget import budget_for, limit_of
-    from harness.execution.display import print_attempts
     from harness.execution.session import Session, make_launcher
-    from harness.execution.tally import overall_status, print_tally
     from harness.launchers.cluster import ClusterUnreachable
-    from harness.project import Project
+    from harness.recipe.project import Project
     from harness.reports.publishing import Publisher
+    from harness.reports.terminal.run import print_attempts
+    from harness.reports.terminal.tally import overall_status, print_tally
     from harness.runs.plan import plan_run
 
     project = Project()
@@ -91,8 +91,8 @@ def _show_plans(
 ) -> None:
     from check_metrics.table import make_console
     from harness.execution.cost import estimate, estimate_gpu_hours
-    from harness.execution.dry_run import print_plan, print_total
     from harness.execution.runner import missing_requirement
+    from harness.reports.terminal.dry_run import print_plan, print_total
 
     if not as_json:
         console = make_console()

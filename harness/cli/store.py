@@ -22,9 +22,9 @@ def load(
     ] = None,
 ) -> None:
     """Load run folders into the store. Loading one twice changes nothing."""
-    from harness.project import Project
+    from harness.recipe.project import Project
     from harness.runs.folder import VERDICT_FILE, RunFolderError, find_folders, read_folder
-    from harness.store import open_store
+    from harness.runs.store import open_store
 
     project = Project()
     store, loaded, refused = open_store(project), 0, 0
@@ -57,8 +57,8 @@ def trust(run: RunId) -> None:
 
 
 def _set_distrust(prefix: str, reason: str | None) -> str:
-    from harness.project import Project
-    from harness.store import open_store
+    from harness.recipe.project import Project
+    from harness.runs.store import open_store
 
     store = open_store(Project())
     run_id = store.full_id(prefix)

@@ -5,7 +5,7 @@ from datetime import datetime
 from pathlib import Path
 
 from check_metrics import History, SourceError, load
-from harness.execution.early_stop import broken_check
+from harness.judge.certainty import broken_check
 from harness.launchers.base import JobState
 from harness.launchers.endings import INFRASTRUCTURE
 from harness.launchers.logs import tail_of

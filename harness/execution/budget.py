@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from check_metrics.errors import ConvergeError
 from harness.execution.cost import estimate_gpu_hours, format_gpu_hours
-from harness.project import Project
+from harness.recipe.project import Project
 from harness.runs.plan import RunPlan
 
 DEAREST_SHOWN = 3

@@ -11,8 +11,8 @@ from harness.execution.journal import Entry, Journal
 from harness.execution.pick_up import new_entry
 from harness.execution.runner import Runner
 from harness.launchers import endings
-from harness.project import Project
 from harness.recipe.layers import shown
+from harness.recipe.project import Project
 from harness.runs.plan import RunPlan, plan_run
 
 

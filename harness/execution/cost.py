@@ -4,10 +4,10 @@ import statistics
 from dataclasses import dataclass
 from typing import Literal
 
-from harness.baselines.pinned import hardware_of
-from harness.project import Project
+from harness.recipe.project import Project
+from harness.runs.baselines.pinned import hardware_of
 from harness.runs.plan import RunPlan
-from harness.store import StoreError, open_store
+from harness.runs.store import StoreError, open_store
 
 PAST_RUNS = 10
 Basis = Literal["past runs", "timeout"]

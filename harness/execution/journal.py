@@ -13,9 +13,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
-from pydantic import AwareDatetime, BaseModel, ValidationError
+from pydantic import AwareDatetime, BaseModel
 
-from harness.files import write_whole
+from check_metrics.versioned import StoredFileError
+from harness.files import read_stored, write_whole
 from harness.launchers.base import JobState
 from harness.launchers.locks import is_held, try_lock
 from harness.runs.folder import RunFolderError
@@ -101,10 +102,10 @@ class Journal:
 def _orphans(folder: Path) -> Iterator[tuple[Path, Entry]]:
     for path in sorted(folder.glob("*/*.json"), key=lambda path: path.name):
         # An entry of another version is left for the release that wrote it.
-        with contextlib.suppress(OSError, ValidationError):
+        with contextlib.suppress(OSError, StoredFileError):
             if is_held(path.parent / _LOCK):
                 continue
-            entry = Entry.model_validate_json(path.read_bytes())
+            entry = read_stored(path, Entry, "Delete it.")
             if time.time() - path.stat().st_mtime < KEPT_SECONDS:
                 yield path, entry
             else:

@@ -7,9 +7,9 @@ from pathlib import Path
 from harness.execution.journal import Entry, Journal
 from harness.execution.trial import Trial
 from harness.launchers.base import Launcher
-from harness.project import Project
 from harness.recipe.identity import fingerprint, training_of
 from harness.recipe.layers import shown
+from harness.recipe.project import Project
 from harness.runs.plan import RunPlan, plan_run
 
 RERUN_OF = "rerun of "  # A rerun's key is this, and the folder of the suspect run.

@@ -9,16 +9,16 @@ from check_metrics import History
 from check_metrics.english import counted
 from harness.execution.attempt import Attempt, collect
 from harness.execution.crash import with_cause
-from harness.execution.early_stop import broken_check
 from harness.execution.journal import Entry, Journal
-from harness.execution.progress import Progress
 from harness.execution.watch import Watch
+from harness.judge.certainty import broken_check
 from harness.launchers import endings
 from harness.launchers.base import JobState, Launcher, LauncherError
 from harness.launchers.cluster import ClusterLauncher
 from harness.launchers.local import usable_cores
 from harness.launchers.signals import interrupts_deferred
 from harness.recipe.layers import shown
+from harness.reports.terminal.progress import Progress
 from harness.runs.folder import create_folder, reopen_folder
 from harness.runs.plan import RunPlan
 

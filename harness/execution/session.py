@@ -11,8 +11,6 @@ from rich.console import Console
 from check_metrics.baseline import RERUNS_TO_DECIDE
 from check_metrics.judge import Judge
 from check_metrics.table import say
-from harness.baselines.pinned import hardware_of
-from harness.baselines.reference import Reference, reference_for
 from harness.errors import BadValue, ConfigError
 from harness.execution.attempt import Attempt
 from harness.execution.budget import Budget
@@ -20,20 +18,22 @@ from harness.execution.controls import Controls
 from harness.execution.cost import gpu_hours
 from harness.execution.journal import Entry, Journal
 from harness.execution.pick_up import RERUN_OF, key_of, new_entry, pick_up, strays
-from harness.execution.progress import Progress
 from harness.execution.runner import Limits, Runner
 from harness.execution.trial import Outcome, Trial
 from harness.launchers.base import Launcher
 from harness.launchers.cluster import ClusterLauncher, ClusterUnreachable
 from harness.launchers.signals import interrupts_deferred
 from harness.plugins import find_plugin
-from harness.project import Project
 from harness.recipe.layers import shown
+from harness.recipe.project import Project
+from harness.reports.terminal.progress import Progress
+from harness.runs.baselines.pinned import hardware_of
+from harness.runs.baselines.reference import Reference, reference_for
 from harness.runs.folder import save_history, save_record
 from harness.runs.plan import RunPlan, plan_run
 from harness.runs.provenance import checkout_at
 from harness.runs.record import Trigger
-from harness.store import StoreError, open_store
+from harness.runs.store import StoreError, open_store
 
 
 def make_launcher(project: Project, name: str | None) -> Launcher:

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field, replace
 from check_metrics import History, Verdict
 from check_metrics.baseline.alignment import attempt_label
 from check_metrics.verdict import CheckResult
-from harness.analysis.explaining import explain_if_red
-from harness.baselines.reference import Reference
-from harness.curves.marks import sketch_of
 from harness.execution.attempt import Attempt, log_tail
 from harness.execution.cost import gpu_hours
-from harness.execution.early_stop import certain_failures
+from harness.judge.certainty import certain_failures
+from harness.judge.explaining import explain_if_red
 from harness.recipe.model import Recipe
+from harness.runs.baselines.reference import Reference
+from harness.runs.curves.marks import sketch_of
 from harness.runs.explanation import Explanation
 from harness.runs.plan import RunPlan
 from harness.runs.provenance import Checkout, package_versions

@@ -6,7 +6,7 @@ import time
 from check_metrics import History, SourceError
 from harness.durations import format_duration
 from harness.execution.attempt import read_history
-from harness.execution.early_stop import broken_check, has_last_step
+from harness.judge.certainty import broken_check, has_last_step
 from harness.launchers import endings
 from harness.launchers.base import JobState
 from harness.runs.plan import RunPlan

@@ -4,11 +4,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from harness.analysis.audit_results import AuditResultError, own_results
-from harness.project import Project
+from harness.recipe.project import Project
 from harness.reports.audit_view import MEANINGS, AuditView
 from harness.reports.output import Output, page_name
 from harness.reports.render import SIGNS, Sign, render
+from harness.tools.audit.stored import AuditResultError, own_results
 
 # With more recipes than this, a cell shows its sign alone, and its checks on hover.
 MAX_WIDE_COLUMNS = 6

@@ -7,7 +7,8 @@ from functools import cached_property
 
 from check_metrics.english import counted
 from check_metrics.verdict import Status, worst
-from harness.analysis.audit_results import (
+from harness.durations import format_duration
+from harness.tools.audit.stored import (
     AuditedRecipe,
     AuditResult,
     Cell,
@@ -16,7 +17,6 @@ from harness.analysis.audit_results import (
     FailedCheck,
     FaultResult,
 )
-from harness.durations import format_duration
 
 DEFAULT_FAIL_UNDER = 90.0
 MEANINGS: dict[CellStatus, str] = {

@@ -8,7 +8,7 @@ from check_metrics.verdict import CheckResult
 from harness.reports.timeline import Timeline, standing_of
 from harness.reports.triage import Finding, is_infrastructure
 from harness.runs.record import RunRecord
-from harness.store import Store, StoredRun
+from harness.runs.store import Store, StoredRun
 
 # The most pressing first.
 WORSE, UNJUDGED, ONLY_HERE, BOTH_RED, BETTER, GREEN = OUTCOMES = (

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Any, Literal
 
-from harness.analysis.drift_series import Night, Series, comparable, series_of
-from harness.analysis.shift_fit import MIN_SLIDE_NIGHTS
-from harness.analysis.shift_scan import MIN_NIGHTS
-from harness.analysis.shifts import Shift
+from check_metrics.statistics.shift_fit import MIN_SLIDE_NIGHTS
+from check_metrics.statistics.shift_scan import MIN_NIGHTS
+from check_metrics.statistics.shifts import Shift
 from harness.reports.changes import PackageChange, bisect_command, changed_packages
 from harness.reports.render import day
 from harness.reports.timeline import Line
 from harness.runs.record import RunRecord
-from harness.store import Store
+from harness.runs.store import Store
+from harness.tools.drift.series import Night, Series, comparable, series_of
 
 Status = Literal["drift", "steady", "too few nights"]
 WHAT_COUNTS = (

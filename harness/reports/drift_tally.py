@@ -6,7 +6,7 @@ from datetime import date
 from typing import Self
 
 from check_metrics.english import counted
-from harness.analysis.shift_scan import MIN_NIGHTS
+from check_metrics.statistics.shift_scan import MIN_NIGHTS
 from harness.reports.changes import PackageChange
 from harness.reports.drift import Drift, RecipeDrift, Status
 

@@ -9,7 +9,7 @@ from harness.reports.changes import PackageChange, changed_packages
 from harness.reports.render import Sign
 from harness.reports.timeline import Timeline
 from harness.reports.triage import HEADINGS, Finding, Group
-from harness.store import Store
+from harness.runs.store import Store
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ from datetime import UTC, date, datetime
 from functools import partial
 from pathlib import Path
 
-from harness.curves.sketch import Sketch, curves_of
 from harness.reports.audit_page import Audits, write_audit_page
 from harness.reports.branches import Branch, branches_of, counterpart
 from harness.reports.drift import drift_of
@@ -19,8 +18,9 @@ from harness.reports.run_page import Place, write_run_page
 from harness.reports.timeline import Line, ReportError, Timeline, read_timeline
 from harness.reports.triage import Finding, Triage, triage_of
 from harness.reports.workers import spread
+from harness.runs.curves.sketch import Sketch, curves_of
 from harness.runs.record import RunRecord
-from harness.store import Store, StoredRun
+from harness.runs.store import Store, StoredRun
 
 # The first page keeps to this many nights, so that it opens at once. A second has them all.
 NIGHTS_ON_FIRST_PAGE = 21

@@ -18,12 +18,12 @@ from rich.console import Console
 from check_metrics import ConvergeError
 from check_metrics.table import say
 from harness.files import write_whole
-from harness.project import Project
 from harness.recipe.layers import shown
+from harness.recipe.project import Project
 from harness.reports.wandb_request import request_for
 from harness.runs.folder import VERDICT_FILE, read_folder
 from harness.runs.record import RunRecord
-from harness.store import StoreError, open_store
+from harness.runs.store import StoreError, open_store
 
 LINK = "wandb"
 SECONDS_PER_RUN = 300.0

@@ -7,12 +7,12 @@ from statistics import fmean
 from typing import Any
 
 from check_metrics.verdict import CheckResult
-from harness.analysis.drift_measures import measure_of, own_value
 from harness.reports.drift import Drift, RecipeDrift, Watched
 from harness.reports.output import Output, page_name
 from harness.reports.render import render, sign_of
 from harness.reports.triage import Finding
 from harness.runs.record import RunRecord
+from harness.tools.drift.measures import measure_of, own_value
 
 Point = dict[str, Any]
 

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from harness.analysis import wording
-from harness.curves.figures import Figure, figure_of
-from harness.curves.sketch import Band, Sketch, reward_pairs
+from harness.reports import wording
 from harness.reports.changes import bisect_command, changed_packages
 from harness.reports.output import Output
 from harness.reports.render import as_script, render
+from harness.runs.curves.figures import Figure, figure_of
+from harness.runs.curves.sketch import Band, Sketch, reward_pairs
 from harness.runs.record import RunRecord
 
 _WEB_ADDRESS = re.compile(r"https?://\S+")

@@ -9,7 +9,7 @@ from functools import cached_property
 
 from check_metrics.errors import ConvergeError, did_you_mean
 from harness.reports.nights import Calendar, calendar_of
-from harness.store import Store, StoredRun
+from harness.runs.store import Store, StoredRun
 
 # Runs with any other trigger, such as those that record a baseline, say nothing of a branch.
 JUDGING_TRIGGERS = ("nightly", "pr", "local")

@@ -13,11 +13,11 @@ from statistics import median_low
 from typing import Literal
 
 from check_metrics.english import counted
-from harness.analysis import wording
+from harness.reports import wording
 from harness.reports.causes import causes_of, shared_causes
 from harness.reports.timeline import Line, Timeline, read_timeline, same_code
 from harness.runs.record import RunRecord
-from harness.store import Store, StoredRun
+from harness.runs.store import Store, StoredRun
 
 Kind = Literal[
     "new", "still", "infrastructure", "missing", "cleared", "fixed", "quarantined", "green", "idle"

@@ -52,7 +52,7 @@ class Hint(BaseModel):
 class Explanation(BaseModel):
     departures: list[Departure] = []  # the earliest first; then parted, absent and new metrics
     timings: list[Departure] = []  # kept apart, since they move with the machine's load
-    hints: list[Hint] = []  # the likest first
+    hints: list[Hint] = []  # only in records of earlier releases, and no longer shown
     compared: int = 0  # how many metrics
     baseline_runs: int = 0
     obstacle: Text | None = None  # why nothing could be compared

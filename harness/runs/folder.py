@@ -9,8 +9,7 @@ from pydantic import ValidationError
 
 from check_metrics import ConvergeError, History, load
 from harness import yaml_files
-from harness.errors import first_fault
-from harness.files import write_whole
+from harness.files import read_stored, write_whole
 from harness.runs.plan import RunPlan
 from harness.runs.record import FORMAT_VERSION, RunRecord
 
@@ -85,18 +84,5 @@ def record_around(path: Path) -> RunRecord | None:
 
 
 def read_folder(run_dir: Path) -> tuple[RunRecord, History]:
-    path = run_dir / VERDICT_FILE
-    try:
-        document = json.loads(path.read_bytes())
-        if isinstance(document, dict) and document.get("format_version") != FORMAT_VERSION:
-            raise RunFolderError(
-                f"{path} has format version {document.get('format_version')!r:.20}, and this "
-                f"release reads {FORMAT_VERSION}. Upgrade convergence-harness."
-            )
-        return RunRecord.model_validate(document), load(run_dir / METRICS_FILE)
-    except OSError as error:
-        raise RunFolderError(f"{path} cannot be read: {error.strerror}.") from None
-    except ValidationError as error:
-        raise RunFolderError(f"{path}: {first_fault(RunRecord, error.errors())}") from None
-    except (ValueError, RecursionError) as error:
-        raise RunFolderError(f"{path} is not valid JSON: {error}.") from None
+    record = read_stored(run_dir / VERDICT_FILE, RunRecord, "Move that run folder away.")
+    return record, load(run_dir / METRICS_FILE)

@@ -16,10 +16,10 @@ from check_metrics.schedule import Schedule
 from harness.errors import BadValue, RecipeError
 from harness.launchers.base import Job
 from harness.plugins import find_plugin
-from harness.project import Project
 from harness.recipe.identity import flattened
 from harness.recipe.model import Recipe
 from harness.recipe.overrides import Override
+from harness.recipe.project import Project
 from harness.recipe.template import RecipeTemplate
 from harness.runs.finished import finished_command
 from harness.runs.relocation import relocated

@@ -1,11 +1,12 @@
 """Which code a run trained with."""
 
 import hashlib
-import subprocess
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import distributions
 from pathlib import Path
+
+from harness.git import GitError, NoGit, git_bytes
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,7 @@ def package_versions() -> dict[str, str]:
 
 
 def _git(folder: Path, *arguments: str) -> bytes:
-    command = ["git", "--no-optional-locks", *arguments]
     try:
-        return subprocess.run(command, cwd=folder, capture_output=True, check=True).stdout.strip()
-    except (OSError, subprocess.CalledProcessError):
+        return git_bytes(folder, *arguments).strip()
+    except (GitError, NoGit):
         return b""

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
 from check_metrics.verdict import CheckResult, Status, Verdict
-from harness.curves.sketch import Sketch
+from harness.runs.curves.sketch import Sketch
 from harness.runs.explanation import Explanation
 
 FORMAT_VERSION = 1

@@ -1,9 +1,10 @@
 """What a stack must provide. Register one under the entry point `convergence_harness.stacks`."""
 
 import shutil
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from harness.errors import BadValue
 from harness.recipe.model import Recipe
@@ -23,7 +24,29 @@ class Invocation:
     final_steps: dict[str, int] = field(default_factory=dict)
 
 
+Overrides = dict[str, Any]  # by dotted recipe key, as --set takes them
+
+
+@dataclass(frozen=True)
+class Switches:
+    """How to make a stack's runs short and comparable. None means that the stack cannot."""
+
+    repeatable: Overrides = field(default_factory=dict)
+    # What else to try when two runs at one seed still differ.
+    advice: str = (
+        "Seed every generator from {{ seed }}, fix the order of the data, and call "
+        "torch.use_deterministic_algorithms(True)."
+    )
+    # Ends the run after this many steps, and leaves its schedules as they are.
+    stop_after: Callable[[int], Overrides] | None = None
+    # One saves a run's rollouts into a folder, and the other trains on that folder's.
+    record: Callable[[Path], Overrides] | None = None
+    replay: Callable[[Path], Overrides] | None = None
+
+
 class Stack(Protocol):
+    """A stack may also have `switches(recipe) -> Switches`, for `converge compare`."""
+
     # False if `params` matter only to the recipe's templates, so that --set cannot add one.
     takes_any_param: bool
 
@@ -32,6 +55,11 @@ class Stack(Protocol):
 
     def missing_requirement(self, recipe: Recipe, invocation: Invocation) -> str | None:
         """What this machine lacks to run the trainer, in a sentence that says how to get it."""
+
+
+def switches_of(stack: Stack, recipe: Recipe) -> Switches:
+    switches: Switches = stack.switches(recipe) if hasattr(stack, "switches") else Switches()
+    return switches
 
 
 def required_max_steps(recipe: Recipe) -> int:

@@ -144,7 +144,7 @@ class Lab:
         self.wait_until(lambda: self.log(name).count(text) >= times)
 
     def stored(self):
-        from harness.store import Store
+        from harness.runs.store import Store
 
         store = Store(self.root / ".converge" / "store.sqlite")
         return store.records(run.id for run in reversed(store.runs()))

@@ -4,8 +4,8 @@ from datetime import date
 import pytest
 
 from harness.errors import RecipeError
-from harness.project import Project
 from harness.recipe.model import Quarantine
+from harness.recipe.project import Project
 
 FAILS = {1: "reward = 0"}
 

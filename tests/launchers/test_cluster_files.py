@@ -15,8 +15,8 @@ from harness.launchers.ray_jobs.receiver import Receiver
 from harness.launchers.slurm.chain import Chain
 from harness.launchers.slurm.commands import Listed
 from harness.launchers.slurm.scripts import Scripts, folder_of
-from harness.site import read_site
-from harness.site.clusters import SlurmSettings
+from harness.recipe.site import read_site
+from harness.recipe.site.clusters import SlurmSettings
 
 NOTICE = "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2027-01-01T00:00:00 {}***\n"
 

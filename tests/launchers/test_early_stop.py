@@ -8,7 +8,7 @@ from check_metrics import History
 from check_metrics.judge import Judge
 from check_metrics.language.parser import parse
 from check_metrics.schedule import Schedule
-from harness.execution.early_stop import fails_for_good
+from harness.judge.certainty import fails_for_good
 
 NAN = math.nan
 CASES = [

@@ -9,13 +9,13 @@ import pytest
 from rich.console import Console
 
 from check_metrics import History
-from harness.baselines import pinned
 from harness.execution import runner
 from harness.execution.budget import Budget
 from harness.execution.session import Session
 from harness.launchers import cluster, endings
 from harness.launchers.base import JobState, LauncherError
-from harness.project import Project
+from harness.recipe.project import Project
+from harness.runs.baselines import pinned
 from harness.runs.plan import plan_run
 
 WHOLE, OK = [1.0] * 6, JobState("ended", seconds=3600)

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from harness.errors import RecipeError
-from harness.project import Project
 from harness.recipe.catalog import Catalog
+from harness.recipe.project import Project
 from harness.runs.plan import plan_run
 
 BASE = """\

@@ -14,7 +14,7 @@ from check_metrics.judge import Judge
 from check_metrics.schedule import Schedule
 from harness.cli.app import main
 from harness.runs.record import RunRecord
-from harness.store import Store
+from harness.runs.store import Store
 
 FIRST_NIGHT = datetime(2026, 3, 1, 2, tzinfo=UTC)
 STEPS = 20

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from harness.analysis.audit_results import (
+from harness.tools.audit.stored import (
     AuditedRecipe,
     AuditResult,
     Cell,

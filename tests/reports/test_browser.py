@@ -9,8 +9,8 @@ import pytest
 from check_metrics import History
 from check_metrics.judge import Judge
 from check_metrics.schedule import Schedule
-from harness.curves.marks import sketch_of
 from harness.reports.pages import write_report
+from harness.runs.curves.marks import sketch_of
 
 sync_api = pytest.importorskip("playwright.sync_api")
 CHROMIUM = shutil.which("chromium")

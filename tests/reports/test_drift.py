@@ -10,12 +10,12 @@ import pytest
 from check_metrics import History
 from check_metrics.judge import Judge
 from check_metrics.schedule import Schedule
-from harness.analysis.drift_series import first_kept
-from harness.curves.marks import sketch_of
 from harness.reports.drift import drift_of
 from harness.reports.output import page_name
 from harness.reports.pages import write_report
 from harness.reports.timeline import read_timeline
+from harness.runs.curves.marks import sketch_of
+from harness.tools.drift.series import first_kept
 
 LATE = 'mean(data["reward"], last=5)'
 FLOOR = f"{LATE} > 0.5"
@@ -181,7 +181,7 @@ def test_step_time_is_the_logged_one_or_else_the_wall_clock(nights, metric):
 def test_a_judged_runs_step_time_is_read_without_its_history(nights, monkeypatch):
     history = History({"reward": flat(0.9), "time/step": flat(3.0)})
     nights.add("mine", 0, history=history, sketch=sketch_of(history, Judge(Schedule(20)), []))
-    monkeypatch.delattr("harness.store.Store.history")
+    monkeypatch.delattr("harness.runs.store.Store.history")
     assert [point.value for point in watch(nights).watched[-1].series.points] == [3.0]
 
 

@@ -3,8 +3,8 @@ import re
 
 import pytest
 
-from harness.curves.sketch import Band
 from harness.reports.pages import write_report
+from harness.runs.curves.sketch import Band
 
 
 @pytest.fixture

@@ -7,9 +7,9 @@ from rich.console import Console
 from check_metrics import History
 from check_metrics.judge import Judge
 from check_metrics.schedule import Schedule
-from harness.curves.marks import sketch_of
-from harness.curves.sketch import MAX_POINTS, Band, Curve, reward_pairs
-from harness.execution.failed_curves import print_failed_curves
+from harness.reports.terminal.failed_curves import print_failed_curves
+from harness.runs.curves.marks import sketch_of
+from harness.runs.curves.sketch import MAX_POINTS, Band, Curve, reward_pairs
 
 RAMP = History({"r": {step: step / 10 for step in range(1, 11)}})
 

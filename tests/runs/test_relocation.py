@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from harness.project import Project
+from harness.recipe.project import Project
 from harness.runs.plan import plan_run
 
 

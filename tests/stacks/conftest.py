@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from harness.project import Project
+from harness.recipe.project import Project
 from harness.runs.plan import plan_run
 
 LEAST_PARAMS = {"nemo-rl": {"entrypoint": "examples/run_grpo.py", "config": "c.yaml"}}

@@ -4,7 +4,7 @@ import shlex
 import pytest
 
 from harness.errors import RecipeError
-from harness.project import Project
+from harness.recipe.project import Project
 from harness.runs.plan import plan_run
 from harness.stacks.spelling import dotlist_words, flag_words, hydra_words
 

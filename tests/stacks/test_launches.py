@@ -9,7 +9,7 @@ from importlib.util import find_spec
 import pytest
 
 from harness.execution.attempt import read_history
-from harness.project import Project
+from harness.recipe.project import Project
 from harness.runs.folder import create_folder
 from harness.runs.plan import plan_run
 from harness.stacks.trl_resume import newest_checkpoint

@@ -17,8 +17,8 @@ from harness.launchers.ray_jobs.package import pack
 from harness.launchers.ray_jobs.receiver import Receiver
 from harness.launchers.ray_jobs.submission import FINAL_STATUSES, Submission, marker_of
 from harness.launchers.signals import interrupts_deferred
-from harness.project import Project
-from harness.site.clusters import is_dashboard_address
+from harness.recipe.project import Project
+from harness.recipe.site.clusters import is_dashboard_address
 
 # Ray gives a log only whole. Fetching logs may take this share of the time, at most.
 READING_SHARE = 0.1

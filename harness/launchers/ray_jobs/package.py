@@ -3,12 +3,12 @@
 import hashlib
 import io
 import os
-import subprocess
 import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.git import GitError, NoGit, git
 from harness.launchers.base import LauncherError
 
 MAX_BYTES = 100 * 2**20  # Older versions of Ray take no more.
@@ -42,15 +42,12 @@ def pack(folder: Path, leave_out: Path) -> Package:
 
 
 def _known_to_git(folder: Path) -> set[Path]:
-    names: list[bytes] = []
-    for options in (["--recurse-submodules"], ["--others", "--exclude-standard"]):
-        command = ["git", "ls-files", "-z", *options]
-        try:
-            listing = subprocess.run(command, cwd=folder, capture_output=True, check=True)
-        except (OSError, subprocess.CalledProcessError):
-            return set()
-        names += listing.stdout.split(b"\0")
-    return {folder / os.fsdecode(name) for name in names if name}
+    try:
+        tracked = git(folder, "ls-files", "-z", "--recurse-submodules")
+        others = git(folder, "ls-files", "-z", "--others", "--exclude-standard")
+    except (GitError, NoGit):
+        return set()
+    return {folder / name for name in (tracked + others).split("\0") if name}
 
 
 def _not_hidden(folder: Path) -> Iterator[Path]:

@@ -12,7 +12,7 @@ from harness.launchers.base import Job, JobState
 from harness.launchers.ray_jobs import agent
 from harness.launchers.ray_jobs.package import Package
 from harness.launchers.ray_jobs.receiver import Receiver
-from harness.site.clusters import RaySettings
+from harness.recipe.site.clusters import RaySettings
 
 FINAL_STATUSES = ("SUCCEEDED", "FAILED", "STOPPED")
 _BOOTSTRAP = "import base64, sys, zlib; exec(zlib.decompress(base64.b64decode(sys.argv[1])))"

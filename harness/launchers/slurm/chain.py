@@ -1,12 +1,12 @@
 """The state of a chain of segments, from what Slurm lists and what each segment wrote down."""
 
-import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from check_metrics.versioned import StoredFileError, read_versioned
 from harness.launchers import endings
 from harness.launchers.base import Job, JobState
 from harness.launchers.logs import tail_of
@@ -91,13 +91,9 @@ class Chain:
         records = []
         for path in sorted(folder_of(self.job).glob("segment-*"), key=_number):
             try:
-                record = json.loads(path.read_bytes())
-            except (OSError, ValueError):
-                record = None
-            is_readable = (
-                isinstance(record, dict) and record.get("format_version") == RECORD_VERSION
-            )
-            records.append(record if is_readable else {})
+                records.append(read_versioned(path, RECORD_VERSION, "Delete it."))
+            except StoredFileError:
+                records.append({})
         return records
 
     def _ending(self, record: dict[str, Any]) -> JobState:

@@ -12,7 +12,7 @@ from harness.launchers.cluster import ClusterLauncher
 from harness.launchers.slurm.chain import Chain, stop_file
 from harness.launchers.slurm.commands import PROGRAMS, literal_pattern, sbatch, scancel, squeue
 from harness.launchers.slurm.scripts import Scripts, folder_of
-from harness.project import Project
+from harness.recipe.project import Project
 
 # A network file system may show a job's last files some time after Slurm shows its end.
 POLLS_FOR_LATE_FILES = 6

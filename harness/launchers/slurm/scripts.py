@@ -12,7 +12,7 @@ from harness.errors import ConfigError
 from harness.files import write_whole
 from harness.launchers.base import Job
 from harness.recipe.layers import shown
-from harness.site.clusters import SlurmSettings
+from harness.recipe.site.clusters import SlurmSettings
 
 _HERE = Path(__file__).parent
 _DEFAULT = "job.sbatch.j2"

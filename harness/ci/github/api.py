@@ -1,0 +1,193 @@
+"""The calls that the bot makes to GitHub, and when each may be made again."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import IO, Any, Literal
+
+import httpx
+from githubkit import GitHub
+from githubkit.exception import GitHubException, RateLimitExceeded, RequestError, RequestFailed
+from githubkit.typing import RetryOption
+
+from harness.ci.github.event import BotError
+
+MAX_RETRIES = 4
+MAX_WAIT = timedelta(minutes=5)
+MAX_ARCHIVE_BYTES = 2_000_000_000
+PER_PAGE = 100
+_TIMEOUT_SECONDS = 30
+
+
+class ApiError(BotError):
+    """GitHub refused a call, or did not answer it."""
+
+
+@dataclass(frozen=True)
+class Pull:
+    is_open: bool
+    is_fork: bool
+    head: str
+    branch: str
+    base: str
+
+
+@dataclass(frozen=True)
+class JobEnd:
+    name: str
+    conclusion: str | None
+    seconds: float  # on a runner
+
+
+class Repository:
+    def __init__(self, full_name: str, token: str, api_url: str) -> None:
+        owner, _, name = full_name.partition("/")
+        self._at = (owner, name)
+        self._github = GitHub(
+            token,
+            base_url=api_url,
+            timeout=_TIMEOUT_SECONDS,
+            http_cache=False,
+            auto_retry=self._retry,
+        )
+        self._rest = self._github.rest
+        self._unsure_calls = 0  # those that failed, and may have taken effect all the same
+
+    def react(self, comment_id: int, content: Literal["eyes", "rocket"]) -> tuple[int, bool]:
+        """Returns the bot's own user id, and whether the reaction may be new."""
+        unsure_before = self._unsure_calls
+        with _asking("react to the comment"):
+            answer = self._rest.reactions.create_for_issue_comment(
+                *self._at, comment_id, content=content
+            )
+        user = answer.json()["user"]
+        if user is None:
+            raise ApiError("GitHub did not say whose token this is.")
+        return user["id"], answer.status_code == 201 or self._unsure_calls > unsure_before
+
+    def has_rocket(self, comment_id: int, user_id: int) -> bool:
+        with _asking("list the comment's reactions"):
+            listing = self._rest.reactions.list_for_issue_comment
+            found = self._pages(listing, None, comment_id, content="rocket")
+            return any(_is_by(reaction, user_id) for reaction in found)
+
+    def may_write(self, login: str) -> bool:
+        with _asking("look up the commenter's permission"):
+            try:
+                answer = self._rest.repos.get_collaborator_permission_level(*self._at, login)
+            except RequestFailed as error:
+                if error.response.status_code == 404:
+                    return False
+                raise
+        return answer.json()["permission"] in ("admin", "write")
+
+    def pull(self, number: int) -> Pull:
+        with _asking("read the pull request"):
+            found = self._rest.pulls.get(*self._at, number).json()
+        head, base = found["head"], found["base"]
+        # A fork that has been deleted leaves no repository.
+        is_fork = head["repo"] is None or head["repo"]["id"] != base["repo"]["id"]
+        return Pull(found["state"] == "open", is_fork, head["sha"], head["ref"], base["sha"])
+
+    def merge_base(self, base: str, head: str) -> str:
+        with _asking("compare the pull request with its base"):
+            answer = self._rest.repos.compare_commits(*self._at, f"{base}...{head}", per_page=1)
+        return str(answer.json()["merge_base_commit"]["sha"])
+
+    def download(self, commit: str, file: IO[bytes]) -> None:
+        """Writes the commit's files as a tar archive."""
+        # A stream can be read only while its client is open.
+        with _asking("download the commit"), self._github:
+            answer = self._rest.repos.download_tarball_archive(*self._at, commit, stream=True)
+            for chunk in answer.iter_bytes():
+                file.write(chunk)
+                if file.tell() > MAX_ARCHIVE_BYTES:
+                    raise BotError(f"The commit is over the limit of {MAX_ARCHIVE_BYTES:,} bytes.")
+
+    def job_ends(self, run_id: int) -> list[JobEnd]:
+        with _asking("list the workflow's jobs"):
+            jobs = list(self._pages(self._rest.actions.list_jobs_for_workflow_run, "jobs", run_id))
+        return [JobEnd(job["name"], job["conclusion"], _seconds_on_runner(job)) for job in jobs]
+
+    def say(self, number: int, user_id: int, text: str, marker: str) -> str:
+        """Posts the comment, or rewrites the bot's own that ends in `marker`. Returns its URL."""
+        issues, body, tries = self._rest.issues, f"{text}\n\n{marker}", 0
+        with _asking("post the reply"):
+            while True:
+                for comment in self._pages(issues.list_comments, None, number):
+                    if _is_by(comment, user_id) and comment.get("body", "").endswith(marker):
+                        if comment["body"] != body:
+                            issues.update_comment(*self._at, comment["id"], body=body)
+                        return str(comment["html_url"])
+                try:
+                    answer = issues.create_comment(*self._at, number, body=body)
+                    return str(answer.json()["html_url"])
+                except RequestError as error:
+                    if not _is_passing(error) or tries == MAX_RETRIES:
+                        raise
+                # It may have been posted, so look for it before posting again.
+                time.sleep(2**tries)
+                tries += 1
+
+    def _retry(self, error: GitHubException, tries: int) -> RetryOption:
+        if tries >= MAX_RETRIES:
+            return RetryOption(False)
+        if isinstance(error, RateLimitExceeded):
+            # githubkit takes a wait of zero for a minute.
+            wait = error.retry_after + timedelta(seconds=1)
+            return RetryOption(wait <= MAX_WAIT, wait)
+        if not _is_passing(error) or _may_post_comment(error):
+            return RetryOption(False)
+        self._unsure_calls += 1
+        return RetryOption(True, timedelta(seconds=2**tries))
+
+    def _pages(self, listing: Any, key: str | None, *path: int, **query: str) -> Iterator[Any]:
+        def items(page: Any) -> list[Any]:
+            return list(page.json()[key] if key else page.json())
+
+        where: list[Any] = [*self._at, *path]
+        return iter(self._rest.paginate(listing, items, *where, per_page=PER_PAGE, **query))
+
+
+@contextmanager
+def _asking(what: str) -> Iterator[None]:
+    try:
+        yield
+    except RateLimitExceeded as error:
+        minutes = round(error.retry_after.total_seconds() / 60)
+        raise ApiError(
+            f"GitHub's rate limit kept the bot from trying to {what}. Try in {minutes} minutes."
+        ) from None
+    except RequestFailed as error:
+        status = error.response.status_code
+        fix = "Try again later." if status >= 500 else "Check the job's token and permissions."
+        raise ApiError(f"GitHub answered {status} when asked to {what}. {fix}") from None
+    except (GitHubException, httpx.HTTPError):
+        raise ApiError(f"GitHub did not answer when asked to {what}. Try again later.") from None
+
+
+def _is_passing(error: GitHubException) -> bool:
+    if isinstance(error, RequestFailed):
+        return error.response.status_code >= 500
+    return isinstance(error, RequestError)
+
+
+def _may_post_comment(error: GitHubException) -> bool:
+    """The one call that does harm if it is made twice."""
+    cause = getattr(error, "exc", None)
+    if not isinstance(cause, httpx.HTTPError):
+        return True
+    return cause.request.method == "POST" and cause.request.url.path.endswith("/comments")
+
+
+def _is_by(item: dict[str, Any], user_id: int) -> bool:
+    return bool(item["user"]) and item["user"]["id"] == user_id
+
+
+def _seconds_on_runner(job: dict[str, Any]) -> float:
+    if not (job["runner_name"] and job["completed_at"]):
+        return 0.0
+    start, end = (datetime.fromisoformat(job[key]) for key in ("started_at", "completed_at"))
+    return (end - start).total_seconds()

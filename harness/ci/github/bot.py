@@ -1,0 +1,165 @@
+"""The bot's two trusted steps: authorise and plan before the test jobs, judge and reply after."""
+
+import contextlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from check_metrics import ConvergeError
+from check_metrics.english import counted
+from check_metrics.verdict import Status, worst
+from harness.ci.github import reply
+from harness.ci.github.api import ApiError, Pull, Repository
+from harness.ci.github.edits import edits_of
+from harness.ci.github.event import BotError, Command, read_command
+from harness.ci.github.targets import USAGE, resolve
+from harness.ci.github.tree import project_at
+from harness.ci.nightly.collect import Ending, collect
+from harness.ci.nightly.plan import Plan, SuiteTest, job_name_prefix, read_plan, write_plan
+from harness.ci.nightly.planning import make_plan, write_snapshot
+from harness.ci.nightly.store_branch import with_store
+from harness.recipe.project import Project
+from harness.runs.plan import plan_run
+from harness.runs.provenance import Checkout
+from harness.runs.store import open_store
+
+# GitHub's clock for a job's limit starts a little before the job's recorded start.
+_LIMIT_SLACK_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Bot:
+    """`project` is the default branch's checkout."""
+
+    command: Command
+    repository: Repository
+    project: Project
+    run_id: int
+    run_url: str
+
+    @classmethod
+    def from_environment(cls) -> Self | None:
+        """None if the workflow's event is not a command."""
+        command = read_command(Path(_variable("GITHUB_EVENT_PATH")))
+        if command is None:
+            return None
+        token, api_url = _variable("GITHUB_TOKEN"), _variable("GITHUB_API_URL")
+        if not (run_id := _variable("GITHUB_RUN_ID")).isdecimal():
+            raise BotError(f"GITHUB_RUN_ID is {run_id!r}. Set it to the workflow run's number.")
+        run_url = f"{_variable('GITHUB_SERVER_URL')}/{command.repository}/actions/runs/{run_id}"
+        repository = Repository(command.repository, token, api_url)
+        return cls(command, repository, Project(), int(run_id), run_url)
+
+    def start(self, folder: Path) -> str:
+        """Writes a plan only if the tests are to run. Returns a line for the log."""
+        comment = self.command.comment_id
+        me, _ = self.repository.react(comment, "eyes")
+        # The bot's rocket on a comment is the record that it has been acted on.
+        if self.repository.has_rocket(comment, me):
+            return "This comment has been acted on already."
+        try:
+            plan = self._plan(self._authorise(), folder)
+        except ConvergeError as error:
+            return f"Refused: {self._say(me, reply.refusal(str(error), self.run_url))}"
+        if not self.repository.react(comment, "rocket")[1]:
+            return "Another run has just acted on this comment."
+        write_plan(plan, folder)
+        return f"Planned {counted(len(plan.jobs), 'job')} on {plan.commit}."
+
+    def finish(self, folder: Path, results: Path) -> tuple[Status, str]:
+        """Returns the status, and the reply's URL."""
+        status: Status = "incomplete"
+        text = reply.unjudged("The job stopped unexpectedly. Its log says why.", self.run_url)
+        try:
+            plan = read_plan(folder)
+            endings = self._endings(plan)
+            with project_at(plan.commit or "", self.repository, self.project) as head:
+                judged = with_store(
+                    self.project,
+                    lambda kept: collect(plan, folder, results, head, open_store(kept), endings),
+                )
+            status = worst(one.verdict.status for one in judged)
+            text = reply.result(plan, judged, endings, self.run_url, self._head_now())
+        except ConvergeError as error:
+            text = reply.unjudged(str(error), self.run_url)
+        finally:
+            # Someone is waiting for an answer, whatever went wrong.
+            me, _ = self.repository.react(self.command.comment_id, "eyes")
+            url = self._say(me, text)
+        return status, url
+
+    def _authorise(self) -> Pull:
+        if not self.repository.may_write(self.command.author):
+            raise BotError("Only someone with write permission here can start a test. Ask one.")
+        pull = self.repository.pull(self.command.pull_number)
+        if pull.is_fork:
+            raise BotError(
+                "This pull request comes from a fork, and a fork's code does not run on this "
+                "repository's runners. Review it, push it to a branch here, and ask there."
+            )
+        if not pull.is_open:
+            raise BotError("This pull request is closed. Reopen it first.")
+        return pull
+
+    def _plan(self, pull: Pull, folder: Path) -> Plan:
+        wanted, *others = self.command.targets
+        if others or not wanted:
+            raise BotError(f"{USAGE} A comment takes one command.")
+        with project_at(pull.head, self.repository, self.project) as head:
+            tests = resolve(wanted, head)
+            runs = [plan_run(head.catalog.one(recipe), head) for recipe in tests]
+
+            def work(kept: Project) -> Plan:
+                write_snapshot(kept, runs, folder)
+                checkout = Checkout(pull.head, pull.branch)
+                return make_plan(kept, runs, tests, title=wanted, trigger="pr", checkout=checkout)
+
+            plan = with_store(self.project, work)
+            if not plan.jobs:
+                raise BotError(" ".join({e.left_out.reason for e in plan.entries if e.left_out}))
+            plan.warnings = self._edits(pull, tests, head)
+        return plan
+
+    def _edits(self, pull: Pull, tests: dict[str, list[SuiteTest]], head: Project) -> list[str]:
+        try:
+            commit = self.repository.merge_base(pull.base, pull.head)
+            with project_at(commit, self.repository, self.project) as base:
+                return edits_of(tests, base, head)
+        except ConvergeError:
+            # A pull request that mends a broken recipe must still be testable.
+            return [
+                "This pull request could not be compared with its base, so it may edit the test's "
+                "checks or baseline."
+            ]
+
+    def _endings(self, plan: Plan) -> dict[int, Ending]:
+        try:
+            ends = self.repository.job_ends(self.run_id)
+        except ApiError:
+            return {}  # A stopped job then reads as incomplete.
+        endings: dict[int, Ending] = {}
+        for job in plan.jobs:
+            for end in ends:
+                stopped = end.conclusion in ("cancelled", "timed_out")
+                if stopped and end.name.startswith(job_name_prefix(job)):
+                    # A job that reaches its timeout-minutes is reported as cancelled.
+                    late = end.seconds >= job.limit_minutes * 60 - _LIMIT_SLACK_SECONDS
+                    timed_out = late or end.conclusion == "timed_out"
+                    endings[job.number] = "timed out" if timed_out else "cancelled"
+        return endings
+
+    def _head_now(self) -> str | None:
+        with contextlib.suppress(ApiError):
+            return self.repository.pull(self.command.pull_number).head
+        return None
+
+    def _say(self, me: int, text: str) -> str:
+        marker = f"<!-- converge reply to {self.command.comment_id} -->"
+        return self.repository.say(self.command.pull_number, me, text, marker)
+
+
+def _variable(name: str) -> str:
+    if value := os.environ.get(name):
+        return value
+    raise BotError(f"{name} is not set. Run this from the workflow that `converge init` writes.")

@@ -1,0 +1,107 @@
+"""Loads a plan's results into the store. Whatever was planned gets a record, reported or not."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal
+
+from check_metrics import History
+from harness.ci.nightly.judging import NEVER_REPORTED, STOPPED, Judged, judge_together, unconfirmed
+from harness.ci.nightly.plan import SNAPSHOT_FILE, Plan
+from harness.ci.nightly.uploads import Due, Upload, read_uploads
+from harness.launchers.endings import TIMEOUT
+from harness.recipe.project import Project
+from harness.runs.baselines.reference import Reference, reference_for
+from harness.runs.plan import plan_run
+from harness.runs.record import RunRecord
+from harness.runs.store import Store
+
+# How the CI system says that a job was stopped.
+Ending = Literal["cancelled", "timed out"]
+
+
+def collect(
+    plan: Plan,
+    plan_folder: Path,
+    results: Path,
+    project: Project,
+    store: Store,
+    endings: Mapping[int, Ending] | None = None,
+) -> list[Judged]:
+    """`project` has the planned commit's recipes. Collecting twice changes nothing."""
+    judged = []
+    for entry in plan.entries:
+        due = Due(plan, entry, plan_run(project.catalog.one(entry.recipe), project), project)
+        job = plan.job_of(entry)
+        ending = (endings or {}).get(job.number) if job else None
+        # The baseline that the runner saw, which cannot hold tonight's own runs.
+        reference = reference_for(due.run, project.with_store(plan_folder / SNAPSHOT_FILE))
+        judged.append(_settle(due, reference, read_uploads(due, results), ending, store))
+    return judged
+
+
+def _settle(
+    due: Due, reference: Reference, uploads: list[Upload], ending: Ending | None, store: Store
+) -> Judged:
+    known = _stored_ids(due, store)
+    fresh = {
+        record.id: (_stopped(record, ending), history)
+        for upload in uploads
+        for record, history in upload.runs
+        if record.id not in known
+    }
+    if not fresh and not any(map(due.plan.owns, known)):
+        absent = _absent(due, uploads, ending)
+        fresh[absent.id] = (absent, History({}))
+    while True:
+        ids = sorted(known - fresh.keys())
+        stored = zip(store.records(ids), map(store.history, ids), strict=True)
+        judged = judge_together(due, reference, [*stored, *fresh.values()], uploads)
+        if not fresh:
+            return judged
+        store.save_all(judged.to_store())
+        # Another job may have stored an attempt on this commit meanwhile.
+        seen, known = known | fresh.keys(), _stored_ids(due, store)
+        if known <= seen:
+            return judged
+
+
+def _stored_ids(due: Due, store: Store) -> set[str]:
+    """A pull request's attempts are all those on its commit. A night's are its own."""
+    plan, recipe = due.plan, due.entry.recipe
+    if plan.trigger == "pr":
+        return {run.id for run in store.runs(recipe, trigger="pr", commit=plan.commit, edits=None)}
+    return {run.id for run in store.runs(recipe, since=plan.made) if plan.owns(run.id)}
+
+
+def _stopped(record: RunRecord, ending: Ending | None) -> RunRecord:
+    """A run sees a job's time limit as a cancellation, but a hang may be the commit's doing."""
+    if ending == "timed out" and record.cause in STOPPED:
+        return record.model_copy(update={"cause": TIMEOUT})
+    return record
+
+
+def _absent(due: Due, uploads: list[Upload], ending: Ending | None) -> RunRecord:
+    if left_out := due.entry.left_out:
+        cause, problems = left_out.cause, [left_out.reason]
+    else:
+        cause = NEVER_REPORTED
+        problems = unconfirmed(due, uploads) + [f for upload in uploads for f in upload.faults]
+        problems += [f"Its job was stopped: {ending}."] if ending else []
+    return RunRecord(
+        **due.identity("absent", seed=None),
+        status="incomplete",
+        checks=[],
+        problems=problems,
+        notes=[],
+        false_alarm=None,
+        seed=0,
+        run_dir="",
+        whole=False,
+        started=due.plan.made,
+        seconds=0,
+        gpu_hours=0,
+        log_tail=[],
+        packages={},
+        cause=cause,
+        infrastructure=left_out is not None,
+    )

@@ -1,0 +1,96 @@
+"""Runs a plan's job, on a machine that has the plan's folder and no access to the store."""
+
+import glob
+import os
+import secrets
+import shutil
+import signal
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+from xml.etree import ElementTree
+
+from check_metrics.verdict import Status, worst
+from harness.ci.nightly.plan import SNAPSHOT_FILE, Entry, Job, NightlyError, Plan, write_file
+from harness.ci.nightly.uploads import REPORT_FILE, Report
+from harness.recipe.project import Project
+from harness.runs.folder import find_folders, read_folder
+from harness.runs.store import STORE_FILE
+
+MAX_MESSAGE = 2000
+
+
+def run_job(plan: Plan, job: Job, plan_folder: Path, results: Path, project: Project) -> Status:
+    """The status is this job's own view. Collecting gives the one that counts."""
+    entries = [plan.entries[number] for number in job.entries]
+    if any(entry.tests for entry in entries) and find_spec("pytest") is None:
+        raise NightlyError("Suite tests need pytest, which the `github` extra has. Install it.")
+    gating: list[Status] = []
+    for entry in entries:
+        for test in entry.test_ids:
+            home = results.resolve() / (plan.folder_prefix(entry) + secrets.token_hex(4))
+            # Written first, so that a job which is killed still says what it was running.
+            write_file(home / REPORT_FILE, Report(test=test, outcome="cut short").model_dump_json())
+            if (plan_folder / SNAPSHOT_FILE).exists():
+                shutil.copyfile(plan_folder / SNAPSHOT_FILE, home / STORE_FILE)
+            run = _run_test if entry.tests else _run_recipe
+            report = run(plan, entry, test, home, project)
+            write_file(home / REPORT_FILE, report.model_dump_json())
+            if not project.catalog.one(entry.recipe).outline.quarantine_in_force():
+                gating.append(_status(report, home))
+    return worst(gating or ["pass"])
+
+
+def _run_recipe(plan: Plan, entry: Entry, test: str, home: Path, project: Project) -> Report:
+    options = ["--trigger", plan.trigger, *([] if entry.may_rerun else ["--max-reruns=0"])]
+    if code := _python(
+        ["harness", "run", *options, "--", glob.escape(entry.recipe)], home, project
+    ):
+        return Report(test=test, outcome="failed", message=f"converge run exited with {code}.")
+    return Report(test=test, outcome="passed")
+
+
+def _run_test(plan: Plan, entry: Entry, test: str, home: Path, project: Project) -> Report:
+    junit = home / "pytest.xml"
+    node = f"{test}[{entry.recipe.encode('unicode_escape').decode()}]"  # as pytest writes ids
+    options = ["--fail-on-skip", f"--recipe-trigger={plan.trigger}", f"--junitxml={junit}"]
+    options += [] if entry.may_rerun else ["--recipe-max-reruns=0"]
+    code = _python(["pytest", node, "--capture=no", *options], home, project)
+    try:
+        cases = list(ElementTree.parse(junit).iter("testcase"))
+    except (OSError, ElementTree.ParseError):
+        cases = []
+    for found in (element for case in cases for element in case):
+        if found.tag in ("failure", "error", "skipped"):
+            message = (found.get("message") or "")[:MAX_MESSAGE]
+            # A recipe in quarantine reports its failure as an expected one.
+            failed = found.tag == "failure" or found.get("type") == "pytest.xfail"
+            return Report(test=test, outcome="failed" if failed else "skipped", message=message)
+    if code or not cases:
+        message = f"pytest did not run it, and exited with {code}."
+        return Report(test=test, outcome="skipped", message=message)
+    return Report(test=test, outcome="passed")
+
+
+def _python(words: list[str], home: Path, project: Project) -> int:
+    env = os.environ | {"CONVERGE_HOME": str(home), "CONVERGE_STORE": str(home / STORE_FILE)}
+    # Its own session, so that it hears of an interrupt once, from us, and can finish its record.
+    child = subprocess.Popen(
+        [sys.executable, "-m", *words], cwd=project.root, env=env, start_new_session=True
+    )
+    try:
+        return child.wait()
+    except KeyboardInterrupt:
+        child.send_signal(signal.SIGINT)
+        child.wait()
+        raise
+
+
+def _status(report: Report, home: Path) -> Status:
+    if report.outcome == "passed":
+        return "pass"
+    status = worst(read_folder(folder)[0].status for folder in find_folders(home))
+    if status != "pass":
+        return status
+    return "fail" if report.outcome == "failed" else "incomplete"

@@ -1,0 +1,218 @@
+"""Judges all of a recipe's attempts together, so that trying again cannot wash a failure out."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from check_metrics import History, Verdict
+from check_metrics.verdict import CheckResult
+from harness.ci.nightly.uploads import Due, Upload
+from harness.judge.certainty import certain_failures
+from harness.judge.explaining import explain_if_red
+from harness.launchers import endings
+from harness.runs.baselines.reference import Reference
+from harness.runs.curves.marks import sketch_of
+from harness.runs.explanation import Explanation
+from harness.runs.record import RunRecord
+
+NEVER_REPORTED = "never reported"
+STOPPED = (endings.CANCELLED, endings.INTERRUPTED)
+_SAY_NOTHING = (NEVER_REPORTED, endings.CANNOT_RUN, *STOPPED)
+_LABEL = re.compile(r"^Rerun \d+: ")
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """`alone` is its verdict as if there were no other. `current` if it is this plan's."""
+
+    record: RunRecord
+    history: History
+    alone: Verdict
+    current: bool
+
+    @property
+    def counts(self) -> bool:
+        return _counts(self.record)
+
+
+@dataclass(frozen=True)
+class Judged:
+    """The attempts come oldest first, and at least one is current."""
+
+    due: Due
+    reference: Reference
+    attempts: list[Attempt]
+    verdict: Verdict
+    explanation: Explanation | None = None
+
+    @property
+    def current(self) -> list[Attempt]:
+        return [attempt for attempt in self.attempts if attempt.current]
+
+    @property
+    def seconds(self) -> float:
+        return sum(attempt.record.seconds for attempt in self.current)
+
+    @property
+    def reason(self) -> str:
+        """The first thing that kept it from passing."""
+        status = self.verdict.status
+        if status == "incomplete" and self.verdict.problems:
+            return self.verdict.problems[0]
+        deciding = (c for c in self.verdict.checks if c.status == status and not c.advisory)
+        return next((check.check for check in deciding), "")
+
+    @property
+    def reproduce(self) -> str:
+        """The command of an attempt that shows the verdict by itself, if there is one."""
+        showing = (a.record for a in self.attempts[::-1] if a.alone.status == self.verdict.status)
+        return next(showing, self.record).reproduce
+
+    @property
+    def record(self) -> RunRecord:
+        """The one that stands for the recipe in this plan."""
+        counted = [attempt for attempt in self.current if attempt.counts]
+        record = (counted or self.current[-1:])[0].record
+        return _with_verdict(record, self.verdict, self.explanation)
+
+    def to_store(self) -> list[tuple[RunRecord, History]]:
+        """This plan's attempts. Those of earlier plans stay as they were stored."""
+        ids = [attempt.record.id for attempt in self.attempts if attempt.counts]
+        entries, index = [], 0
+        for attempt in self.current:
+            shown = (self.verdict, self.explanation) if attempt.counts else (attempt.alone, None)
+            record = _with_verdict(attempt.record, *shown)
+            others = [id_ for id_ in ids if id_ != record.id and attempt.counts]
+            record = record.model_copy(update={"attempt": index, "judged_with": others})
+            entries.append((self._with_sketch(record, attempt.history), attempt.history))
+            index += attempt.counts
+        return entries
+
+    def _with_sketch(self, record: RunRecord, history: History) -> RunRecord:
+        own = {entry.check for entry in self.due.run.recipe.checks}
+        checks = [check for check in record.checks if check.check in own]
+        sketch = sketch_of(history, self.reference.judge, checks)
+        return record.model_copy(update={"sketch": sketch})
+
+
+def judge_together(
+    due: Due,
+    reference: Reference,
+    runs: Sequence[tuple[RunRecord, History]],
+    uploads: Sequence[Upload],
+) -> Judged:
+    attempts = [
+        Attempt(record, history, _alone(due, reference, record, history), due.plan.owns(record.id))
+        for record, history in sorted(runs, key=lambda run: run[0].started)
+    ]
+    counted = [attempt for attempt in attempts if attempt.counts]
+    current = [attempt for attempt in attempts if attempt.current]
+    verdict = _verdict(due, reference, [(a.record, a.history) for a in counted])
+    problems, notes = list(verdict.problems), list(verdict.notes)
+    if not any(attempt.counts for attempt in current):
+        # An earlier pass does not stand in for a run that was asked for and did not happen.
+        problems += current[-1].alone.problems
+    problems += [fault for upload in uploads for fault in upload.faults]
+    failures = [check for attempt in counted for check in attempt.record.checks]
+    failures += [check for a in attempts if not a.counts for check in a.alone.checks]
+    checks = _keeping_failures(verdict.checks, [*failures, *_failed_assertions(uploads)])
+    verdict = Verdict(checks, tuple(dict.fromkeys(problems)), (), verdict.false_alarm)
+    if verdict.status == "pass":
+        verdict = replace(verdict, problems=tuple(unconfirmed(due, uploads)))
+    notes += [_LABEL.sub("", note) for attempt in current for note in attempt.record.notes]
+    verdict = replace(verdict, notes=tuple(dict.fromkeys(notes)))
+    explanation = explain_if_red(reference.source, [a.history for a in counted], verdict)
+    return Judged(due, reference, attempts, verdict, explanation)
+
+
+def unconfirmed(due: Due, uploads: Sequence[Upload]) -> list[str]:
+    """A sentence for each planned test that no upload shows to have run to its end."""
+    asserting = {test.id for test in due.entry.tests if test.asserts}
+    sentences = []
+    for test in due.entry.test_ids:
+        reports = [(u.report, bool(u.runs)) for u in uploads if u.report and u.report.test == test]
+        # pytest fails a suspect run before its assertions, and other attempts may then clear it.
+        enough = ("passed",) if test in asserting else ("passed", "failed")
+        if any(trained and report.outcome in enough for report, trained in reports):
+            continue
+        if not reports:
+            sentences.append(f"{test} never reported.")
+            continue
+        report, trained = reports[-1]
+        if report.outcome in ("skipped", "cut short"):
+            ending = f"was {report.outcome}"
+        else:
+            ending = "did not reach its assertions" if trained else "left no run"
+        sentences.append(f"{test} {ending}. {report.message[:300]}".strip())
+    return sentences
+
+
+def _counts(record: RunRecord) -> bool:
+    """Not so for an attempt that was lost for a reason which says nothing of the commit."""
+    return record.whole or not (record.infrastructure or record.cause in _SAY_NOTHING)
+
+
+def _alone(due: Due, reference: Reference, record: RunRecord, history: History) -> Verdict:
+    verdict = _verdict(due, reference, [(record, history)])
+    if _counts(record):
+        return verdict
+    verdict = certain_failures(due.run, history, verdict)
+    checks = (
+        check
+        if check.status == "fail"
+        else CheckResult(check.check, "incomplete", advisory=check.advisory)
+        for check in verdict.checks
+    )
+    return replace(verdict, checks=tuple(checks))
+
+
+def _verdict(due: Due, reference: Reference, runs: Sequence[tuple[RunRecord, History]]) -> Verdict:
+    verdict = Verdict(())
+    if any(history or record.whole for record, history in runs):
+        verdict = reference.verdict(due.run.recipe, [history for _, history in runs])
+    said = {_LABEL.sub("", problem) for problem in verdict.problems}
+    reported = [
+        _LABEL.sub("", problem)
+        for record, _ in runs
+        if not record.whole
+        for problem in record.problems or ["The run did not end well."]
+    ]
+    new = [problem for problem in dict.fromkeys(reported) if problem not in said]
+    return replace(verdict, problems=(*new, *verdict.problems))
+
+
+def _failed_assertions(uploads: Sequence[Upload]) -> list[CheckResult]:
+    """A test that failed although its last run passed has failed in its own Python."""
+    return [
+        CheckResult(upload.report.test, "fail", message=upload.report.message)
+        for upload in uploads
+        if upload.report and upload.report.outcome == "failed" and upload.runs
+        if max(upload.runs, key=lambda run: run[0].started)[0].status == "pass"
+    ]
+
+
+def _keeping_failures(
+    checks: Sequence[CheckResult], earlier: Sequence[CheckResult]
+) -> tuple[CheckResult, ...]:
+    """A check that has failed stays failed. More attempts could only dilute the evidence."""
+    failed: dict[str, CheckResult] = {}
+    for check in (*checks, *earlier):
+        if check.status == "fail" and not check.advisory:
+            failed.setdefault(check.check, check)
+    kept = [check if check.advisory else failed.pop(check.check, check) for check in checks]
+    return (*kept, *failed.values())
+
+
+def _with_verdict(
+    record: RunRecord, verdict: Verdict, explanation: Explanation | None
+) -> RunRecord:
+    return record.model_copy(
+        update={
+            "status": verdict.status,
+            "checks": list(verdict.checks),
+            "problems": list(verdict.problems),
+            "notes": list(verdict.notes),
+            "false_alarm": verdict.false_alarm,
+            "explanation": explanation,
+        }
+    )

@@ -1,0 +1,181 @@
+"""Makes a plan: a runner for each recipe, within the budget, the longest job first."""
+
+import math
+import secrets
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal
+
+from check_metrics.baseline import RERUNS_TO_DECIDE
+from check_metrics.language.nodes import BaselineCheck
+from harness.ci.nightly.plan import (
+    PLAN_FILE,
+    SNAPSHOT_FILE,
+    Entry,
+    Job,
+    LeftOut,
+    NightlyError,
+    Plan,
+    SuiteTest,
+)
+from harness.ci.nightly.suite_files import read_suite_files, tests_by_recipe
+from harness.execution.budget import limit_of
+from harness.execution.cost import estimate_gpu_hours, estimate_seconds
+from harness.recipe.project import Project
+from harness.recipe.site import SITE_FILE
+from harness.recipe.site.runners import runner_for
+from harness.runs.baselines.nights import comparable_nights, trusted
+from harness.runs.baselines.pinned import hardware_of
+from harness.runs.plan import RunPlan, plan_run
+from harness.runs.provenance import Checkout, checkout_at
+from harness.runs.store import Store, open_store
+
+MAX_JOBS = 256  # GitHub's limit for one matrix
+SETUP_MINUTES = 30
+DEFAULT_MINUTES = 360  # for a recipe with no timeout; GitHub's own default
+MAX_MINUTES = 5 * 24 * 60  # the longest that GitHub lets a job run
+_ROUNDING = 1e-9
+
+
+def plan_night(project: Project, suite: str, folder: Path) -> Plan:
+    runs = [plan_run(template, project) for template in project.catalog.select([], suite)]
+    files = read_suite_files(project)
+    if faults := [file.fault for file in files if file.fault]:
+        raise NightlyError("\n".join(faults))
+    plan = make_plan(
+        project,
+        runs,
+        tests_by_recipe(files),
+        title=suite,
+        trigger="nightly",
+        checkout=checkout_at(project.root),
+        gpu_hours=limit_of(suite, project),
+    )
+    write_snapshot(project, runs, folder)
+    return plan
+
+
+def make_plan(
+    project: Project,
+    runs: Sequence[RunPlan],
+    tests: Mapping[str, list[SuiteTest]],
+    *,
+    title: str,
+    trigger: Literal["nightly", "pr"],
+    checkout: Checkout,
+    gpu_hours: float | None = None,
+) -> Plan:
+    entries = [
+        _entry(number, run, tests.get(run.recipe.name, []), project)
+        for number, run in enumerate(runs)
+    ]
+    if gpu_hours is not None:
+        _keep_to_budget(entries, gpu_hours, open_store(project))
+    return Plan(
+        id=secrets.token_hex(6),
+        title=title,
+        trigger=trigger,
+        commit=checkout.commit,
+        branch=checkout.branch,
+        made=datetime.now(UTC),
+        entries=entries,
+        jobs=_jobs([entry for entry in entries if not entry.left_out]),
+    )
+
+
+def write_snapshot(project: Project, runs: Sequence[RunPlan], folder: Path) -> None:
+    """Copies the nights that serve as baselines, so that runners need no access to the store."""
+    path, store = folder / SNAPSHOT_FILE, open_store(project)
+    if path.exists() and not (folder / PLAN_FILE).exists():
+        raise NightlyError(f"{path} exists, and belongs to no plan. Give another folder.")
+    if path.exists():
+        path.unlink()
+    for run in runs:
+        if count := run.recipe.baseline.nights:
+            ids = [night.id for night in trusted(comparable_nights(run, project, store), count)]
+            Store(path).save_all(zip(store.records(ids), map(store.history, ids), strict=True))
+
+
+def _entry(number: int, run: RunPlan, tests: list[SuiteTest], project: Project) -> Entry:
+    needs, hardware = run.recipe.resources, hardware_of(run, project)
+    runner = runner_for(needs, hardware, project.site.runners)
+    seconds, gpu_hours = estimate_seconds(run, project), estimate_gpu_hours(run, project)
+    trainings = max(len(tests), 1)
+    entry = Entry(
+        number=number,
+        recipe=run.recipe.name,
+        tests=tests,
+        runner=runner.label if runner else None,
+        seconds=seconds and seconds * trainings,
+        gpu_hours=gpu_hours and gpu_hours * trainings,
+        limit_minutes=_limit_minutes(run, project) * trainings,
+    )
+    if runner is None:
+        wanted = f"{needs.nodes} x {needs.gpus} GPUs" + (f" of class {hardware}" * bool(hardware))
+        reason = f"No runner has {wanted}. Add one under `runners` in {SITE_FILE}."
+        entry.left_out = LeftOut(cause="no runner", reason=reason)
+    return entry
+
+
+def _limit_minutes(run: RunPlan, project: Project) -> int:
+    """A backstop. The recipe's own timeout should come first, since it leaves a record."""
+    if project.site.launcher != "local":
+        return MAX_MINUTES  # A cluster's queue may take any time.
+    if run.recipe.timeout is None:
+        return DEFAULT_MINUTES
+    may_be_suspect = any(isinstance(node, BaselineCheck) for node in run.checks)
+    attempts = 1 + RERUNS_TO_DECIDE * may_be_suspect + sum(map(len, run.controls.values()))
+    return math.ceil(run.recipe.timeout * run.recipe.segments * attempts / 60)
+
+
+def _keep_to_budget(entries: list[Entry], budget: float, store: Store) -> None:
+    """Whatever has waited longest for a turn goes first, so no recipe is always the one cut."""
+
+    def last_turn(entry: Entry) -> datetime:
+        nights = store.runs(entry.recipe, trigger="nightly")
+        never = datetime.min.replace(tzinfo=UTC)
+        return next((night.started for night in nights if night.seconds), never)
+
+    left = budget
+    for entry in sorted((entry for entry in entries if not entry.left_out), key=last_turn):
+        if entry.gpu_hours is None:
+            reason = "Its cost is unknown, so it cannot be held to a budget. Give it a timeout."
+        elif entry.gpu_hours > left + _ROUNDING:
+            reason = (
+                f"It needs about {entry.gpu_hours:.3g} GPU-hours, and {left:.3g} of the suite's "
+                f"{budget:g} were left. Raise gpu_hours in {SITE_FILE}, or trim the suite."
+            )
+        else:
+            left = max(left - entry.gpu_hours, 0)
+            continue
+        entry.left_out = LeftOut(cause="over budget", reason=reason)
+    # Jobs cannot share what is left, so each may use it for the reruns of a suspect.
+    for entry in entries:
+        entry.may_rerun = RERUNS_TO_DECIDE * (entry.gpu_hours or 0) <= left + _ROUNDING
+
+
+def _jobs(entries: list[Entry]) -> list[Job]:
+    def length(group: list[Entry]) -> float:
+        return sum(math.inf if entry.seconds is None else entry.seconds for entry in group)
+
+    queues: dict[str, list[list[Entry]]] = defaultdict(list)
+    for entry in entries:
+        queues[entry.runner or ""].append([entry])
+    # Past the limit, the two shortest jobs of the busiest runner become one.
+    for _ in range(len(entries) - MAX_JOBS):
+        queue = max(queues.values(), key=len)
+        queue.sort(key=lambda group: (length(group), len(group)))
+        queue[:2] = [[entry for group in queue[:2] for entry in group]]
+    groups = [(runner, group) for runner, queue in queues.items() for group in queue]
+    groups.sort(key=lambda pair: -length(pair[1]))
+    return [
+        Job(
+            number=number,
+            runner=runner,
+            limit_minutes=min(SETUP_MINUTES + sum(e.limit_minutes for e in group), MAX_MINUTES),
+            entries=[entry.number for entry in group],
+        )
+        for number, (runner, group) in enumerate(groups, start=1)
+    ]

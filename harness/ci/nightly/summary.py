@@ -1,0 +1,93 @@
+"""A night as Markdown, for the CI job's summary. It sorts recipes as the morning page does."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from harness.ci.nightly.judging import Judged
+from harness.ci.nightly.plan import Plan
+from harness.durations import format_duration
+from harness.execution.cost import format_gpu_hours
+from harness.reports.markdown.explanation import explanation_blocks, explanation_line
+from harness.reports.markdown.text import ICONS, code, folded, name, table, verdict_blocks, within
+from harness.reports.terminal.tally import overall_status
+from harness.reports.triage import HEADINGS, Finding, Triage
+
+MAX_BYTES = 1_000_000  # GitHub takes 1 MiB from one step
+
+
+def job_summary(plan: Plan, judged: Sequence[Judged], triage: Triage) -> str:
+    records = [one.record for one in judged]
+    status = overall_status(records)
+    counts = Counter(record.status for record in records)
+    gpu_hours = sum(attempt.record.gpu_hours for one in judged for attempt in one.current)
+    commit = f" at {name(plan.commit[:9])}" if plan.commit else ""
+    blocks = [
+        f"## {ICONS[status]} {name(plan.title)}{commit}: {status}",
+        f"{', '.join(f'{n} {each}' for each, n in counts.items())}. {format_gpu_hours(gpu_hours)}.",
+        *_sections(triage, {record.recipe for record in records}),
+        *_first_signs(judged),
+        folded("Every recipe", [_overview(judged)]),
+        *(
+            folded(
+                f"{ICONS[one.verdict.status]} Details of test {one.due.entry.number + 1}",
+                [
+                    f"**{name(one.record.recipe)}**",
+                    *verdict_blocks(one.verdict),
+                    *explanation_blocks(one.explanation),
+                    f"Reproduce: {code(one.reproduce)}",
+                ],
+            )
+            for one in judged
+            if one.verdict.status != "pass"
+        ),
+    ]
+    return within(MAX_BYTES, blocks, "The rest is on the morning page.") + "\n"
+
+
+def _sections(triage: Triage, planned: set[str]) -> Iterator[str]:
+    """The store may hold other suites' recipes too."""
+    for kind, groups in triage.sections():
+        lines, count = [], 0
+        for group in groups:
+            if findings := [found for found in group.findings if found.line.recipe in planned]:
+                cause = f"{code(group.cause)}: " if group.cause else ""
+                lines.append(f"- {cause}{', '.join(map(_finding, findings))}")
+                count += len(findings)
+        if lines and kind not in ("green", "idle"):
+            yield f"### {HEADINGS[kind]} ({count})\n\n" + "\n".join(lines)
+
+
+def _first_signs(judged: Sequence[Judged]) -> Iterator[str]:
+    lines = [
+        f"- {name(one.record.recipe)}: {line}"
+        for one in judged
+        if (line := explanation_line(one.explanation))
+    ]
+    if lines:
+        yield "### What went wrong first\n\n" + "\n".join(lines)
+
+
+def _finding(finding: Finding) -> str:
+    text = name(finding.name)
+    if finding.kind == "still" and finding.red_since:
+        return f"{text} (since {finding.red_since})"
+    if finding.kind == "new" and finding.last_green and finding.last_green.commit:
+        return f"{text} (last green at {name(finding.last_green.commit[:9])})"
+    return text
+
+
+def _overview(judged: Sequence[Judged]) -> str:
+    return table(
+        ["Test", "Status", "Recipe", "Runner", "Attempts", "Took"],
+        (
+            [
+                str(one.due.entry.number + 1),
+                f"{ICONS[one.verdict.status]} {one.verdict.status}",
+                name(one.record.recipe),
+                name(one.due.entry.runner or "none"),
+                str(sum(bool(attempt.record.run_dir) for attempt in one.current)),
+                format_duration(one.seconds),
+            ]
+            for one in judged
+        ),
+    )

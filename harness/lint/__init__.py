@@ -1,6 +1,0 @@
-"""Finds, before any launch, what would make a recipe's verdict worthless."""
-
-from harness.lint.findings import Finding, tally
-from harness.lint.linter import lint_recipe
-
-__all__ = ["Finding", "lint_recipe", "tally"]

@@ -1,0 +1,1 @@
+"""Results in GitHub's Markdown."""

@@ -1,0 +1,148 @@
+"""A bisection, for the terminal."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+
+from check_metrics.english import counted
+from check_metrics.table import plain, plain_table, say
+from harness.durations import format_duration
+from harness.execution.cost import format_gpu_hours
+from harness.recipe.layers import shown
+from harness.tools.bisect.ends import MIN_RUNS_EACH
+from harness.tools.bisect.limits import Limits, Quote
+from harness.tools.bisect.question import Question
+from harness.tools.bisect.result import Result, about_ends, percent
+from harness.tools.bisect.search import Search
+from harness.tools.bisect.state import Probe, State
+
+MAX_VALUES_SHOWN = 6
+
+
+def print_quote(
+    console: Console, question: Question, quote: Quote, limits: Limits, state: State
+) -> None:
+    good, bad = question.line[0], question.line[-1]
+    name, count = question.plan.recipe.name, counted(question.commits, "commit")
+    say(console, f"Bisecting {name} over {count} of {question.repository}", "bold")
+    say(console, f"  good  {good}\n  bad   {bad}")
+    if merges := sum(commit.is_merge for commit in question.line[1:]):
+        say(console, f"Only first parents are searched, so each merge is one commit ({merges}).")
+    typical = f"A shift of three deviations takes about {quote.runs} runs"
+    say(console, f"{typical}{_cost(quote, quote.runs)}.")
+    budget = f"It stops at {counted(limits.runs, 'run')}"
+    if limits.gpu_hours is not None:
+        budget += f", or {format_gpu_hours(limits.gpu_hours)}"
+    elif quote.uses_gpus and (most := quote.gpu_hours(limits.runs)) is not None:
+        budget += f", which would be {format_gpu_hours(most)}"
+    say(console, f"{budget}.")
+    if state.probes or state.pending:
+        say(
+            console,
+            f"It resumes after {counted(state.runs, 'run')}, from {shown(question.folder)}. "
+            "--fresh starts again.",
+        )
+    elif limits.affordable(state, quote) < 2 * MIN_RUNS_EACH:
+        warning = f"That may not pay for the ends, which take at least {2 * MIN_RUNS_EACH} runs."
+        say(console, warning, "yellow")
+
+
+def quote_as_json(question: Question, quote: Quote, limits: Limits, state: State) -> dict[str, Any]:
+    return {
+        "culprit": None,
+        "runs": state.runs,
+        "recipe": question.plan.recipe.name,
+        "good": question.line[0].sha,
+        "bad": question.line[-1].sha,
+        "commits": question.commits,
+        "scores": [score.name for score in question.scores],
+        "expected_runs": quote.runs,
+        "expected_gpu_hours": quote.gpu_hours(quote.runs),
+        "max_runs": limits.runs,
+        "max_gpu_hours": limits.gpu_hours,
+    }
+
+
+def print_round(
+    console: Console, question: Question, search: Search, positions: Sequence[int]
+) -> None:
+    commits = ", ".join(question.line[position].short for position in positions)
+    if span := search.span_so_far():
+        left = counted(span.last - span.first + 1, "commit")
+        say(
+            console,
+            f"It is among {left}, {percent(search.confidence)} sure. Next: {commits}",
+            "bold",
+        )
+    else:
+        say(console, f"Comparing the ends: {counted(len(positions), 'run')}.", "bold")
+
+
+def print_probe(console: Console, question: Question, probe: Probe) -> None:
+    commit = next(commit for commit in question.line if commit.sha == probe.commit)
+    if probe.outcome == "scored":
+        values = list(probe.values.values())
+        say(console, f"{commit.short} gave {counted(len(values), 'score')}: {_listed(values)}")
+    else:
+        what = "gave no score" if probe.outcome == "failed" else "was lost"
+        say(console, f"{commit.short} {what}. {probe.reason}", "yellow")
+
+
+def print_choice(console: Console, search: Search) -> None:
+    chosen = about_ends(search, search.worse[0].name)
+    say(console, f"The bad end is worse. The search follows {chosen}.", "bold")
+
+
+def print_result(console: Console, question: Question, result: Result) -> None:
+    if result.score:
+        say(console, f"\nScore: {result.score}")
+        console.print(_table(question, result, result.score))
+    console.print()
+    say(console, result.message, "bold green" if result.culprit else "bold yellow")
+    for note in result.notes:
+        say(console, note)
+    if result.also_moved:
+        say(console, "\n  ".join(["These seem to have moved too:", *result.also_moved]), "dim")
+    spent = f", {format_gpu_hours(result.gpu_hours)}" if question.plan.job.gpus else ""
+    say(console, f"{counted(result.runs, 'run')}{spent}. See {shown(question.folder)}.", "dim")
+
+
+def _table(question: Question, result: Result, score: str) -> Table:
+    """The commits that were tried, and those that may be the culprit, oldest first."""
+    chances = {candidate.commit: candidate.probability for candidate in result.candidates}
+    tried = {probe.commit for probe in result.probes}
+    table = plain_table("Commit", "Scores", "First bad", "Subject")
+    for commit in question.line:
+        if commit.sha not in tried and commit.sha not in chances:
+            continue
+        own = (probe.values for probe in result.probes if probe.commit == commit.sha)
+        scores = _listed([values[score] for values in own if score in values])
+        cells = (
+            commit.short,
+            "skipped" if commit.sha in result.skipped else scores,
+            percent(chances[commit.sha]) if commit.sha in chances else "",
+            commit.subject,
+        )
+        table.add_row(*map(plain, cells), style="bold" if commit.sha == result.culprit else None)
+    return table
+
+
+def _cost(quote: Quote, runs: int) -> str:
+    hours = quote.gpu_hours(runs)
+    if hours is None:
+        return ". Their GPU-hours are unknown: the recipe has no past run and no timeout"
+    cost = format_gpu_hours(hours)
+    if quote.each is None:
+        return f": {cost}"
+    time = format_duration(quote.each.seconds)
+    if quote.each.basis == "timeout":
+        return f": {cost}, with each counted at its timeout, {time}"
+    return f": {cost}, with each counted at the {time} that past runs took"
+
+
+def _listed(values: list[float]) -> str:
+    listed = " ".join(f"{value:.4g}" for value in values[:MAX_VALUES_SHOWN])
+    more = len(values) - MAX_VALUES_SHOWN
+    return listed + (f" and {more} more" if more > 0 else "")

@@ -1,0 +1,167 @@
+"""Pinned baselines: one file for each recipe and hardware class, in `recipes/baselines/`."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, date, datetime
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from pydantic import BaseModel, ValidationError
+
+from check_metrics import ConvergeError, History
+from check_metrics.baseline.file import Others, baseline_text, read_baseline_file
+from check_metrics.controls import without_controls
+from harness.errors import first_fault
+from harness.files import write_whole
+from harness.recipe.catalog import BASELINES_FOLDER
+from harness.recipe.identity import training_of
+from harness.recipe.layers import shown
+from harness.recipe.project import Project
+from harness.runs.plan import RunPlan
+
+# Up to this many points in all, a file keeps every metric whole. Past it, those that are asked for.
+SMALL_ENOUGH_POINTS = 5000
+NO_HARDWARE = "No hardware class is declared. Set `hardware:` in the recipe or in converge.yaml."
+
+
+class BaselineError(ConvergeError):
+    """A baseline cannot be made, or read."""
+
+
+class Level(BaseModel):
+    """A metric's mean over the last tenth of a run: its average and deviation between runs."""
+
+    mean: float
+    spread: float
+
+
+class Revision(BaseModel):
+    recorded: date
+    reason: str
+    commit: str | None
+    seeds: list[int | None]
+    levels: dict[str, Level]
+
+
+class About(BaseModel):
+    recipe: str
+    hardware: str
+    training: dict[str, Any]
+    revisions: list[Revision]  # oldest first; the runs are the last one's
+
+
+@dataclass(frozen=True)
+class Pinned:
+    path: Path
+    about: About
+    runs: list[History]
+    others: Others | None  # None in a file from before they were kept
+
+
+def hardware_of(plan: RunPlan, project: Project) -> str | None:
+    return plan.recipe.hardware or project.site.hardware or (None if plan.job.gpus else "cpu")
+
+
+def find_pinned(plan: RunPlan, project: Project) -> Pinned | None:
+    """The project's own baseline for this recipe, or else the one that came with the recipe."""
+    own = _own_path(plan, project)
+    folders = [own.parent]
+    if plan.template.path.is_relative_to(project.catalog.folder):
+        folders.append(project.catalog.folder / BASELINES_FOLDER)
+    path = next((found for folder in folders if (found := folder / own.name).exists()), None)
+    if path is None:
+        return None
+    content = read_baseline_file(path)
+    try:
+        return Pinned(path, About.model_validate(content.about), content.runs, content.others)
+    except ValidationError as error:
+        raise BaselineError(f"{shown(path)}: {first_fault(About, error.errors())}") from None
+
+
+def require_reason(plan: RunPlan, project: Project, reason: str | None) -> Pinned | None:
+    """The baseline that a new one would follow. Replacing the project's own takes a reason."""
+    earlier = find_pinned(plan, project)
+    if earlier and earlier.path == _own_path(plan, project) and not (reason or "").strip():
+        raise BaselineError(
+            f"{shown(earlier.path)} exists. To replace it, say why with --reason: "
+            "the reason is kept in the file, for whoever reviews the change."
+        )
+    return earlier
+
+
+def pin(
+    plan: RunPlan,
+    project: Project,
+    runs: Sequence[History],
+    seeds: Sequence[int | None],
+    commit: str | None,
+    reason: str | None,
+) -> Pinned:
+    from harness.runs.baselines.blocks import others_to_store  # It imports numpy.
+
+    earlier = require_reason(plan, project, reason)
+    revision = Revision(
+        recorded=datetime.now(UTC).date(),
+        reason=reason or "The project's first baseline.",
+        commit=commit,
+        seeds=list(seeds),
+        levels={m: level for m in plan.checked_metrics if (level := level_of(m, runs))},
+    )
+    about = About(
+        recipe=plan.recipe.name,
+        hardware=hardware_of(plan, project) or "",
+        training=training_of(plan.template.outline),
+        revisions=[*(earlier.about.revisions if earlier else []), revision],
+    )
+    path = _own_path(plan, project)
+    metrics = _metrics_to_keep(plan, runs)
+    if not metrics:
+        raise BaselineError(
+            "These runs share no metric that has steps, so there is nothing to pin."
+        )
+    others = others_to_store(runs, whole=metrics)
+    try:
+        write_whole(path, baseline_text(about.model_dump(mode="json"), runs, metrics, others))
+    except OSError as error:
+        raise BaselineError(f"{shown(path)} cannot be written: {error.strerror}.") from None
+    return Pinned(path, about, read_baseline_file(path).runs, others)
+
+
+def level_of(metric: str, runs: Sequence[History]) -> Level | None:
+    late = []
+    for run in runs:
+        if not isinstance(series := run.get(metric), dict) or not series:
+            return None
+        values = list(series.values())
+        late.append(statistics.mean(values[int(len(values) * 0.9) :]))
+    if not all(map(math.isfinite, late)):
+        return None
+    mean, spread = (float(f"{x:.4g}") for x in (statistics.mean(late), statistics.stdev(late)))
+    return Level(mean=mean, spread=spread)
+
+
+def _own_path(plan: RunPlan, project: Project) -> Path:
+    hardware = hardware_of(plan, project)
+    if hardware is None:
+        raise BaselineError(NO_HARDWARE)
+    name = f"{quote(plan.recipe.name, safe='')}.{hardware}.json"
+    return project.root / "recipes" / BASELINES_FOLDER / name
+
+
+def _metrics_to_keep(plan: RunPlan, runs: Sequence[History]) -> list[str]:
+    points = {}
+    for metric in sorted(without_controls(runs[0])):
+        curves = [series for run in runs if isinstance(series := run.get(metric), dict) and series]
+        if len(curves) == len(runs):
+            points[metric] = sum(map(len, curves))
+    if sum(points.values()) <= SMALL_ENOUGH_POINTS:
+        return list(points)
+    asked = plan.checked_metrics
+    globs = plan.recipe.baseline.keep
+    kept = [m for m in points if m in asked or any(fnmatchcase(m, glob) for glob in globs)]
+    # The file's runs are counted by their curves, so it needs one.
+    return kept or [min(points, key=points.__getitem__)]

@@ -1,0 +1,132 @@
+"""What a recipe's runs are held to: its baseline, and its rate of false alarms."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+
+from check_metrics import CheckError, ConvergeError, History, Verdict
+from check_metrics.baseline import DEFAULT_FALSE_ALARM, MAX_FALSE_ALARM, MIN_RUNS
+from check_metrics.baseline.file import Others
+from check_metrics.judge import Judge
+from check_metrics.language.nodes import BaselineCheck
+from harness.recipe.identity import differences, training_of
+from harness.recipe.layers import shown
+from harness.recipe.model import Recipe
+from harness.recipe.project import Project
+from harness.runs.baselines.nights import comparable_nights, trusted
+from harness.runs.baselines.pinned import NO_HARDWARE, find_pinned, hardware_of
+from harness.runs.plan import RunPlan
+from harness.runs.store import open_store
+
+DEFAULT_SEEDS = 5
+MAX_DIFFERENCES_SHOWN = 8
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """`remedy` is what to tell the user if the runs prove not to be enough."""
+
+    runs: list[History]
+    remedy: str
+    others: Others | None = None  # the rest of their metrics; None if that is not known
+
+
+@dataclass(frozen=True)
+class BaselineSource:
+    """Reads the baseline when it is first needed: without a baseline check, only for a red run."""
+
+    plan: RunPlan
+    project: Project
+    before: datetime | None = None  # of a rolling baseline, only the nights before this
+
+    @cached_property
+    def baseline(self) -> Baseline:
+        plan, project = self.plan, self.project
+        if hardware_of(plan, project) is None:
+            return Baseline([], NO_HARDWARE)
+        try:
+            if plan.recipe.baseline.nights:
+                return _from_nights(plan, project, plan.recipe.baseline.nights, self.before)
+            return _from_file(plan, project)
+        except ConvergeError as error:
+            return Baseline([], f"The baseline is out of reach. {error}")
+
+
+@dataclass(frozen=True)
+class Reference:
+    judge: Judge
+    notes: tuple[str, ...] = ()
+    lack: str | None = None  # why its baseline checks cannot pass, if that is known already
+    source: BaselineSource | None = None  # what a run that does not pass is explained by
+
+    def verdict(self, recipe: Recipe, attempts: Sequence[History]) -> Verdict:
+        try:
+            gating, advisory = recipe.check_texts(advisory=False), recipe.check_texts(advisory=True)
+            return self.judge.verdict(attempts, gating, advisory)
+        except CheckError as error:
+            # Only the logged data could show this fault, such as a series compared as a number.
+            return Verdict((), (str(error),))
+
+
+def reference_for(plan: RunPlan, project: Project) -> Reference:
+    """Never raises for a baseline that is absent, outdated or out of reach: checks report that."""
+    source = BaselineSource(plan, project)
+    if not any(isinstance(node, BaselineCheck) for node in plan.checks):
+        return Reference(Judge(plan.schedule), source=source)
+    runs, remedy = source.baseline.runs, source.baseline.remedy
+    notes = []
+    if runs and plan.template.overrides:
+        changes = ", ".join(override.text for override in plan.template.overrides)
+        notes.append(f"This run overrides {changes}, and is judged against the recipe's baseline.")
+    judge = Judge(plan.schedule, runs, false_alarm_of(plan, project), remedy)
+    return Reference(judge, tuple(notes), remedy if len(runs) < MIN_RUNS else None, source)
+
+
+def baseline_runs(plan: RunPlan, project: Project) -> tuple[list[History], str]:
+    """The runs, and what to tell the user if they prove not to be enough."""
+    baseline = BaselineSource(plan, project).baseline
+    return baseline.runs, baseline.remedy
+
+
+def false_alarm_of(plan: RunPlan, project: Project) -> float:
+    """The strictest of the recipe's own rate, and its share of each suite's budget."""
+    rates = [plan.recipe.false_alarm] if plan.recipe.false_alarm else []
+    for name in plan.recipe.suites:
+        suite = project.site.suites.get(name)
+        if suite is not None and suite.false_reds is not None:
+            members = {t.name for t in project.catalog.all() if name in t.outline.suites}
+            rates.append(suite.false_reds / suite.runs / len(members | {plan.recipe.name}))
+    return min(min(rates, default=DEFAULT_FALSE_ALARM), MAX_FALSE_ALARM)
+
+
+def _from_file(plan: RunPlan, project: Project) -> Baseline:
+    record = f"converge baseline record {_selector(plan, project)} --seeds {DEFAULT_SEEDS}"
+    pinned = find_pinned(plan, project)
+    if pinned is None:
+        return Baseline([], f"There is no baseline for {hardware_of(plan, project)}. Run: {record}")
+    remedy = f"Record it again: {record} --reason WHY"
+    now = training_of(plan.template.as_filed().outline)
+    if changes := differences(pinned.about.training, now):
+        listed = "; ".join(changes[:MAX_DIFFERENCES_SHOWN])
+        more = len(changes) - MAX_DIFFERENCES_SHOWN
+        listed += f"; and {more} more" if more > 0 else ""
+        return Baseline(
+            [], f"The recipe has changed since {shown(pinned.path)}: {listed}. {remedy}"
+        )
+    return Baseline(pinned.runs, remedy, pinned.others)
+
+
+def _from_nights(plan: RunPlan, project: Project, count: int, before: datetime | None) -> Baseline:
+    store = open_store(project)
+    nights = trusted(comparable_nights(plan, project, store), count, before)
+    remedy = (
+        f"It takes {MIN_RUNS} trusted nightly runs of the recipe as it is now, with different "
+        f"seeds. Add one: converge run {_selector(plan, project)} --trigger nightly"
+    )
+    return Baseline([store.history(night.id) for night in nights], remedy, Others({}))
+
+
+def _selector(plan: RunPlan, project: Project) -> str:
+    return shlex.quote(project.catalog.selector_of(plan.template))

@@ -1,0 +1,57 @@
+"""Finds the run that a user names, in the store or in a folder."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from check_metrics import ConvergeError, History
+from harness.recipe.project import Project
+from harness.runs.folder import VERDICT_FILE, RunFolderError, read_folder
+from harness.runs.record import RunRecord
+from harness.runs.store import StoreError, open_store
+
+Attempts = list[tuple[RunRecord, History]]
+# Runs that are red by design.
+_NOT_ASKED_ABOUT = ("baseline", "audit", "bisect")
+
+
+def attempts_of(run: str | None, project: Project) -> Attempts:
+    """The run and those that were judged with it, the first one first."""
+    store = open_store(project)
+    if run is None:
+        runs = (one for one in store.runs() if one.trigger not in _NOT_ASKED_ABOUT)
+        run = next((one.id for one in runs if one.status != "pass"), None)
+        if run is None:
+            raise StoreError("No stored run is red. Name a run by its id or its folder.")
+    found: Attempts = []
+    if not set(run) <= set("0123456789abcdef") or (run and Path(run[:255]).is_dir()):
+        folder = Path(run)
+        if not _holds(folder, VERDICT_FILE):
+            raise RunFolderError(
+                f"{run:.300} is neither a run's id nor a folder with {VERDICT_FILE}. "
+                "`converge history` lists the ids, and `converge run` prints the folder."
+            )
+        found.append(read_folder(folder))
+        wanted = found[0][0].judged_with
+        # Reruns lie beside it, and are found there even where there is no store.
+        for path in folder.resolve().parent.glob(f"*/{VERDICT_FILE}") if wanted else ():
+            with suppress(ConvergeError, OSError):
+                if path.parent != folder.resolve() and found[0][0].id.encode() in path.read_bytes():
+                    other = read_folder(path.parent)
+                    found += [other] if other[0].id in wanted else []
+    else:
+        run_id = store.full_id(run)
+        found.append((store.records([run_id])[0], store.history(run_id)))
+    for run_id in set(found[0][0].judged_with) - {record.id for record, _ in found}:
+        with suppress(StoreError):
+            found.append((store.records([run_id])[0], store.history(run_id)))
+    # An earlier attempt may have been stored before the verdict that they now share.
+    shared = {key: getattr(found[0][0], key) for key in ("status", "checks", "explanation")}
+    found.sort(key=lambda attempt: (attempt[0].attempt, attempt[0].started))
+    return [(record.model_copy(update=shared), history) for record, history in found]
+
+
+def _holds(folder: Path, name: str) -> bool:
+    try:
+        return (folder / name).is_file()
+    except OSError:
+        return False

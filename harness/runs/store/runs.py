@@ -1,0 +1,153 @@
+"""Saves runs and finds them again."""
+
+import hashlib
+import json
+import zlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields
+from datetime import UTC, datetime
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+
+from check_metrics import History
+from check_metrics.verdict import Status
+from harness.runs.record import RunRecord
+from harness.runs.store.connection import Database, StoreError
+from harness.runs.store.schema import details, environments, runs
+
+MIN_ID_PREFIX = 6
+_IDS_PER_QUERY = 500
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    """A line of a listing. The store's `records` and `history` give the rest."""
+
+    id: str
+    recipe: str
+    started: datetime
+    status: Status
+    seed: int
+    attempt: int
+    whole: bool
+    overridden: bool
+    fingerprint: str
+    trigger: str
+    hardware: str | None
+    commit: str | None
+    branch: str | None
+    edits: str | None
+    seconds: float
+    gpu_hours: float
+    distrusted: str | None
+
+
+class Store:
+    def __init__(self, location: str | Path) -> None:
+        self._database = Database(location)
+
+    def save(self, record: RunRecord, history: History) -> None:
+        self.save_all([(record, history)])
+
+    def save_all(self, entries: Iterable[tuple[RunRecord, History]]) -> None:
+        """All of them or none. Saving a run again updates it, but not whether it is trusted."""
+        with self._database.transaction(writing=True) as connection:
+            for record, history in entries:
+                _save(connection, record, history)
+
+    def runs(
+        self,
+        recipe: str | None = None,
+        *,
+        limit: int | None = None,
+        since: datetime | None = None,
+        **equal: object,
+    ) -> list[StoredRun]:
+        """Newest first. Each keyword in `equal` names a field of StoredRun that must match."""
+        if recipe is not None:
+            equal["recipe"] = recipe
+        query = sa.select(*(runs.c[field.name] for field in fields(StoredRun))).filter_by(**equal)
+        if since is not None:
+            query = query.where(runs.c.started >= _naive_utc(since))
+        rows = self._rows(query.order_by(runs.c.started.desc(), runs.c.id).limit(limit))
+        return [
+            StoredRun(id_, name, started.replace(tzinfo=UTC), *rest)
+            for id_, name, started, *rest in rows
+        ]
+
+    def recipes(self) -> list[str]:
+        return sorted(row[0] for row in self._rows(sa.select(runs.c.recipe).distinct()))
+
+    def records(self, ids: Iterable[str]) -> list[RunRecord]:
+        """In the order asked for."""
+        wanted, found = list(ids), {}
+        packages: dict[str, dict[str, str]] = {}
+        batches = iter(wanted)
+        while batch := list(islice(batches, _IDS_PER_QUERY)):
+            query = sa.select(details.c.id, details.c.record, details.c.environment)
+            rows = self._rows(query.where(details.c.id.in_(batch)))
+            digests = {row.environment for row in rows} - packages.keys()
+            known = self._rows(sa.select(environments).where(environments.c.digest.in_(digests)))
+            packages |= {row.digest: json.loads(row.packages) for row in known}
+            for id_, text, digest in rows:
+                record = RunRecord.model_validate(json.loads(text) | {"packages": {}})
+                found[id_] = record.model_copy(update={"packages": packages[digest]})
+        if absent := set(wanted) - found.keys():
+            raise _no_such_run(min(absent))
+        return [found[id_] for id_ in wanted]
+
+    def history(self, run_id: str) -> History:
+        for (packed,) in self._rows(sa.select(details.c.history).where(details.c.id == run_id)):
+            return History(json.loads(zlib.decompress(packed)))
+        raise _no_such_run(run_id)
+
+    def full_id(self, prefix: str) -> str:
+        if len(prefix) < MIN_ID_PREFIX:
+            raise StoreError(f"Give at least {MIN_ID_PREFIX} characters of the run's id.")
+        query = sa.select(runs.c.id).where(runs.c.id.startswith(prefix, autoescape=True))
+        match self._rows(query.limit(2)):
+            case [row]:
+                return str(row.id)
+            case []:
+                raise _no_such_run(prefix)
+        raise StoreError(f"Several runs have ids that start with {prefix}. Give more of it.")
+
+    def set_distrust(self, run_id: str, reason: str | None) -> None:
+        """With a reason, keeps the run out of every baseline. With None, lets it back in."""
+        with self._database.transaction(writing=True) as connection:
+            connection.execute(sa.update(runs).where(runs.c.id == run_id).values(distrusted=reason))
+
+    def _rows(self, query: sa.Executable) -> Sequence[Any]:
+        if self._database.is_absent:
+            return []
+        with self._database.transaction() as connection:
+            return connection.execute(query).all()
+
+
+def _save(connection: sa.Connection, record: RunRecord, history: History) -> None:
+    packages = json.dumps(record.packages, sort_keys=True)
+    digest = hashlib.sha256(packages.encode()).hexdigest()
+    if not connection.scalar(sa.select(sa.exists().where(environments.c.digest == digest))):
+        connection.execute(sa.insert(environments), {"digest": digest, "packages": packages})
+    listed = record.model_dump(include=set(runs.c.keys()))
+    listed |= {"started": _naive_utc(record.started), "overridden": bool(record.overrides)}
+    detailed = {
+        "id": record.id,
+        "environment": digest,
+        "record": json.dumps(record.model_dump(mode="json", exclude={"packages"})),
+        "history": zlib.compress(json.dumps(history.to_dict()).encode()),
+    }
+    for table, row in ((runs, listed), (details, detailed)):
+        if not connection.execute(sa.update(table).where(table.c.id == record.id), row).rowcount:
+            connection.execute(sa.insert(table), row)
+
+
+def _naive_utc(moment: datetime) -> datetime:
+    return moment.astimezone(UTC).replace(tzinfo=None)
+
+
+def _no_such_run(run_id: str) -> StoreError:
+    return StoreError(f"The store has no run {run_id!r}. `converge history` lists the ids.")

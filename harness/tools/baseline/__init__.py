@@ -1,0 +1,1 @@
+"""Making a baseline, and asking it about checks."""

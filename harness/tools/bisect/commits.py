@@ -1,0 +1,105 @@
+"""The line of commits from the good end to the bad end."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.git import GitError, git, git_or_none
+from harness.tools.bisect.errors import BisectError
+
+MAX_COMMITS = 100_000
+MAX_SUBJECT = 200
+
+
+@dataclass(frozen=True)
+class Commit:
+    sha: str
+    parents: tuple[str, ...]
+    subject: str
+
+    @property
+    def short(self) -> str:
+        return self.sha[:10]
+
+    @property
+    def is_merge(self) -> bool:
+        return len(self.parents) > 1
+
+    def __str__(self) -> str:
+        return f"{self.short} {self.subject}"
+
+
+def repository_of(folder: Path) -> Path:
+    """The top of the checkout that the trainer runs in."""
+    try:
+        return Path(git(folder, "rev-parse", "--show-toplevel")).resolve()
+    except GitError as error:
+        raise BisectError(
+            f"The trainer runs in {folder}, which is not in a git checkout. Call converge from "
+            f"the trainer's checkout, or point the stack's variable at it. Git says: {error}"
+        ) from None
+
+
+def line_between(repository: Path, good_ref: str, bad_ref: str) -> list[Commit]:
+    """The good commit, then the bad one's first parents since, oldest first, then the bad one."""
+    good, bad = _resolve(repository, "--good", good_ref), _resolve(repository, "--bad", bad_ref)
+    if good == bad:
+        raise BisectError(f"--good and --bad are the same commit, {good[:10]}. Give two.")
+    _require_ancestor(repository, good, bad)
+    span = f"{good}..{bad}"
+    line = _listed(repository, "--first-parent", f"--max-count={MAX_COMMITS + 1}", span)
+    if len(line) > MAX_COMMITS:
+        raise BisectError(f"The range has over {MAX_COMMITS:,} commits. Give a later --good.")
+    # Where the good commit is on a side branch, the line starts at the merge that brought it in.
+    after_good = set(git(repository, "rev-list", "--ancestry-path", span, "--").split())
+    later = [commit for commit in reversed(line) if commit.sha in after_good]
+    return [*_listed(repository, "--max-count=1", good), *later]
+
+
+def branch_of(repository: Path, merge: Commit) -> tuple[str, str] | None:
+    """The ends between which to search what a merge brought in."""
+    tip = merge.parents[1]
+    base = git_or_none(repository, "merge-base", merge.parents[0], tip)
+    return (base, tip) if base and base != tip else None
+
+
+def _resolve(repository: Path, flag: str, ref: str) -> str:
+    verify = ("rev-parse", "--verify", "--quiet", "--end-of-options")
+    # In two steps, since a suffix would become part of a search such as ":/fix the loss".
+    named = git_or_none(repository, *verify, ref)
+    # "^main" also verifies, as an exclusion.
+    if named and named.isalnum() and (sha := git_or_none(repository, *verify, named + "^{commit}")):
+        return sha
+    fix = _deepen(repository) or "Give a SHA, branch or tag, and fetch it first if it is new."
+    raise BisectError(f"{flag} {ref!r:.100} names no commit in {repository}. {fix}")
+
+
+def _require_ancestor(repository: Path, good: str, bad: str) -> None:
+    base = git_or_none(repository, "merge-base", good, bad)
+    if base == good:
+        return
+    if base == bad:
+        raise BisectError(
+            f"--bad {bad[:10]} is older than --good {good[:10]}. Swap them: the good commit comes "
+            "first in the history."
+        )
+    fix = (
+        f"Their histories part at {base[:10]}: if that commit is good, give it as --good."
+        if base
+        else _deepen(repository) or "They share no history."
+    )
+    raise BisectError(f"--good {good[:10]} is not an ancestor of --bad {bad[:10]}. {fix}")
+
+
+def _deepen(repository: Path) -> str | None:
+    is_shallow = git(repository, "rev-parse", "--is-shallow-repository") == "true"
+    return "The clone is shallow. Run: git fetch --unshallow" if is_shallow else None
+
+
+def _listed(repository: Path, *selection: str) -> list[Commit]:
+    printed = git(repository, "rev-list", "--encoding=UTF-8", "--format=%P%n%s", *selection, "--")
+    lines = os.fsencode(printed).decode(errors="replace").split("\n")
+    return [
+        Commit(heading.removeprefix("commit "), tuple(parents.split()), subject[:MAX_SUBJECT])
+        for heading, parents, subject in zip(lines[::3], lines[1::3], lines[2::3], strict=True)
+    ]

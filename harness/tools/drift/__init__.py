@@ -1,0 +1,1 @@
+"""Slow changes over a recipe's stored nights."""

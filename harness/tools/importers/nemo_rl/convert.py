@@ -1,0 +1,202 @@
+"""From the commands of one script to the keys of its recipe."""
+
+import posixpath
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from check_metrics.errors import CheckError
+from check_metrics.language.parser import parse
+from check_metrics.schedule import Schedule
+from harness.stacks.nemo_rl import PROGRESS, fixed_overrides
+from harness.tools.importers.bash_words import Word, known, spelled, whole_number, with_defaults
+from harness.tools.importers.nemo_rl import conventions, values
+from harness.tools.importers.nemo_rl.commands import (
+    PythonCall,
+    is_needless,
+    python_call,
+    why_left_out,
+)
+from harness.tools.importers.nemo_rl.configs import Configs
+from harness.tools.importers.nemo_rl.trace import Step, Trace
+from harness.tools.importers.outcome import CannotImport, Omission
+
+_ALGORITHM = re.compile(r"(?<![a-z])(grpo|sft|dpo|ppo|rm|distillation)(?![a-z])")
+
+
+@dataclass
+class Conversion:
+    trace: Trace
+    configs: Configs
+    left_out: list[Omission] = field(default_factory=list)
+
+    def keys(self) -> dict[str, Any]:
+        """All but the name and the suites. Raises CannotImport."""
+        self.left_out += self.trace.left_out
+        step, call = self._training()
+        try:
+            algorithm, max_steps = self._length(call)
+            params = self._params(step, call, algorithm, max_steps)
+        except CannotImport as refusal:
+            raise CannotImport(refusal.reason, step.place) from None
+        resources = {
+            "nodes": self._number("NUM_NODES"),
+            "gpus": self._number("GPUS_PER_NODE", conventions.DEFAULT_GPUS),
+        }
+        params["overrides"] = self._cluster(step, params["config"], resources) | params["overrides"]
+        for name, guard in self.trace.required.items():
+            if f"${{oc.env:{name}}}" not in str(params):
+                self._omit(guard, "A test that a variable is set. Set it at the site.")
+        segments = self._number("NUM_RUNS", 1)
+        keys = {
+            "stack": "nemo-rl",
+            "resources": resources,
+            "max_steps": max_steps,
+            "segments": segments if segments > 1 else None,
+            "timeout": f"{self._number('NUM_MINUTES')}m",
+            "progress": self.trace.progress if self.trace.progress != PROGRESS else None,
+            "env": self._env(step, max_steps),
+            "params": {key: value for key, value in params.items() if value},
+            "checks": self._other_steps(step, max_steps),
+        }
+        return {key: value for key, value in keys.items() if value}
+
+    def _training(self) -> tuple[Step, PythonCall]:
+        calls = [(step, python_call(step)) for step in self.trace.steps]
+        found = [(step, call) for step, call in calls if call and call.trains]
+        if not found:
+            raise CannotImport("No command of the form `run_NAME.py --config` is sure to be run.")
+        if len(found) > 1:
+            raise CannotImport("It trains twice, and a recipe is one run.", found[1][0].place)
+        return found[0]
+
+    def _length(self, call: PythonCall) -> tuple[str, int]:
+        """The block of the config that holds the number of steps, and that number."""
+        for word in reversed(call.arguments):
+            text = known(with_defaults(word)) or ""
+            if given := re.fullmatch(r"\+*(\w+)\.max_num_steps=([1-9][0-9]{0,14})", text):
+                return given[1], int(given[2])
+        if algorithm := _ALGORITHM.search(call.name):
+            return algorithm[1], self._number("MAX_STEPS")
+        raise CannotImport("It passes no ALGORITHM.max_num_steps.")
+
+    def _params(
+        self, step: Step, call: PythonCall, algorithm: str, max_steps: int
+    ) -> dict[str, Any]:
+        self._require_no_set_up(step, call)
+        arguments, config = iter(call.arguments), None
+        overrides: dict[str, Any] = {}
+        for word in arguments:
+            if (text := known(word) or "").split("=")[0] == "--config":
+                config = text.partition("=")[2] or known(next(arguments, ()))
+            else:
+                overrides.update([values.override(word, max_steps)])
+        if not config:
+            raise CannotImport("The path of its config depends on the site.")
+        fixed = fixed_overrides(algorithm, max_steps, 0, Path("{{ run_dir }}"))
+        for key in [key for key in overrides if key.lstrip("+") in fixed]:
+            value, name = overrides.pop(key), key.lstrip("+")
+            if name.endswith(".seed") or value not in (fixed[name], "{{ max_steps }}"):
+                self._omit(step, "The harness sets this for each run.", f"{key}={value}")
+        if known(step.words[0]) is None:
+            reason = "A variable names the interpreter. Its default is used: see params.python."
+            self._omit(step, reason, step.source.split()[0])
+        python = [] if call.python == ["uv", "run"] else call.python
+        return {
+            "python": [*map(values.as_template, python)],
+            "entrypoint": values.as_template(call.script),
+            "config": values.as_template(posixpath.normpath(config)),
+            "algorithm": algorithm if algorithm != "grpo" else None,
+            "overrides": overrides,
+        }
+
+    def _require_no_set_up(self, training: Step, call: PythonCall) -> None:
+        earlier = self.trace.steps[: self.trace.steps.index(training)]
+        made = (conventions.LOG_FOLDER, conventions.CHECKPOINT_FOLDER)
+        for word in call.arguments:
+            prepared = conventions.RUN_DIR in word and word[1:] not in made
+            if prepared and not all(map(is_needless, earlier)):
+                raise CannotImport(
+                    f"It prepares the file for {str(word[0]).rstrip('=')} before it trains. "
+                    "Prepare it once, and write a recipe that names it."
+                )
+        moves = [step.words[1:] for step in earlier if step.words[:1] == [("cd",)]]
+        if moves[-1:] not in ([], [[(".",)]]):
+            raise CannotImport("It trains from another folder than the checkout's root.")
+
+    def _cluster(self, step: Step, config: str, resources: dict[str, int]) -> dict[str, Any]:
+        """The stack trains on all of `resources`, unless told that the config uses other."""
+        try:
+            cluster = self.configs.cluster(config)
+        except CannotImport as refusal:
+            reason = "Its config cannot be read, so it is taken to train on all that it reserves."
+            self._omit(step, reason, refusal.reason)
+            return {}
+        reserved = {"num_nodes": resources["nodes"], "gpus_per_node": resources["gpus"]}
+        return {
+            f"cluster.{key}": cluster[key]
+            for key, count in reserved.items()
+            if isinstance(cluster.get(key), int) and cluster[key] != count
+        }
+
+    def _env(self, step: Step, max_steps: int) -> dict[str, str]:
+        env = {}
+        for name, word in step.env.items():
+            if name in conventions.BOOKKEEPING:
+                continue
+            try:
+                env[name] = values.recipe_text(with_defaults(word), max_steps)
+            except CannotImport:
+                reason = "A variable whose value depends on the site. Export it there."
+                self._omit(step, reason, f"{name}={spelled(word)}")
+        return env
+
+    def _other_steps(self, training: Step, max_steps: int) -> list[str]:
+        """The checks. Every other step is either needless or noted."""
+        checks, trained = [], False
+        for step in self.trace.steps:
+            call = python_call(step)
+            judges = call and call.name == "check_metrics.py"
+            if step is training:
+                trained = True
+            elif call and judges and call.arguments[:1] == [conventions.METRICS_FILE]:
+                checks += self._checks(step, call.arguments[1:], max_steps)
+            elif not is_needless(step):
+                self._omit(step, why_left_out(step, trained))
+        if not checks:
+            self._omit(training, "The recipe has no check, so it cannot pass. Add one.", "")
+        return checks
+
+    def _checks(self, step: Step, words: list[Word], max_steps: int) -> list[str]:
+        checks, remaining = [], iter(words)
+        for word in remaining:
+            if (option := known(word) or "").startswith("--table-width"):
+                if "=" not in option:
+                    next(remaining, None)
+                continue
+            try:
+                text = values.check_text(with_defaults(word), max_steps)
+                parse(text, Schedule(max_steps))
+                checks.append(text)
+            except CannotImport as refusal:
+                self._omit(step, f"A check that is not known in advance. {refusal.reason}")
+            except CheckError as error:
+                # One invalid recipe would stop its whole suite from starting.
+                self._omit(step, f"An invalid check. {str(error).splitlines()[-1]}", text)
+        return checks
+
+    def _number(self, name: str, default: int | None = None) -> int:
+        """As NeMo-RL's launcher does, this reads a wrapper's block rather than its base's."""
+        for scope in self.trace.scopes:
+            if name in scope.variables:
+                number = whole_number(with_defaults(scope.value(name)))
+                if number is None or number < 0:
+                    raise CannotImport(f"{name} is not a whole number that can be worked out.")
+                return number
+        if default is None:
+            raise CannotImport(f"It does not set {name}.")
+        return default
+
+    def _omit(self, step: Step, reason: str, text: str | None = None) -> None:
+        self.left_out.append(Omission(step.place, step.source if text is None else text, reason))

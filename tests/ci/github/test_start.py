@@ -1,0 +1,227 @@
+import io
+import tarfile
+
+import pytest
+
+from harness.ci.github import tree
+from harness.ci.github.event import BotError, targets_in
+
+from ..nightly.workbench import IMPORT, converge
+from .fake_github import BOT_ID, Fault
+
+
+@pytest.mark.parametrize(
+    ("body", "targets"),
+    [
+        ("/rerun-test a", ["a"]),
+        ("Looks flaky.\r\n/rerun-test  `suites/x.py::t[a_*b*]` \r\n", ["suites/x.py::t[a_*b*]"]),
+        ("> /rerun-test a\n\n/rerun-test b", ["b"]),
+        ("/rerun-test", [""]),
+        ("> quoted\n/rerun-test a", []),
+        ("```\n/rerun-test a\n```", []),
+        ("    /rerun-test a", []),
+        ("`/rerun-test a`", []),
+        ("Type `\n/rerun-test a\n` for that", []),
+        ("- /rerun-test a", []),
+        ("<!--\n\n/rerun-test a\n\n-->", []),
+        ("<blockquote>\n\n/rerun-test a\n\n</blockquote>", []),
+        ("Try /rerun-test a", []),
+        ("/rerun-tests a", []),
+    ],
+)
+def test_only_an_unquoted_command_at_the_start_of_a_line_counts(body, targets):
+    assert targets_in(body) == targets
+
+
+@pytest.mark.parametrize("how", [{"kind": "Bot"}, {"action": "edited"}, {"on_pull": False}])
+def test_bots_edits_and_issues_are_ignored_without_a_call(flow, github, how):
+    flow.comment("/rerun-test a", **how)
+    assert flow.start() is None and flow.started.code == 0
+    assert github.calls == []
+
+
+def test_the_bot_reacts_first_and_pins_the_head(flow, github):
+    head = flow.open_pull()
+    flow.comment("/rerun-test a", login="owner")
+    assert flow.start()["commit"] == head
+    assert github.calls[0].endswith("/reactions")
+    assert github.reactions == [(1, BOT_ID, "eyes"), (1, BOT_ID, "rocket")]
+    assert flow.replies == []
+
+
+@pytest.mark.parametrize("login", ["triager", "stranger"])
+def test_the_live_permission_decides_and_not_the_association(flow, github, login):
+    flow.open_pull()
+    flow.comment("/rerun-test a", login=login)
+    assert flow.start() is None
+    assert "write permission" in flow.replies[0]
+    assert not any("tarball" in call for call in github.calls)
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"head_repository": {"id": 2}}, "comes from a fork"),
+        ({"head_repository": None}, "comes from a fork"),
+        ({"state": "closed"}, "is closed"),
+    ],
+)
+def test_forks_and_closed_pull_requests_are_refused_with_a_reason(flow, github, change, reason):
+    flow.open_pull()
+    vars(github).update(change)
+    flow.comment("/rerun-test a")
+    assert flow.start() is None
+    assert reason in flow.replies[0]
+
+
+def test_a_file_a_test_id_or_a_recipe_names_what_runs(flow, repo):
+    def add_tests():
+        repo.recipe("a2")
+        repo.recipe("b")
+        tests = 'test_a = recipe_tests("a*")\ntest_b = recipe_tests("b")\n'
+        repo.write("suites/test_x.py", f"{IMPORT}{tests}open('executed', 'w')\n")
+
+    flow.open_pull(add_tests)
+    for target, recipes in {
+        "suites/test_x.py": ["a", "a2", "b"],
+        "./suites/test_x.py::test_a": ["a", "a2"],
+        "suites/test_x.py::test_a[a2]": ["a2"],
+        "b": ["b"],
+    }.items():
+        flow.comment(f"/rerun-test {target}")
+        assert [entry["recipe"] for entry in flow.start()["entries"]] == recipes
+    assert flow.plan["entries"][0]["tests"][0]["id"] == "suites/test_x.py::test_b"
+    assert not (repo.root / "executed").exists()
+
+
+def test_a_target_that_cannot_run_as_named_is_refused(flow, repo):
+    repo.recipe("gpu", resources={"gpus": 8})
+    repo.recipe("many", name="m{{ n }}", matrix=[{"n": n} for n in range(21)])
+    repo.write("suites/test_gsm8k.py", IMPORT + 'test_a = recipe_tests("a")\ndef test_b(): ...')
+    repo.write("suites/test_many.py", IMPORT + 'test_m = recipe_tests("m*")')
+    flow.open_pull()
+    for target, reason in {
+        "suites/test_gsm8.py": "Did you mean 'suites/test_gsm8k.py'",
+        "a; touch x": "There is no test or recipe",
+        "*": "There is no test or recipe",
+        "": "one suite file, test id or recipe name",
+        "a\n/rerun-test gpu": "takes one command",
+        "gpu": "No runner has 1 x 8 GPUs",
+        "suites/test_gsm8k.py": "also holds test_b",
+        "suites/test_many.py": "has 21 recipes",
+    }.items():
+        flow.comment(f"/rerun-test {target}")
+        assert flow.start() is None
+        assert reason in flow.replies[-1]
+
+
+def test_a_broken_recipe_is_reported_under_its_own_path(flow, repo):
+    flow.open_pull(lambda: repo.recipe("a", max_step=3))
+    flow.comment("/rerun-test a")
+    assert flow.start() is None
+    assert "`recipes/a.yaml: max_step: No such key." in flow.replies[0]
+
+
+def test_a_recipe_cannot_read_the_trusted_machines_files(flow, repo):
+    outside = repo.scratch / "private.yaml"
+    outside.write_text("hunter2: 1")
+    flow.open_pull(lambda: repo.recipe("a", extends=str(outside)))
+    flow.comment("/rerun-test a")
+    assert flow.start() is None
+    assert "inside the repository" in flow.replies[0] and "hunter2" not in flow.replies[0]
+
+
+def archive_of(*names):
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w:gz") as tar:
+        for name in names:
+            member = tarfile.TarInfo(f"top/{name}")
+            if "link" in name:
+                member.type, member.linkname = tarfile.SYMTYPE, "../../private.yaml"
+            tar.addfile(member, io.BytesIO())
+    return io.BytesIO(archive.getvalue())
+
+
+def test_only_plain_data_files_inside_the_tree_are_unpacked(tmp_path, monkeypatch):
+    names = ["recipes/a.yaml", "recipes/link.yaml", "../up.yaml", "setup.py"]
+    tree.unpack(archive_of(*names), tmp_path / "root")
+    assert [path.name for path in tmp_path.rglob("*.*")] == ["a.yaml"]
+    monkeypatch.setattr(tree, "MAX_FILES", 1)
+    with pytest.raises(BotError, match="over the limit"):
+        tree.unpack(archive_of("a.yaml", "b.yaml"), tmp_path / "root")
+
+
+def test_a_redelivered_event_starts_nothing_and_says_nothing_twice(flow, github):
+    flow.open_pull()
+    github.reactions += [(1, fan, "rocket") for fan in range(5)]  # The bot's is on page 3.
+    flow.comment("/rerun-test a")
+    assert flow.start() is not None
+    github.faults = [Fault("POST .*/reactions", 502)]
+    assert flow.start() is None
+    for _ in range(4):
+        github.add_comment(8, "chatter")
+    flow.comment("/rerun-test nothing")
+    flow.start()
+    flow.start()
+    assert len(flow.replies) == 1
+
+
+def test_of_two_runs_that_race_only_one_starts(flow, github, monkeypatch):
+    flow.open_pull()
+    flow.comment("/rerun-test a")
+    assert flow.start() is not None
+    monkeypatch.setattr("harness.ci.github.api.Repository.has_rocket", lambda *_: False)
+    assert flow.start() is None
+
+
+def test_rate_limits_are_waited_out_and_server_errors_retried(flow, github):
+    flow.open_pull()
+    flow.comment("/rerun-test a")
+    github.faults = [
+        Fault("GET .*/reactions", 403, {"x-ratelimit-remaining": 0, "x-ratelimit-reset": 1}),
+        Fault("permission", 429, {"retry-after": 30}),
+        Fault("pulls", 503),
+        Fault("pulls", None),
+        Fault("codeload", 500),
+    ]
+    assert flow.start() is not None
+    assert flow.waits == [1, 31, 1, 2, 1]
+
+
+def test_a_rocket_that_lands_behind_a_server_error_still_starts_the_run(flow, github):
+    flow.open_pull()
+    flow.comment("/rerun-test a")
+    answer = github.answer
+
+    def lose_the_rockets_answer(method, path, query, body):
+        if "compare" in path:
+            github.faults.append(Fault("POST .*/reactions", 502, lands=True))
+        return answer(method, path, query, body)
+
+    github.answer = lose_the_rockets_answer
+    assert flow.start() is not None and github.faults == []
+
+
+@pytest.mark.parametrize(
+    ("faults", "reason"),
+    [
+        ([Fault("permission", 500) for _ in range(5)], "GitHub answered 500"),
+        ([Fault("permission", 403)], "token and permissions"),
+        ([Fault("permission", 403, {"retry-after": 3600})], "Try in 60 minutes"),
+    ],
+)
+def test_a_permission_that_cannot_be_looked_up_is_not_granted(flow, github, faults, reason):
+    flow.open_pull()
+    flow.comment("/rerun-test a")
+    github.faults = list(faults)
+    assert flow.start() is None
+    assert reason in flow.replies[0]
+
+
+def test_outside_a_workflow_the_commands_say_what_is_missing(flow, repo, monkeypatch):
+    (repo.scratch / "event.json").write_text('{"action": "opened"}')
+    assert "not an issue_comment event" in converge("github", "start", "--out", "p").err
+    flow.comment("/rerun-test a")
+    monkeypatch.delenv("GITHUB_TOKEN")
+    result = converge("github", "start", "--out", "p")
+    assert result.code == 2 and "GITHUB_TOKEN is not set" in result.err
