@@ -9,7 +9,7 @@ from harness.recipe.model import Recipe
 
 _TRAINING_KEYS = {"stack", "resources", "max_steps", "params", "command", "env"}
 # These decide what a logged step or metric means.
-_READING_KEYS = {"metrics", "step_key", "first_step"}
+_READING_KEYS = {"metrics", "metrics_patterns", "step_key", "first_step"}
 
 
 def training_of(outline: Recipe) -> dict[str, Any]:

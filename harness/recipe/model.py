@@ -2,14 +2,23 @@
 
 import re
 from datetime import UTC, date, datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    field_validator,
+    model_validator,
+)
 
 from check_metrics.controls import NAME_PATTERN, NAME_RULE
 from harness.durations import Duration
 
 MAX_CONTROLS = 20
+MAX_SEED = 2**31 - 1
 
 
 def _as_argument(value: object) -> str:
@@ -24,9 +33,18 @@ def _no_boolean(value: object) -> object:
     return value
 
 
+def _compiles(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"{pattern!r:.60} is not a regular expression: {error}") from None
+    return pattern
+
+
 Argument = Annotated[str, BeforeValidator(_as_argument)]
 Count = Annotated[int, BeforeValidator(_no_boolean), Field(ge=0, le=10**15)]
 HardwareClass = Annotated[Argument, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,59}$")]
+Regex = Annotated[Argument, Field(min_length=1), AfterValidator(_compiles)]
 VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
 
@@ -65,6 +83,13 @@ class Control(Settings):
     stop: dict[str, Any] = {}  # overrides of a first launch, which a second one then resumes
 
 
+class CompareSettings(Settings):
+    steps: Annotated[Count, Field(ge=1)] | None = None
+    nightly: bool = False
+    expect: Literal["same", "no-worse"] = "same"
+    ignore: list[Argument] = []
+
+
 class Quarantine(Settings):
     """The recipe still runs and keeps its true status, but does not gate the recipes beside it."""
 
@@ -98,6 +123,8 @@ class Recipe(Settings):
     description: str = ""
     stack: str
     suites: list[Argument] = []
+    owners: list[Argument] = []
+    seed: Annotated[Count, Field(le=MAX_SEED)] | None = None
     resources: Resources = Resources()
     max_steps: Annotated[Count, Field(ge=1)] | None = None
     timeout: Duration | None = None  # for each segment
@@ -106,14 +133,17 @@ class Recipe(Settings):
     params: dict[str, Any] = {}
     command: list[Argument] = []
     env: dict[VariableName, Argument] = {}
+    pass_env: list[VariableName] = []
     metrics: str | None = None
     metrics_format: str | None = None
+    metrics_patterns: list[Regex] = []
     step_key: str | None = None
     first_step: Count | None = None
     progress: str | None = None
     final_steps: dict[str, Count] = {}
     checks: list[RecipeCheck] = []
     controls: Annotated[dict[str, Control], Field(max_length=MAX_CONTROLS)] = {}
+    compare: CompareSettings = CompareSettings()
     hardware: HardwareClass | None = None
     baseline: BaselineSettings = BaselineSettings()
     false_alarm: Annotated[float, Field(ge=1e-9, le=0.2)] | None = None

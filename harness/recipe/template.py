@@ -21,6 +21,7 @@ from harness.recipe.render import Verbatim, render
 MAX_MATRIX_ROWS = 1000
 # What templates see of a run that does not exist yet. None of it depends on the machine.
 _NO_RUN = {"seed": 0, "run_dir": "/RUN_DIR", "recipe_dir": "/RECIPE_DIR", "python": "python"}
+_NOT_RENDERED = ("metrics_patterns",)
 
 
 class UnfinishedRecipe(RecipeError):
@@ -62,9 +63,11 @@ class RecipeTemplate:
 
     def resolve(self, seed: int, run_dir: Path) -> Recipe:
         here = str(self.path.resolve().parent)
-        return self._resolve(
+        recipe = self._resolve(
             {"seed": seed, "run_dir": str(run_dir), "recipe_dir": here, "python": sys.executable}
         )
+        # The resolved recipe is the record of this run, so it names no other seed.
+        return recipe if recipe.seed is None else recipe.model_copy(update={"seed": seed})
 
     def overridden(self, settings: Iterable[str]) -> "RecipeTemplate":
         return replace(self, overrides=tuple(map(Override.parse, settings)))
@@ -95,7 +98,9 @@ class RecipeTemplate:
             values = {key: value for key, value in values.items() if value is not None}
             values.setdefault("name", Verbatim(self.path.stem))
             _require_known_keys(values)
-            return Recipe.model_validate(render(values, {**self.matrix_row, **run}))
+            # Braces mean something else in a regular expression.
+            patterns = {key: values.pop(key) for key in _NOT_RENDERED if key in values}
+            return Recipe.model_validate(render(values, {**self.matrix_row, **run}) | patterns)
         except ValidationError as error:
             raise self.error(first_fault(Recipe, error.errors())) from None
         except BadValue as fault:
