@@ -1,6 +1,5 @@
 """Which of a run's metrics left the baseline's range, and in what order. See docs/explain.md."""
 
-import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from check_metrics import History
 from check_metrics.baseline.file import Blocks, Others
+from check_metrics.names import is_machine_quantity
 from check_metrics.schedule import Schedule
 from check_metrics.statistics.window_tests import Prior, fit_priors
 from check_metrics.verdict import CheckResult
@@ -26,16 +26,6 @@ _RATE_IF_PROVEN = 2.0
 TIMING_TOLERANCE = 0.25
 # A metric that healthy runs log only now and then is absent if it misses this many points.
 _PATCHY_POINTS = 10
-_TIMING = re.compile(
-    r"(?<![a-z])(times?|timings?|timers?|timestamp|runtime|walltime|clock|elapsed|duration|latency"
-    r"|sec|secs|seconds|per.second|ms|minutes|hours|throughput|speed|[fst]ps|mfu|t?flops|mem|memory"
-    r"|util|utilization)(?![a-z])|[_/]s$|^(perf|performance|system)[/.]"
-)
-
-
-def is_timing(metric: str) -> bool:
-    """By its name: a time, a speed, or another reading of the machine."""
-    return bool(_TIMING.search(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", metric).lower()))
 
 
 def find_departures(
@@ -63,7 +53,7 @@ def find_departures(
         ranges = {
             metric: MetricRange(metric, blocks, runs, TIMING_TOLERANCE * timing)
             for metric, blocks in baseline.blocks.items()
-            if is_timing(metric) == timing
+            if is_machine_quantity(metric) == timing
         }
         priors = fit_priors([one.spread for one in ranges.values() if not one.shared])
         found = []
@@ -86,7 +76,7 @@ def new_metrics(attempts: Sequence[History], known: Collection[str]) -> list[Dep
     found = {}
     for history in attempts:
         for metric, logged in history.items():
-            if metric not in known and logged != {} and not is_timing(metric):
+            if metric not in known and logged != {} and not is_machine_quantity(metric):
                 step = next(iter(logged)) if isinstance(logged, dict) else 0
                 found[metric] = Departure(metric=metric, step=step, direction="new")
     return [found[metric] for metric in sorted(found)]

@@ -1,6 +1,5 @@
 """One metric's range among the baseline's runs, and where some other runs leave it."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,6 +8,7 @@ import numpy as np
 
 from check_metrics.baseline.file import Blocks
 from check_metrics.baseline.looks import Array
+from check_metrics.names import is_learning_rate
 from check_metrics.statistics import window_tests
 from harness.runs.baselines.blocks import Steps, block_means
 
@@ -27,7 +27,6 @@ _GROSS = 0.4
 _SPIKE_DEVIATIONS, _SPIKE_FACTOR = 12, 10
 _SPIKE_POINTS = 10  # a block this wide is no spike
 _PLAINLY_OUT = 6.0  # deviations
-_LEARNING_RATE = re.compile(r"(?<![a-z])(lr|learning.?rate)(?![a-z])", re.IGNORECASE)
 _TINIEST = 1e-150
 
 
@@ -57,7 +56,7 @@ class MetricRange:
         size = np.abs(self.means).max(axis=0)
         levels = np.unique(self.center[size > 1e-12])
         is_schedule = self.shared and len(levels) >= _SCHEDULE_LEVELS
-        is_rate = bool(_LEARNING_RATE.search(metric))
+        is_rate = is_learning_rate(metric)
         self._tiny = (size < ROUNDING) & (not (is_schedule or is_rate))
         rounding = np.maximum(ROUNDING, ROUNDING_FACTOR * size)
         self._slack = np.where(self._tiny, rounding, max(RELATIVE_ROUNDING, tolerance) * size)

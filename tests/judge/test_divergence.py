@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from check_metrics import History
 from check_metrics.judge import Judge
 from check_metrics.schedule import Schedule
-from harness.judge.divergence import CHANCE_RATE, find_departures, is_timing
+from harness.judge.divergence import CHANCE_RATE, find_departures
 from harness.reports.wording import line_of, rows_of
 from harness.runs.baselines.blocks import others_to_store
 
@@ -218,12 +218,6 @@ def test_chance_findings_stay_under_the_stated_rate_among_many_heavy_tailed_metr
             bool(find_departures([run], baseline, 5, Schedule(60)).departures) for run in runs[5:]
         )
     assert found <= CHANCE_RATE * draws
-
-
-def test_timing_is_told_by_whole_words_of_the_name():
-    timings = ["timing_s/gen", "perf/mfu", "train_runtime", "tokens_per_sec", "stepTime", "tok/s"]
-    others = ["total_timesteps", "timeout_share", "sentiment", "rms_norm", "second_moment", "loss"]
-    assert [name for name in timings + others if is_timing(name)] == timings
 
 
 VALUES = st.sampled_from([0.0, 1.0, 0.125, 1e-7, -3.0, 5e-324]) | st.floats()

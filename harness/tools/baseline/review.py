@@ -2,24 +2,19 @@
 
 import json
 import math
-import re
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from scipy.special import stdtr
 
-from check_metrics import History
+from check_metrics import History, names
 from check_metrics.judge import Judge
 from check_metrics.language.nodes import BaselineCheck
 from harness.runs.plan import RunPlan
 
 # A metric "learns" if it moves, start to end, by this many deviations of its ending.
 TREND_DEVIATIONS = 4
-_TIME = re.compile(r"time|timing|seconds|duration|latency")
-_NORM = re.compile(r"norm")
-_HIGHER_IS_BETTER = re.compile(r"reward|score|acc|return|correct")
-_LOWER_IS_BETTER = re.compile(r"loss|error|perplexity|gap|diff")
 
 
 @dataclass(frozen=True)
@@ -85,17 +80,17 @@ def _check_for(metric: str, runs: Sequence[History]) -> str | None:
     values = [value for curve in curves for value in curve]
     if len(curves) < len(runs) or not all(map(math.isfinite, values)) or len(set(values)) < 2:
         return None
-    name, series = metric.lower(), f"data[{json.dumps(metric, ensure_ascii=False)}]"
+    series = f"data[{json.dumps(metric, ensure_ascii=False)}]"
     log = ", log=True" if min(values) > 0 else ""
-    if _TIME.search(name):
-        return f"not_above_baseline({series}, tolerance=0.1, log=True)" if log else None
-    if _NORM.search(name):
+    direction = names.direction_of(metric, runs[0])
+    function = "not_below_baseline" if direction == "higher" else "not_above_baseline"
+    if names.is_machine_quantity(metric):
+        return f"{function}({series}, tolerance=0.1, log=True)" if log and direction else None
+    if names.is_norm(metric):
         return f"near_baseline({series}{log})"
-    trend = _trend(curves)
-    if _HIGHER_IS_BETTER.search(name) and trend >= 0:
-        return f"not_below_baseline({series})"
-    if _LOWER_IS_BETTER.search(name) and trend <= 0:
-        return f"not_above_baseline({series})"
+    # A name can mislead, so a metric that clearly moves the other way is held on both sides.
+    if direction and _trend(curves) != (-1 if direction == "higher" else 1):
+        return f"{function}({series})"
     return f"near_baseline({series})"
 
 
