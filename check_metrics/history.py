@@ -2,13 +2,25 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from check_metrics.errors import SourceError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Series = dict[int, float]
 
 MAX_STEP = 2**63 - 1
+
+
+class CutRecord(NamedTuple):
+    """What can be read of a record that a log ends in the middle of. None is an empty cell."""
+
+    where: str
+    step: int | None
+    values: Mapping[str, float | None]
+    may_be_whole: bool
 
 
 class History(Mapping[str, Series | float]):
@@ -16,7 +28,11 @@ class History(Mapping[str, Series | float]):
 
     Steps and values may be given as text, as in JSON. `None` is no point; NaN is a point.
     `notes` says what a reader had to decide, such as dropping the tail of a restarted launch.
+    `problems` says why the run is not whole, where its source knows: no verdict on it passes.
     """
+
+    problems: tuple[str, ...] = ()
+    cut_records: tuple[CutRecord, ...] = ()
 
     def __init__(self, metrics: Mapping[str, Any], notes: Iterable[str] = ()) -> None:
         if not isinstance(metrics, Mapping):
@@ -36,6 +52,12 @@ class History(Mapping[str, Series | float]):
         """For readers, whose series already hold int steps in order and float values."""
         history = cls({}, notes)
         history._metrics = metrics
+        return history
+
+    def _with_metrics(self, metrics: dict[str, Series | float]) -> Self:
+        """Other metrics, and all else that is known of this run."""
+        history = self._from_clean(metrics, self.notes)
+        history.problems, history.cut_records = self.problems, self.cut_records
         return history
 
     def __getitem__(self, name: str) -> Series | float:
@@ -58,6 +80,19 @@ class History(Mapping[str, Series | float]):
             else json_number(logged)
             for name, logged in self._metrics.items()
         }
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each step and a column for each series. Lone numbers are in its `attrs`.
+
+        A step at which a metric was not logged holds NaN, as a logged NaN does.
+        """
+        import pandas as pd
+
+        series = {name: logged for name, logged in self.items() if isinstance(logged, dict)}
+        frame = pd.DataFrame(series, dtype=float).sort_index()
+        frame.index = frame.index.astype("int64").rename("step")
+        frame.attrs = {name: logged for name, logged in self.items() if name not in series}
+        return frame
 
 
 def json_number(value: float) -> float | str:

@@ -1,18 +1,29 @@
 """`check`: a history and some checks in, a verdict out."""
 
+import math
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from check_metrics.baseline import DEFAULT_FALSE_ALARM, MAX_FALSE_ALARM, MIN_RUNS
 from check_metrics.baseline.alignment import CannotCompare, align, attempt_label
 from check_metrics.baseline.file import is_baseline_file, read_baseline_file
-from check_metrics.controls import NAME_PATTERN, NAME_RULE, has_control, with_controls
+from check_metrics.controls import (
+    NAME_PATTERN,
+    NAME_RULE,
+    has_control,
+    is_control_metric,
+    with_controls,
+)
+from check_metrics.cut_off import unless_cut_off
+from check_metrics.english import counted
 from check_metrics.errors import CheckError
-from check_metrics.history import History
+from check_metrics.history import History, json_number
 from check_metrics.language import nodes
 from check_metrics.language.evaluate import evaluate
 from check_metrics.language.matching import match_control
@@ -22,6 +33,7 @@ from check_metrics.schedule import Schedule
 from check_metrics.verdict import CheckResult, Verdict, worst
 
 Source = Mapping[str, Any] | str | os.PathLike[str]
+_NON_FINITE_NAMED = 5
 _REMEDY = (
     f"Give {MIN_RUNS} or more whole, healthy runs with --baseline, "
     "or record them with `converge baseline record RECIPE --seeds 5`."
@@ -84,16 +96,24 @@ class Judge:
         texts = [*gating, *advisory]
         parsed = [parse(text, self.schedule) for text in texts]
         sharing = sum(isinstance(node, nodes.BaselineCheck) for node in parsed[: len(gating)])
-        results = [
-            replace(self._result(text, node, attempts, sharing), advisory=index >= len(gating))
-            for index, (text, node) in enumerate(zip(texts, parsed, strict=True))
-        ]
+        results = []
+        for index, (text, node) in enumerate(zip(texts, parsed, strict=True)):
+            result_of = partial(self._result, text, node, sharing=sharing)
+            result = unless_cut_off(result_of(attempts), attempts, self.schedule, result_of)
+            results.append(replace(result, advisory=index >= len(gating)))
         problems = [] if gating else ["There is no gating check."]
         notes = []
         for index, attempt in enumerate(attempts):
-            if shortfall := self.schedule.shortfall(attempt):
-                problems.append(attempt_label(index) + shortfall)
-            notes += [attempt_label(index) + note for note in attempt.notes]
+            lacks = [*attempt.problems, self.schedule.shortfall(attempt)]
+            problems += [attempt_label(index) + lack for lack in lacks if lack]
+            asides = [
+                *attempt.notes,
+                self.schedule.overrun(attempt),
+                _non_finite(attempt, results),
+            ]
+            notes += [attempt_label(index) + aside for aside in asides if aside]
+        for number, run in enumerate(self.baseline if sharing else (), 1):
+            problems += [f"Baseline run {number}: {problem}" for problem in run.problems]
         rate = self.false_alarm if sharing else None
         return Verdict(tuple(results), tuple(problems), tuple(notes), rate)
 
@@ -121,6 +141,29 @@ class Judge:
         from check_metrics.baseline.compare import compare  # It imports numpy and scipy.
 
         return compare(text, node, aligned, self.false_alarm, max(sharing, 1))
+
+
+def _non_finite(history: History, results: Sequence[CheckResult]) -> str | None:
+    """A note on NaN and infinity that no check has read, such as in the gradient norm."""
+    readings = [reading for result in results for reading in result.readings]
+    found = []
+    for metric, logged in history.items():
+        read = [reading for reading in readings if reading.metric == metric]
+        if not isinstance(logged, dict):
+            if not read and not math.isfinite(logged):
+                found.append(f"{metric!r} is {json_number(logged)}")
+        elif not math.isfinite(sum(logged.values())) and not is_control_metric(metric):
+            unread = (
+                f"{metric!r} is {json_number(value)} at step {step}"
+                for step, value in logged.items()
+                if not math.isfinite(value) and not any(reading.covers(step) for reading in read)
+            )
+            found += islice(unread, 1)
+    if not found:
+        return None
+    more = len(found) - _NON_FINITE_NAMED
+    others = f", and {counted(more, 'more metric')} likewise" if more > 0 else ""
+    return f"Outside what the checks read, {', '.join(found[:_NON_FINITE_NAMED])}{others}."
 
 
 def _worst_of(by_attempt: dict[int, CheckResult]) -> CheckResult:

@@ -57,6 +57,20 @@ class Schedule:
             else ""
         )
 
+    def overrun(self, history: History) -> str | None:
+        """A note on a run that went on past its final step, where windows such as `last=` end."""
+        done = self._steps_done_by(history)
+        if self.max_steps is None or max(done.values(), default=0) <= self.max_steps:
+            return None
+        furthest = max(done, key=done.__getitem__)
+        series = history[furthest]
+        assert isinstance(series, dict)
+        final = self.final_step(furthest)
+        return (
+            f"The run went on to step {next(reversed(series))} of {furthest!r}, past its final "
+            f"step {final}. Checks of its last steps end at step {final}."
+        )
+
     def _steps_done_by(self, history: History) -> dict[str, int]:
         done = {}
         for metric in history if self.progress is None else [self.progress]:

@@ -27,6 +27,9 @@ class Reading:
     last_step: int | None
     points: int
 
+    def covers(self, step: int) -> bool:
+        return (self.first_step or 0) <= step <= (self.last_step or 0)
+
 
 @dataclass(frozen=True)
 class BaselineEvidence:
@@ -64,13 +67,19 @@ class CheckResult:
     baseline: tuple[BaselineEvidence, ...] = ()
     parted_at: int | None = None  # the first step at which the run and its control differ
 
+    def __bool__(self) -> bool:
+        return self.status == "pass"
+
     def to_dict(self) -> dict[str, Any]:
         return _json_safe(asdict(self))  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """`problems` are evidence missing from the run as a whole. `notes` change no status."""
+    """`problems` are evidence missing from the run as a whole. `notes` change no status.
+
+    A verdict is true only if it passed, so `assert check(...)` is a test.
+    """
 
     checks: tuple[CheckResult, ...]
     problems: tuple[str, ...] = ()
@@ -81,6 +90,9 @@ class Verdict:
     def status(self) -> Status:
         gating = worst(result.status for result in self.checks if not result.advisory)
         return worst([gating, "incomplete" if self.problems else "pass"])
+
+    def __bool__(self) -> bool:
+        return self.status == "pass"
 
     def to_dict(self) -> dict[str, Any]:
         return {

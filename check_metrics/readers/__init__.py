@@ -5,22 +5,36 @@ from pathlib import Path
 
 from check_metrics.errors import SourceError, did_you_mean
 from check_metrics.history import History
-from check_metrics.readers.folders import read_folder
+from check_metrics.readers.folders import lies_in, read_folder
 from check_metrics.readers.formats import FORMATS, read_file, read_pipe
 from check_metrics.readers.recorder import Recorder, printable
+from check_metrics.readers.runs import broken_ending_around
 
 __all__ = ["FORMATS", "load"]
 
 
 def load(
-    source: str | os.PathLike[str], *, format: str | None = None, step_key: str | None = None
+    source: str | os.PathLike[str],
+    *,
+    format: str | None = None,
+    step_key: str | None = None,
+    within: str | os.PathLike[str] | None = None,
 ) -> History:
-    """The history in a file or a folder. `format` and `step_key` settle what cannot be told."""
-    return record(source, format=format, step_key=step_key).history()
+    """The history in a file or a folder. `format` and `step_key` settle what cannot be told.
+
+    No link is followed out of the folder `within`, since it may lead to another run's metrics.
+    For a folder, that is the folder itself unless given. A caller that gives `within` answers
+    for how the run ended. Otherwise a folder of `converge run` is asked, for `History.problems`.
+    """
+    return record(source, format=format, step_key=step_key, within=within).history()
 
 
 def record(
-    source: str | os.PathLike[str], *, format: str | None = None, step_key: str | None = None
+    source: str | os.PathLike[str],
+    *,
+    format: str | None = None,
+    step_key: str | None = None,
+    within: str | os.PathLike[str] | None = None,
 ) -> Recorder:
     """All that a source logged, before restarts and repeats are settled."""
     if format is not None and format not in FORMATS:
@@ -33,8 +47,7 @@ def record(
         raise SourceError(f"{name!r} is not a path. Name a file or a folder of logs.")
     path = Path(name)
     try:
-        read = read_folder if path.is_dir() else read_pipe if path.is_fifo() else read_file
-        return read(path, format, step_key)
+        return _read(path, format, step_key, None if within is None else Path(within))
     except FileNotFoundError as error:
         missing = Path(error.filename or path)
         message = f"{missing} does not exist.{_nearest(missing)}"
@@ -43,6 +56,20 @@ def record(
     except SourceError as error:
         message = str(error)
     raise SourceError(printable(message))
+
+
+def _read(path: Path, format: str | None, step_key: str | None, within: Path | None) -> Recorder:
+    if within and not lies_in(path, within):
+        raise SourceError(f"{path} links out of {within}, so it may be another run's.")
+    if path.is_dir():
+        recorder = read_folder(path, format, step_key, within or path)
+    else:
+        recorder = (read_pipe if path.is_fifo() else read_file)(path, format, step_key)
+    if within:
+        recorder.problems.clear()
+    elif not recorder.problems and (ending := broken_ending_around(path)):
+        recorder.problems.append(ending)
+    return recorder
 
 
 def _nearest(missing: Path) -> str:

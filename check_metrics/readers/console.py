@@ -11,7 +11,7 @@ from pathlib import Path
 
 from check_metrics.errors import SourceError
 from check_metrics.readers.recorder import Recorder
-from check_metrics.readers.rows import Row, record_rows
+from check_metrics.readers.rows import Row, record_cut_row, record_rows
 from check_metrics.readers.text import open_text
 from check_metrics.readers.values import looks_cut
 
@@ -54,16 +54,18 @@ def read(path: Path, recorder: Recorder) -> None:
 
 
 def _rows(path: Path, recorder: Recorder) -> Iterator[tuple[int, Row]]:
-    broken: tuple[int, str] | None = None
+    broken: tuple[int, str, Row] | None = None
     recent: deque[Items] = deque(maxlen=50)
     for line, text, is_ended in _candidates(path):
         verl, slime = _VERL.search(text), _SLIME.search(text)
         opening = min(filter(None, (verl, slime)), key=re.Match.start, default=None)
         if opening is None:
             continue
+        readable: Row = {"step": int(opening[1])}
         try:
             items = (_verl_items if opening is verl else _slime_items)(text[opening.end() :])
             if not is_ended and opening is verl and items and _stops_short(items, recent):
+                readable = {**items, **readable}
                 raise _BrokenLineError
         except _BrokenLineError:
             items = None
@@ -73,12 +75,12 @@ def _rows(path: Path, recorder: Recorder) -> Iterator[tuple[int, Row]]:
                 f"{broken[1][-50:]!r}. Mend or remove that line."
             )
         if items is None:
-            broken = line, text
+            broken = line, text, readable
         elif items:
             recent.append(items)
             yield line, {**items, "step": int(opening[1])}
     if broken:
-        recorder.cut_off(path, f"line {broken[0]}")
+        record_cut_row(path, f"line {broken[0]}", broken[2], recorder, len(broken[2]) > 1)
 
 
 def _candidates(path: Path) -> Iterator[tuple[int, str, bool]]:

@@ -10,7 +10,13 @@ from check_metrics.errors import SourceError
 from check_metrics.readers.formats import format_by_name, read_file, reader
 from check_metrics.readers.json_lines import first_gate_step
 from check_metrics.readers.recorder import Recorder
-from check_metrics.readers.runs import MAX_NAMED, listed, several_runs_error
+from check_metrics.readers.runs import (
+    MAX_NAMED,
+    broken_ending,
+    is_run_folder,
+    listed,
+    several_runs_error,
+)
 from check_metrics.readers.text import NoMetricsError
 
 MAX_ENTRIES = 200_000
@@ -32,12 +38,35 @@ _NOT_LOGS = {"__pycache__", "node_modules", "site-packages"}
 _CHECKPOINT = re.compile(r"checkpoint-\d+")
 
 
-def read_folder(folder: Path, format: str | None, step_key: str | None) -> Recorder:
+def read_folder(folder: Path, format: str | None, step_key: str | None, within: Path) -> Recorder:
     dumped = folder / "metrics.json"
-    if format in (None, "json") and dumped.is_file() and (folder / "verdict.json").is_file():
-        return read_file(dumped, "json", None)
+    is_judged = dumped.is_file() and lies_in(dumped, within) and (folder / "verdict.json").is_file()
+    if is_judged and format in (None, "json"):
+        recorder, files = read_file(dumped, "json", None), []
+    else:
+        files, outside = _files(folder, within)
+        recorder = _read_best_kind(folder, files, format, step_key)
+        # W&B links its debug logs to a cache, and a note on those would only be noise.
+        if links := [link for link in outside if _kind(link) != "console" or not recorder.tracks]:
+            names = listed([str(link.relative_to(folder)) for link in links])
+            recorder.notes.append(
+                f"Links out of {within} may lead to another run, and were not followed: {names}."
+            )
+    homes = filter(is_run_folder, sorted({folder, *(path.parent for path in files)}))
+    recorder.problems += filter(None, map(broken_ending, homes))
+    return recorder
+
+
+def lies_in(path: Path, folder: Path) -> bool:
+    """Whether the path is in the folder, once links are followed."""
+    return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder))
+
+
+def _read_best_kind(
+    folder: Path, files: list[Path], format: str | None, step_key: str | None
+) -> Recorder:
     found: dict[str, list[Path]] = defaultdict(list)
-    for path in _files(folder):
+    for path in files:
         if (kind := _kind(path)) and format in (None, kind, format_by_name(path)):
             found[kind].append(path)
     kinds = [kind for kind in _KINDS if kind in found]
@@ -63,14 +92,17 @@ def read_folder(folder: Path, format: str | None, step_key: str | None) -> Recor
     return empty
 
 
-def _files(folder: Path) -> list[Path]:
-    """Each file once, however many links lead to it, and by its own name where it has one."""
+def _files(folder: Path, within: Path) -> tuple[list[Path], list[Path]]:
+    """Each log once, by its own name where it has one, and the links that lead out of `within`."""
+    outside: list[Path] = []
     paths: list[Path] = []
     visited = set()
     entries = 0
     for parent, folders, names in os.walk(folder, onerror=_unless_gone, followlinks=True):
         here = Path(parent)
-        if (real := here.resolve()) in visited:
+        if leaves := not lies_in(here, within):
+            outside.append(here)
+        if leaves or (real := here.resolve()) in visited:
             folders.clear()
             continue
         visited.add(real)
@@ -82,9 +114,11 @@ def _files(folder: Path) -> list[Path]:
         paths += [here / name for name in sorted(names) if name[0] != "."]
     unique: dict[Path, Path] = {}
     for path in sorted(filter(_kind, paths), key=Path.is_symlink):
-        if path.is_file():
+        if path.is_symlink() and not lies_in(path, within):
+            outside.append(path)
+        elif path.is_file():
             unique.setdefault(path.resolve(), path)
-    return list(unique.values())
+    return list(unique.values()), outside
 
 
 def _unless_gone(error: OSError) -> None:

@@ -1,6 +1,7 @@
 """One JSON value: our history, a trainer_state.json, Megatron-LM golden values, or rows."""
 
 import json
+import math
 from pathlib import Path
 from typing import Any
 
@@ -40,10 +41,13 @@ def _parse(path: Path, recorder: Recorder) -> Any:
     def noting_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         members = dict(pairs)
         if len(members) < len(pairs):
+            members |= {key: value for key, value in pairs if not math.isfinite(number(value) or 0)}
             # By repr, under which NaN equals NaN.
             last = {key: repr(value) for key, value in members.items()}
             for key in [key for key, value in pairs if repr(value) != last[key]][:1]:
-                recorder.notes.append(f"{key!r} has two values, and the later one is used.")
+                is_finite = math.isfinite(number(members[key]) or 0)
+                used = "the later one" if is_finite else members[key]
+                recorder.notes.append(f"{key!r} has two values, and {used} is used.")
         return members
 
     try:

@@ -3,13 +3,14 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from check_metrics.errors import SourceError
 from check_metrics.readers.recorder import Recorder
-from check_metrics.readers.rows import Row, record_rows
+from check_metrics.readers.rows import Row, record_cut_row, record_rows
 from check_metrics.readers.text import MAX_LINE, open_text, parse_json
 from check_metrics.readers.values import number, whole_step
 
@@ -24,10 +25,15 @@ def _rows(path: Path, recorder: Recorder) -> Iterator[tuple[int, Row]]:
     for line, row in _objects(path, recorder):
         if isinstance(row.get("metric"), str) and isinstance(row.get("series"), list):
             _record_gate_series(row["metric"], row["series"], f"{path}, line {line}", recorder)
-        elif row.keys() == {"step", "data"} and isinstance(row["data"], dict):
-            yield line, {**row["data"], "step": row["step"]}
         else:
-            yield line, row
+            yield line, _unwrapped(row)
+
+
+def _unwrapped(row: dict[str, Any]) -> Row:
+    """verl's file logger keeps a row's metrics under "data"."""
+    if row.keys() == {"step", "data"} and isinstance(row["data"], dict):
+        return {**row["data"], "step": row["step"]}
+    return row
 
 
 def _objects(path: Path, recorder: Recorder) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -47,7 +53,7 @@ def _objects(path: Path, recorder: Recorder) -> Iterator[tuple[int, dict[str, An
                 # Without a newline this was the end when read, even if the file has since grown.
                 is_last = not raw.endswith("\n") or not any(rest.strip() for rest in lines)
                 if is_last and _stops_short(text, error):
-                    recorder.cut_off(path, f"line {line}")
+                    record_cut_row(path, f"line {line}", _readable_part(text), recorder)
                     return
                 raise SourceError(
                     f"{path}, line {line}, column {error.colno} is not JSON ({error.msg}): "
@@ -65,6 +71,14 @@ def _stops_short(text: str, error: json.JSONDecodeError) -> bool:
     """A line that was closed, and is wrong before its end, was not cut off."""
     ran_out = error.pos >= len(text) or error.msg.startswith("Unterminated")
     return text.startswith("{") and error.msg != "Extra data" and (ran_out or text[-1] != "}")
+
+
+def _readable_part(text: str) -> Row:
+    """The members of a cut-off object: all of them if it can be closed, or all but the last."""
+    for part in (text, text.rpartition(",")[0]):
+        with suppress(json.JSONDecodeError):
+            return _unwrapped(parse_json(part + "}" * (part.count("{") - part.count("}"))))
+    return {}
 
 
 def first_gate_step(path: Path) -> int | None:

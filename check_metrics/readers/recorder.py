@@ -2,10 +2,10 @@
 
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from check_metrics.history import History, Series
+from check_metrics.history import CutRecord, History, Series
 from check_metrics.readers.restarts import Purge, settle
 from check_metrics.readers.track import Track
 from check_metrics.readers.values import same
@@ -24,6 +24,8 @@ class Recorder:
         # Metrics that were not logged in turn with the others, so that no restart links them.
         self.apart: set[str] = set()
         self.notes: list[str] = []
+        self.problems: list[str] = []
+        self.cut_records: list[CutRecord] = []
         # The file that was read, where a folder offered a choice.
         self.origin = ""
         # The rows at which a new file began, and those at which a writer asked for a purge.
@@ -45,10 +47,22 @@ class Recorder:
 
     def start_file(self) -> None:
         self._step = None
+        # What an earlier launch left half written, the next one has redone.
+        self.cut_records.clear()
         self.file_starts.append(self._row + 1)
 
-    def cut_off(self, path: Path, where: str) -> None:
+    def cut_off(
+        self,
+        path: Path,
+        where: str,
+        step: int | None = None,
+        values: Mapping[str, float | None] | None = None,
+        may_be_whole: bool = False,
+    ) -> None:
+        """Notes a record that is left out, with what can be read of it."""
         self.notes.append(f"{path.name} ends in a cut-off record at {where}, which was left out.")
+        record = printable(f"The record at {where} of {path.name}")
+        self.cut_records.append(CutRecord(record, step, values or {}, may_be_whole))
 
     def has_own_steps(self, source: str) -> None:
         if self.step_key is not None:
@@ -78,7 +92,10 @@ class Recorder:
             notes.insert(0, f"The name {garbled!r} is not UTF-8. Save the file as UTF-8.")
         if len(notes) > MAX_NOTES:
             notes[MAX_NOTES - 1 :] = [f"{len(notes) - MAX_NOTES + 1} more notes are left out."]
-        return History._from_clean(metrics, map(printable, notes))
+        history = History._from_clean(metrics, map(printable, notes))
+        history.problems = tuple(map(printable, self.problems))
+        history.cut_records = tuple(self.cut_records)
+        return history
 
 
 def printable(text: str) -> str:

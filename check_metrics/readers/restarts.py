@@ -12,7 +12,7 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from check_metrics.history import Series
+from check_metrics.history import Series, json_number
 from check_metrics.readers.track import Rewind, Survivors, Track, find_rewinds, find_stalls
 
 _EVALUATION = re.compile(r"(?<![a-z])(e?val|valid|validation|evaluation|test)(?![a-z])", re.I)
@@ -72,7 +72,12 @@ def settle(
     if replaced:
         name, step = replaced[0]
         more = f" The same goes for {len(replaced) - 1} more." if replaced[1:] else ""
-        notes.append(f"{name!r} has two values at step {step}, and the later one is used.{more}")
+        value = series.get(name, {}).get(step, 0)
+        used = "the later one" if math.isfinite(value) else json_number(value)
+        notes.append(f"{name!r} has two values at step {step}, and {used} is used.{more}")
+    for name, kept in survivors.items():
+        for step, value in kept.non_finite[:1]:
+            notes.append(f"Before a restart, {name!r} was {json_number(value)} at step {step}.")
     return series, notes
 
 
@@ -89,7 +94,7 @@ def _finish(survivors: Mapping[str, Survivors]) -> tuple[dict[str, Series], list
             if steps not in keys:
                 keys[steps] = kept.steps.tolist()
             series[name] = dict(zip(keys[steps], kept.values, strict=True))
-        kept.keep(0)
+        kept.truncate(0)
     return series, replaced
 
 

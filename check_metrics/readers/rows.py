@@ -153,6 +153,18 @@ def record_rows(path: Path, rows: Iterable[tuple[int, Row]], unit: str, recorder
         recorder.notes.append(f"In {path.name}, {rows_have} no {step_key!r} and went unread.")
 
 
+def record_cut_row(
+    path: Path, where: str, row: Row, recorder: Recorder, may_be_whole: bool = False
+) -> None:
+    """`row` holds what can be read of a record that the file ends in the middle of."""
+    flat = flatten(row, path)
+    step = whole_step(flat.get(find_step_key(flat, recorder.step_key) or ""))
+    if (long_form := find_long_form(flat)) and isinstance(name := flat[long_form[0]], str):
+        flat = dict.fromkeys(recorder.tracks) | {name: flat[long_form[1]]}
+    values = {name: number(value) for name, value in flat.items()}
+    recorder.cut_off(path, where, step, values, may_be_whole)
+
+
 def _note_other_counter(latest: Row, step_key: str, recorder: Recorder) -> None:
     if step_key == "_step" and recorder.step_key is None:
         own = find_step_key(latest.keys() - {step_key}, None)

@@ -21,6 +21,7 @@ from check_metrics.readers.rows import (
     find_long_form,
     fold,
     no_step_error,
+    record_cut_row,
     record_rows,
 )
 from check_metrics.readers.runs import listed
@@ -47,10 +48,18 @@ def read(path: Path, recorder: Recorder) -> None:
     header = find_header(text, recorder.step_key)
     if header is None:
         raise no_step_error(path, _likely_names(text), recorder.step_key)
-    rows = _rows(path, text, header, recorder)
+    rows, cut = _rows(path, text, header)
     columns = _columns(path, header, rows)
     _refuse_several_runs(path, columns, header.step_key)
-    record_rows(path, _numeric_rows(path, header, list(rows), columns), "row", recorder)
+    mark = decimal_mark(columns.values(), header.delimiter)
+    record_rows(path, _numeric_rows(path, header, list(rows), columns, mark), "row", recorder)
+    for where, cells in cut.items():
+        may_be_whole = len(cells) == len(header.names) and not text.endswith("\n")
+        # A number that stops at its decimal mark, or before it starts, says nothing.
+        known = cells if cells and cells[-1][-1:].isalnum() else cells[:-1]
+        spelled = (cell.replace(mark or ".", ".") for cell in known)
+        row = dict(zip(header.names, spelled, strict=False))
+        record_cut_row(path, where, row, recorder, may_be_whole)
     for name, cells in columns.items():
         if name not in recorder.tracks and _QUANTITY.fullmatch(next(filter(None, cells), "")):
             recorder.notes.append(f"{name!r} was passed over, since its numbers have a unit.")
@@ -62,11 +71,13 @@ def _likely_names(text: str) -> list[str]:
     return [name.strip('" ') for name in widest]
 
 
-def _rows(path: Path, text: str, header: Header, recorder: Recorder) -> Rows:
+def _rows(path: Path, text: str, header: Header) -> tuple[Rows, dict[str, Cells]]:
+    """The whole rows, and the cells of any that was cut off, by its place."""
+    cut: dict[str, Cells] = {}
     body = text.split("\n", header.line - 1)[-1]
     whole, _, unended = body.rpartition("\n")
     if whole and unended.count('"') % 2 and not whole.count('"') % 2:
-        recorder.cut_off(path, "its last line")
+        cut["its last line"] = []
         body, unended = whole, ""
     width = len(header.names)
     rows: Rows = {}
@@ -77,7 +88,8 @@ def _rows(path: Path, text: str, header: Header, recorder: Recorder) -> Rows:
         if any(cells) and not is_header and not cells[0].startswith("#"):
             rows[number] = cells[:width]
     if rows and unended.strip() and _last_row_is_cut(rows, width):
-        recorder.cut_off(path, f"row {rows.popitem()[0]}")
+        number, cells = rows.popitem()
+        cut[f"row {number}"] = cells
     short = [number for number, cells in rows.items() if len(cells) < width]
     if short and not _is_trimmed(rows, width):
         if short != [next(reversed(rows))]:
@@ -85,8 +97,8 @@ def _rows(path: Path, text: str, header: Header, recorder: Recorder) -> Rows:
                 f"{path}, row {short[0]} has {len(rows[short[0]])} of the header's {width} cells. "
                 "Mend or remove that row."
             )
-        recorder.cut_off(path, f"row {rows.popitem()[0]}")
-    return rows
+        cut[f"row {short[0]}"] = rows.pop(short[0])
+    return rows, cut
 
 
 def _split(path: Path, body: str, header: Header) -> Iterator[list[str]]:
@@ -162,9 +174,8 @@ def _refuse_several_runs(path: Path, columns: dict[str, Cells], step_key: str) -
 
 
 def _numeric_rows(
-    path: Path, header: Header, numbers: list[int], columns: dict[str, Cells]
+    path: Path, header: Header, numbers: list[int], columns: dict[str, Cells], mark: str | None
 ) -> Iterator[tuple[int, Row]]:
-    mark = decimal_mark(columns.values(), header.delimiter)
     long_form = find_long_form(columns)
     values: dict[str, list[Any]] = {}
     for name, cells in columns.items():

@@ -25,9 +25,17 @@ def read(path: Path, recorder: Recorder) -> None:
 
 def read_run(folder: Path, paths: list[Path], recorder: Recorder) -> None:
     recorder.has_own_steps("TensorBoard events")
-    files = [EventFile(path, recorder) for path in paths]
-    for file in files:
+    files, cuts = [], []
+    for path in paths:
+        files.append(file := EventFile(path, recorder))
         recorder.passed_over |= file.other_tags
+        if recorder.cut_records:
+            cuts.append((file, recorder.cut_records.pop()))
+    # What an earlier launch left half written, the next one has redone.
+    latest_start = max((file.started for file in files if len(file.points)), default=0)
+    recorder.cut_records += [
+        cut for file, cut in cuts if not len(file.points) or file.points["time"][-1] >= latest_start
+    ]
     names = _names_in_one_run(folder, files)
     files = [file for file in files if file in names and len(file.points)]
     if files:

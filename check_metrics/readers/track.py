@@ -9,7 +9,7 @@ from operator import ge
 from typing import NamedTuple
 
 from check_metrics.history import Series
-from check_metrics.readers.values import same
+from check_metrics.readers.values import same, standing
 
 
 class Track:
@@ -85,6 +85,8 @@ class Survivors:
         self.steps = array("q")
         self.values = array("d")
         self.replaced: list[int] = []
+        # The NaN and infinite points that a restart dropped.
+        self.non_finite: list[tuple[int, float]] = []
         self._track = track
         self._rewinds = {rewind.position for rewind in rewinds}
         self._stalls = stalls
@@ -111,7 +113,7 @@ class Survivors:
         index = bisect_left(self.steps, step)
         if self.steps[index] == step and position not in self._rewinds:
             if not same(self.values[index], value):
-                self.values[index] = value
+                self.values[index] = standing(self.values[index], value)
                 self.replaced.append(step)
             return
         self.keep(index)
@@ -134,4 +136,10 @@ class Survivors:
         return max(map(int.__sub__, recent[1:], recent), default=math.inf)
 
     def keep(self, points: int) -> None:
+        if not math.isfinite(sum(self.values[points:])):
+            dropped = zip(self.steps[points:], self.values[points:], strict=True)
+            self.non_finite += [point for point in dropped if not math.isfinite(point[1])]
+        self.truncate(points)
+
+    def truncate(self, points: int) -> None:
         del self.rows[points:], self.steps[points:], self.values[points:]

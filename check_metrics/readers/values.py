@@ -43,6 +43,11 @@ def same(left: float, right: float) -> bool:
     return left == right or (math.isnan(left) and math.isnan(right))
 
 
+def standing(earlier: float, later: float) -> float:
+    """Of two values at one step the later stands, but NaN and infinity are never forgotten."""
+    return later if math.isfinite(earlier) else earlier
+
+
 def looks_cut(last: str, earlier: Sequence[str]) -> bool:
     """Whether the text that ends a file is a number cut short, to judge by those before it."""
     if not earlier:
