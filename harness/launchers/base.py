@@ -40,6 +40,8 @@ class Job:
     launch: int = 1
     segments: int = 1
     finished: list[str] = field(default_factory=list)  # exits with 0 once the last step is logged
+    outputs: tuple[str, ...] = ("probe",)  # in run_dir, and needed here like the metrics
+    pass_env: tuple[str, ...] = ()  # our own variables, whose values are never written to a file
 
     @property
     def drives_ray(self) -> bool:
@@ -58,9 +60,12 @@ class JobState:
     waiting_for: str | None = None
     segment: int = 1  # the latest that this launch started
     segments_lost: int = 0  # to the infrastructure, before that one
+    ran_on: str | None = None  # the GPU model, else the CPU model, if the job ended by itself
 
 
 class Launcher(Protocol):
+    """It may also have a method `diagnose(job)`, which the function of that name describes."""
+
     def missing_requirement(self, job: Job) -> str | None:
         """Why the job could never run here, if so."""
 
@@ -72,3 +77,14 @@ class Launcher(Protocol):
 
     def cancel(self, handles: Sequence[str]) -> None:
         """Returns once nothing of these jobs is left."""
+
+
+def diagnose(launcher: Launcher, job: Job) -> list[str]:
+    """Why the job could not start, each finding with its fix. Nothing is submitted or written.
+
+    No findings mean that the launcher is reachable and could schedule a job of this size.
+    """
+    if own := getattr(launcher, "diagnose", None):
+        return list(own(job))
+    lack = launcher.missing_requirement(job)
+    return [lack] if lack else []
