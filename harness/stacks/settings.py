@@ -1,12 +1,13 @@
 """A trainer's settings: the recipe's own, merged with those that the harness passes."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, TypeVar
 
 from pydantic import Field, ValidationError
 
 from harness.errors import BadValue, first_fault
-from harness.recipe.model import Argument, Recipe, Settings
+from harness.recipe.model import Argument, Count, Recipe, Settings
+from harness.stacks.base import Overrides, required_max_steps
 
 Words = Annotated[list[Argument], Field(min_length=1)]
 Params = TypeVar("Params", bound=Settings)
@@ -15,6 +16,23 @@ _SET_BY_HARNESS = (
     "The harness sets this for each run. Remove it: steps come from max_steps, "
     "the seed from --seed, and folders lie in the run's own."
 )
+
+
+class Stoppable(Settings):
+    """The params of a stack whose schedules can outlast its run."""
+
+    schedule_steps: Annotated[Count, Field(ge=1)] | None = None  # by default, max_steps
+
+    def schedule_length(self, recipe: Recipe) -> int:
+        steps = required_max_steps(recipe)
+        if (self.schedule_steps or steps) < steps:
+            reason = f"The schedules would end before the run. Give {steps}, max_steps, or more."
+            raise BadValue(("params", "schedule_steps"), reason)
+        return self.schedule_steps or steps
+
+    def stop_after(self, recipe: Recipe) -> Callable[[int], Overrides]:
+        whole = self.schedule_length(recipe)
+        return lambda steps: {"max_steps": steps, "params.schedule_steps": max(whole, steps)}
 
 
 def read_params(model: type[Params], recipe: Recipe) -> Params:
