@@ -17,10 +17,11 @@ from check_metrics import ConvergeError, History, Verdict
 from check_metrics.table import make_console
 from harness.execution.runner import missing_requirement
 from harness.execution.session import Session, make_launcher
-from harness.pytest_plugin import project_of
+from harness.pytest_plugin import project_of, recipe_of
 from harness.recipe.template import RecipeTemplate
+from harness.reports.terminal.progress import Progress
 from harness.reports.terminal.run import print_attempts
-from harness.runs.plan import plan_run
+from harness.runs.plan import plan_first_run, plan_run
 
 __all__ = ["Run", "recipe_tests"]
 
@@ -46,28 +47,37 @@ def recipe_tests(*selectors: str, also: Callable[[Run], None] | None = None) -> 
 
     @pytest.mark.converge_recipes(*selectors)
     def test(converge_recipe: RecipeTemplate, request: pytest.FixtureRequest) -> None:
+        template = converge_recipe.overridden(request.config.option.recipe_set)
+        about: dict[str, object] = {}
         try:
-            run = _passing_run(converge_recipe, request)
+            run = _passing_run(template, request, about)
             if also is not None:
                 also(run)
         except ConvergeError as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
         except (AssertionError, pytest.fail.Exception) as failure:
-            template = converge_recipe.overridden(request.config.option.recipe_set)
+            if about.get("status") == "pass":
+                about["status"] = "fail"  # in the test's own assertions
             if held := template.outline.quarantine_in_force():
+                about |= {"status": "incomplete", "run_dir": "", "quarantine": str(held)} | about
                 print(failure)
                 summary = str(failure).partition("\n")[0]
                 pytest.xfail(f"{summary}; quarantined: {held}")
             raise
+        finally:
+            request.node.user_properties += about.items()
 
     return test
 
 
-def _passing_run(template: RecipeTemplate, request: pytest.FixtureRequest) -> Run:
+def _passing_run(
+    template: RecipeTemplate, request: pytest.FixtureRequest, about: dict[str, object]
+) -> Run:
+    """Adds to `about` what the test's report should carry."""
     __tracebackhide__ = True
     options, project = request.config.option, project_of(request.config)
-    plan = plan_run(template.overridden(options.recipe_set), project, options.recipe_seed)
-    session = _session(request.config)
+    plan = plan_first_run(template, project, options.recipe_seed)
+    session = _session(request)
     if lack := missing_requirement(plan, session.launcher):
         if options.fail_on_skip:
             pytest.fail(f"{template.name} cannot run here. {lack}", pytrace=False)
@@ -75,9 +85,9 @@ def _passing_run(template: RecipeTemplate, request: pytest.FixtureRequest) -> Ru
     with closing(session.run([plan])) as outcomes:
         (outcome,) = outcomes
     record, report = outcome.record, io.StringIO()
-    request.node.user_properties += [
-        (name, getattr(record, name)) for name in ("status", "seed", "run_dir")
-    ]
+    about |= record.model_dump(
+        include={"status", "seed", "run_dir", "quarantine"}, exclude_none=True
+    )
     print_attempts(make_console(report), outcome.records)
     if record.status != "pass":
         pytest.fail(f"{record.status}: {record.recipe}\n{report.getvalue()}", pytrace=False)
@@ -87,18 +97,32 @@ def _passing_run(template: RecipeTemplate, request: pytest.FixtureRequest) -> Ru
     )
 
 
-def _session(config: pytest.Config) -> Session:
-    """One for each pytest process, so that its tests share a budget of reruns."""
+def _session(request: pytest.FixtureRequest) -> Session:
+    """One for each pytest process, so that its tests share the budgets."""
+    config = request.config
     if _SESSION not in config.stash:
         project, options = project_of(config), config.option
         console = make_console()
         console.stderr = True  # Looked up at each write, since pytest swaps it between tests.
-        config.stash[_SESSION] = Session(
+        session = Session(
             project,
             make_launcher(project, options.recipe_launcher),
-            console,
+            Progress(console),
             options.recipe_trigger,
             at_once=None,
             max_reruns=options.recipe_max_reruns,
         )
+        if options.suite is not None:
+            _hold_to_suite(session, request)
+        config.stash[_SESSION] = session
     return config.stash[_SESSION]
+
+
+def _hold_to_suite(session: Session, request: pytest.FixtureRequest) -> None:
+    """Raises BudgetError, for each test in turn, if the selected recipes do not fit."""
+    options, worker = request.config.option, getattr(request.config, "workerinput", {})
+    templates = filter(None, map(recipe_of, request.session.items))
+    plans = [plan_run(t.overridden(options.recipe_set), session.project) for t in templates]
+    session.hold_to_suite(options.suite, plans, worker.get("testrunuid"))
+    if session.budget:
+        session.budget.left /= worker.get("workercount", 1)

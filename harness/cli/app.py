@@ -3,12 +3,13 @@
 import signal
 import sys
 from collections.abc import Callable
+from typing import Annotated
 
 import typer
 
 from check_metrics.errors import ConvergeError
 from check_metrics.table import plain, tolerate_any_locale
-from check_metrics.verdict import EXIT_INVALID
+from check_metrics.verdict import EXIT_CODES, EXIT_INVALID
 from harness.cli import advice, baseline, github, nightly, store
 from harness.cli.audit import audit
 from harness.cli.bisect import bisect
@@ -28,11 +29,42 @@ app = typer.Typer(
     help="Does this commit still train as well as it should?",
     epilog="Exit status: 0 pass, 1 fail, 2 invalid call, 3 incomplete, 4 suspect.",
     no_args_is_help=True,
-    add_completion=False,
+    add_completion=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+
+# Commands that start runs do the same as they begin.
+_READ_PAST_RUNS = {"history", "report", "explain", "drift", "store", "prune", "bisect", "baseline"}
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"converge {version('convergence-harness')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    context: typer.Context,
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    if context.invoked_subcommand in _READ_PAST_RUNS:
+        from harness.recipe.project import Project
+
+        if any((project := Project()).home.glob("jobs/*/*.json")):
+            from harness.execution.recovery import recover
+
+            recover(project)
 
 
 def _add_group(name: str, summary: str, commands: list[Callable[..., None]]) -> None:
@@ -77,4 +109,8 @@ def main() -> None:
         app(prog_name="converge")
     except ConvergeError as error:
         print(plain(f"converge: {error}"), file=sys.stderr)
-        sys.exit(EXIT_INVALID)
+        from harness.launchers.cluster import ClusterUnreachable
+
+        # The call was sound, and its jobs may still be running.
+        is_unfinished = isinstance(error, ClusterUnreachable)
+        sys.exit(EXIT_CODES["incomplete"] if is_unfinished else EXIT_INVALID)

@@ -48,11 +48,11 @@ def audit(
     from check_metrics.table import make_console, say
     from check_metrics.verdict import EXIT_CODES
     from harness.execution.session import make_launcher
-    from harness.launchers.cluster import ClusterUnreachable
     from harness.recipe.layers import shown
     from harness.recipe.project import Project
     from harness.reports.audit_view import AuditView
-    from harness.reports.terminal.audit import print_audit
+    from harness.reports.terminal.audit import document_of, print_audit
+    from harness.reports.terminal.progress import Progress
     from harness.tools.audit import results
     from harness.tools.audit.faults import AuditError
     from harness.tools.audit.planning import scope_of
@@ -71,15 +71,11 @@ def audit(
         if dry_run:
             _show_preview(scope, project, launcher, fresh, as_json)
             return
-        planned = Audit(project, scope, make_launcher(project, launcher), errors, jobs)
-        try:
-            result = planned.run(fresh)
-        except ClusterUnreachable as error:
-            say(errors, f"converge: {error}")
-            raise typer.Exit(EXIT_CODES["incomplete"]) from None
+        planned = Audit(project, scope, make_launcher(project, launcher), Progress(errors), jobs)
+        result = planned.run(fresh)
     view = AuditView(result, fail_under)
     if as_json:
-        print_json(results.as_json(view))
+        print_json(document_of(view))
     else:
         print_audit(make_console(), view)
     if save:

@@ -57,6 +57,7 @@ def bisect(
     from harness.execution.session import make_launcher
     from harness.recipe.project import Project
     from harness.reports.terminal import bisect as display
+    from harness.reports.terminal.progress import Progress
     from harness.tools.bisect.bisection import Bisection
     from harness.tools.bisect.limits import Limits, quote_for
     from harness.tools.bisect.question import ask
@@ -85,7 +86,8 @@ def bisect(
         state = State() if fresh else read_state(question.folder)
         display.print_quote(errors, question, quote, limits, state)
         try:
-            result = Bisection(question, state, quote, limits, errors).run()
+            printer = display.SearchPrinter(errors, question)
+            result = Bisection(question, state, quote, limits, Progress(errors), printer).run()
         except KeyboardInterrupt:
             again = "Repeat the call" + " without --fresh" * fresh
             errors.print(plain(f"Interrupted. {again} to go on from here.", "yellow"))

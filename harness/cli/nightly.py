@@ -68,8 +68,9 @@ def collect(
     from harness.ci.nightly.junit import junit_xml
     from harness.ci.nightly.plan import read_plan, write_file
     from harness.ci.nightly.summary import job_summary
+    from harness.judge.verdicts import overall_status
     from harness.recipe.project import Project
-    from harness.reports.terminal.tally import overall_status, print_tally
+    from harness.reports.terminal.tally import print_tally
     from harness.reports.triage import Triage, triage
     from harness.runs.store import open_store
 

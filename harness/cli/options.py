@@ -21,6 +21,7 @@ LauncherName = Annotated[
 Jobs = Annotated[
     int | None, typer.Option(metavar="N", min=1, help="Runs at a time. What fits by default.")
 ]
+Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show what passed in full too.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
 
 

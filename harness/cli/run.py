@@ -1,25 +1,34 @@
 """`converge run`."""
 
 import sys
-from contextlib import closing
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from harness.cli.options import AsJson, Jobs, LauncherName, Overrides, Selectors, Suite, print_json
+from harness.cli.options import (
+    AsJson,
+    Jobs,
+    LauncherName,
+    Overrides,
+    Selectors,
+    Suite,
+    Verbose,
+    print_json,
+)
 
 if TYPE_CHECKING:
     from harness.launchers.base import Launcher
     from harness.recipe.project import Project
     from harness.runs.plan import RunPlan
-    from harness.runs.record import RunRecord
 
 
 def run(
     selectors: Selectors = None,
     suite: Suite = None,
     overrides: Overrides = None,
-    seed: Annotated[int | None, typer.Option(metavar="N", help="A fresh one by default.")] = None,
+    seed: Annotated[
+        int | None, typer.Option(metavar="N", help="The recipe's seed, or else a fresh one.")
+    ] = None,
     launcher: LauncherName = None,
     jobs: Jobs = None,
     max_reruns: Annotated[
@@ -36,50 +45,52 @@ def run(
     wandb: Annotated[
         str | None, typer.Option(metavar="[ENTITY/]PROJECT", help="Publish the runs to W&B.")
     ] = None,
+    verbose: Verbose = False,
     as_json: AsJson = False,
 ) -> None:
     """Train recipes and judge them."""
-    from check_metrics.table import make_console, say
+    from check_metrics.table import make_console
     from check_metrics.verdict import EXIT_CODES
     from harness.execution.budget import budget_for, limit_of
-    from harness.execution.session import Session, make_launcher
-    from harness.launchers.cluster import ClusterUnreachable
+    from harness.execution.events import Decided, Event
+    from harness.execution.session import Session, make_launcher, run_all
+    from harness.judge.verdicts import overall_status
+    from harness.recipe.overrides import Override
     from harness.recipe.project import Project
     from harness.reports.publishing import Publisher
-    from harness.reports.terminal.run import print_attempts
-    from harness.reports.terminal.tally import overall_status, print_tally
-    from harness.runs.plan import plan_run
+    from harness.reports.terminal.progress import Progress
+    from harness.reports.terminal.run import print_outcome
+    from harness.reports.terminal.tally import print_tally, print_total
+    from harness.runs.plan import plan_first_runs
 
     project = Project()
-    templates = project.catalog.select(selectors or [], suite)
-    plans = [plan_run(t.overridden(overrides or []), project, seed) for t in templates]
+    plans = plan_first_runs(
+        project, selectors or [], suite, map(Override.parse, overrides or []), seed
+    )
     chosen = make_launcher(project, launcher)
     if dry_run:
         _show_plans(plans, chosen, project, limit_of(suite, project), as_json)
-    budget = budget_for(suite, plans, project)
-    if dry_run:
+        budget_for(suite, plans, project)
         return
     errors = make_console(sys.stderr)
-    results = errors if as_json else make_console()
+    results, progress = errors if as_json else make_console(), Progress(errors)
     publisher = None if wandb is None else Publisher(project, wandb, errors)
-    records: dict[str, RunRecord] = {}
-    session = Session(project, chosen, errors, trigger, jobs, max_reruns, budget)
-    try:
-        with closing(session.run(plans)) as outcomes:
-            for outcome in outcomes:
-                print_attempts(results, outcome.records)
-                records |= {record.id: record for record in outcome.records}
-    except ClusterUnreachable as error:
-        say(errors, f"converge: {error}")
-        raise typer.Exit(EXIT_CODES["incomplete"]) from None
-    if publisher:
-        records = {record.id: record for record in publisher.linked(list(records.values()))}
-    in_order = [records[plan.id] for plan in plans]
+
+    def show(event: Event) -> None:
+        progress(event)
+        if isinstance(event, Decided):
+            print_outcome(results, event.outcome.records, verbose)
+
+    outcomes = run_all(Session(project, chosen, show, trigger, jobs, max_reruns), plans, suite)
+    records = [record for outcome in outcomes for record in outcome.records]
+    by_id = {record.id: record for record in (publisher.linked(records) if publisher else records)}
+    firsts = [by_id[plan.id] for plan in plans]
     if as_json:
-        print_json([record.summary() for record in in_order])
-    elif len(in_order) > 1:
-        print_tally(results, in_order)
-    raise typer.Exit(EXIT_CODES[overall_status(in_order)])
+        print_json([record.summary() for record in firsts])
+    elif len(firsts) > 1:
+        all_green = all(record.status == "pass" for record in firsts)
+        (print_total if all_green and not verbose else print_tally)(results, firsts)
+    raise typer.Exit(EXIT_CODES[overall_status(firsts)])
 
 
 def _show_plans(

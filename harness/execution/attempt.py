@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from check_metrics import History, SourceError, load
+from check_metrics import History, SourceError
 from harness.judge.certainty import broken_check
+from harness.judge.verdicts import Evidence
 from harness.launchers.base import JobState
 from harness.launchers.endings import INFRASTRUCTURE
 from harness.launchers.logs import tail_of
@@ -16,40 +17,25 @@ _TAIL_BYTES = 16_384
 _MAX_LINE = 500
 
 
-@dataclass(frozen=True)
-class Attempt:
-    """`problems` say why the run cannot count as whole, whatever its metrics show."""
-
+@dataclass(frozen=True, kw_only=True)
+class Attempt(Evidence):
     plan: RunPlan
     started: datetime
-    seconds: float
-    history: History
-    problems: tuple[str, ...]
-    launched: bool = True
-    cause: str | None = None
-    # It was lost to the cluster before any check had failed, so it says nothing about the commit.
-    infrastructure: bool = False
+    seconds: float = 0.0
     control_gpu_hours: float = 0.0
 
 
 def collect(plan: RunPlan, started: datetime, seconds: float, ending: JobState) -> Attempt:
     problems = [ending.failure] if ending.failure else []
     try:
-        history = read_history(plan)
+        history = plan.source.read()
     except SourceError as error:
         history = History({})
         problems.append(str(error))
     lost = ending.cause in INFRASTRUCTURE and not broken_check(plan, history)
-    return Attempt(plan, started, seconds, history, tuple(problems), True, ending.cause, lost)
-
-
-def read_history(plan: RunPlan) -> History:
-    path, run_dir = plan.metrics_path, plan.run_dir.resolve()
-    if not path.exists():
-        raise SourceError(f"The trainer wrote no {path.relative_to(run_dir)} in its run folder.")
-    if not path.resolve().is_relative_to(run_dir):
-        raise SourceError(f"{path} links out of the run folder, so it may be an earlier run's.")
-    return load(path, format=plan.recipe.metrics_format, step_key=plan.recipe.step_key)
+    return Attempt(
+        history, tuple(problems), ending.cause, lost, plan=plan, started=started, seconds=seconds
+    )
 
 
 def log_tail(log: Path) -> list[str]:

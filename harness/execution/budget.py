@@ -8,7 +8,7 @@ from harness.execution.cost import estimate_gpu_hours, format_gpu_hours
 from harness.recipe.project import Project
 from harness.runs.plan import RunPlan
 
-DEAREST_SHOWN = 3
+COSTLIEST_SHOWN = 3
 _ROUNDING = 1e-9
 
 
@@ -54,12 +54,12 @@ def budget_for(suite: str | None, plans: Sequence[RunPlan], project: Project) ->
         costs.append((hours, plan.recipe.name))
     total = sum(hours for hours, _ in costs)
     if total > limit + _ROUNDING:
-        dearest = sorted(costs, reverse=True)[:DEAREST_SHOWN]
+        costliest = sorted(costs, reverse=True)[:COSTLIEST_SHOWN]
         listed = ", ".join(
-            f"{name} ({format_gpu_hours(hours)})" for hours, name in dearest if hours
+            f"{name} ({format_gpu_hours(hours)})" for hours, name in costliest if hours
         )
         raise BudgetError(
             f"These recipes come to {format_gpu_hours(total)}, over the budget of {limit:g}. "
-            f"Raise {key}, or run fewer. The dearest: {listed}."
+            f"Raise {key}, or run fewer. The most expensive: {listed}."
         )
     return Budget(key, max(limit - total, 0))

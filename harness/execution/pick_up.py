@@ -30,8 +30,15 @@ def key_of(trial: Trial, launcher: Launcher) -> str:
 
 
 def new_entry(plan: RunPlan, key: str, retries: int = 0) -> Entry:
-    name, run_dir = plan.recipe.name, str(plan.run_dir)
-    return Entry(key=key, recipe=name, seed=plan.seed, run_dir=run_dir, retries=retries)
+    return Entry(
+        key=key,
+        recipe=plan.recipe.name,
+        seed=plan.seed,
+        run_dir=str(plan.run_dir),
+        retries=retries,
+        source=plan.source,
+        gpus=plan.job.nodes * plan.job.gpus,
+    )
 
 
 def pick_up(journal: Journal, plan: RunPlan, key: str, project: Project) -> tuple[RunPlan, Entry]:

@@ -9,6 +9,7 @@ from check_metrics import History
 from check_metrics.english import counted
 from harness.execution.attempt import Attempt, collect
 from harness.execution.crash import with_cause
+from harness.execution.events import Launched, Listener, Notice, Polled
 from harness.execution.journal import Entry, Journal
 from harness.execution.watch import Watch
 from harness.judge.certainty import broken_check
@@ -17,8 +18,6 @@ from harness.launchers.base import JobState, Launcher, LauncherError
 from harness.launchers.cluster import ClusterLauncher
 from harness.launchers.local import usable_cores
 from harness.launchers.signals import interrupts_deferred
-from harness.recipe.layers import shown
-from harness.reports.terminal.progress import Progress
 from harness.runs.folder import create_folder, reopen_folder
 from harness.runs.plan import RunPlan
 
@@ -53,9 +52,9 @@ class Runner:
     """More plans may be added while `attempts` is being read."""
 
     def __init__(
-        self, launcher: Launcher, progress: Progress, journal: Journal, limits: Limits
+        self, launcher: Launcher, listener: Listener, journal: Journal, limits: Limits
     ) -> None:
-        self._launcher, self._progress = launcher, progress
+        self._launcher, self._tell = launcher, listener
         self._journal, self._limits = journal, limits
         self._on_cluster = isinstance(launcher, ClusterLauncher)
         self._waiting: list[_Flight] = []
@@ -84,7 +83,7 @@ class Runner:
         active, self._active = self._active, {}
         self._waiting.clear()
         if active and self._on_cluster:
-            self._progress.say(f"Cancelling {counted(len(active), 'job')}.")
+            self._tell(Notice(f"Cancelling {counted(len(active), 'job')}."))
         self._launcher.cancel(list(active))
         interrupted = endings.ended(endings.INTERRUPTED, "The run was interrupted.")
         return [
@@ -106,11 +105,11 @@ class Runner:
         if entry.started:
             reopen_folder(plan.run_dir)
         else:
-            entry.started = datetime.now(UTC)
+            entry.started, entry.on_cluster = datetime.now(UTC), self._on_cluster
             create_folder(plan)
             if lack := missing_requirement(plan, self._launcher):
                 return self._refused(flight, lack)
-        self._progress.say(f"{plan.recipe.name}: seed {plan.seed}, in {shown(plan.run_dir)}")
+        self._tell(Launched(plan))
         return self._launch(flight)
 
     def _launch(self, flight: _Flight) -> Attempt | None:
@@ -129,7 +128,7 @@ class Runner:
         if flight.entry.launch > 1:
             return self._attempt(flight, endings.ended(endings.CANNOT_RUN, reason))
         started, cause = flight.entry.started, endings.CANNOT_RUN
-        return Attempt(flight.plan, started, 0.0, History({}), (reason,), False, cause)
+        return Attempt(History({}), (reason,), cause, plan=flight.plan, started=started)
 
     def _follow(self, handle: str, state: JobState) -> Attempt | None:
         flight = self._active[handle]
@@ -139,7 +138,7 @@ class Runner:
             flight.entry.ending = state = stop
             self._journal.save(flight.entry)
             self._launcher.cancel([handle])
-        self._progress.update(flight.plan, state, flight.watch.line)
+        self._tell(Polled(flight.plan, state, flight.watch.reached))
         if state.phase != "ended":
             return None
         attempt = self._attempt(flight, with_cause(state, flight.plan.job.log, self._on_cluster))
@@ -148,7 +147,7 @@ class Runner:
             plan, entry = flight.plan, flight.entry
             place = f"segment {entry.segments + 1} of {plan.job.segments}"
             why = f" ({attempt.cause})" if attempt.cause else ""
-            self._progress.say(f"{plan.recipe.name}: resuming in {place}{why}")
+            self._tell(Notice(f"{plan.recipe.name}: resuming in {place}{why}"))
             return self._launch(_Flight(plan, entry, Watch(plan, self._limits.stop_early)))
         flight.entry.ending = state
         self._journal.save(flight.entry)

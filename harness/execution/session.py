@@ -1,32 +1,35 @@
 """One call's worth of runs: launches them, reruns the suspect ones, and keeps every attempt."""
 
+import os
 import secrets
 from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from functools import cache
+from pathlib import Path
 
-from rich.console import Console
-
+from check_metrics import History
 from check_metrics.baseline import RERUNS_TO_DECIDE
 from check_metrics.judge import Judge
-from check_metrics.table import say
 from harness.errors import BadValue, ConfigError
 from harness.execution.attempt import Attempt
-from harness.execution.budget import Budget
+from harness.execution.budget import Budget, budget_for
 from harness.execution.controls import Controls
 from harness.execution.cost import gpu_hours
+from harness.execution.events import Decided, Idle, Listener, Notice, ignore
 from harness.execution.journal import Entry, Journal
 from harness.execution.pick_up import RERUN_OF, key_of, new_entry, pick_up, strays
+from harness.execution.recovery import recover
 from harness.execution.runner import Limits, Runner
 from harness.execution.trial import Outcome, Trial
+from harness.launchers import endings
 from harness.launchers.base import Launcher
 from harness.launchers.cluster import ClusterLauncher, ClusterUnreachable
 from harness.launchers.signals import interrupts_deferred
 from harness.plugins import find_plugin
 from harness.recipe.layers import shown
 from harness.recipe.project import Project
-from harness.reports.terminal.progress import Progress
 from harness.runs.baselines.pinned import hardware_of
 from harness.runs.baselines.reference import Reference, reference_for
 from harness.runs.folder import save_history, save_record
@@ -34,6 +37,9 @@ from harness.runs.plan import RunPlan, plan_run
 from harness.runs.provenance import checkout_at
 from harness.runs.record import Trigger
 from harness.runs.store import StoreError, open_store
+
+NIGHT_VARIABLE = "CONVERGE_NIGHT"  # A nightly's job names its plan to the calls that it starts.
+_ABANDONED = "The call that ran it was killed before it could be judged."
 
 
 def make_launcher(project: Project, name: str | None) -> Launcher:
@@ -53,13 +59,20 @@ class Session:
 
     project: Project
     launcher: Launcher
-    console: Console
+    listener: Listener = ignore
     trigger: Trigger = "local"
     at_once: int | None = 1
     max_reruns: int | None = None
     budget: Budget | None = None
     stop_early: bool = True
+    night: str | None = field(default_factory=lambda: os.environ.get(NIGHT_VARIABLE))
     reruns_spent: int = field(default=0, init=False)
+
+    def hold_to_suite(self, suite: str, plans: Sequence[RunPlan], night: str | None = None) -> None:
+        """Raises BudgetError if the plans do not fit. A whole suite's nightly runs are a night."""
+        self.budget = budget_for(suite, plans, self.project)
+        if self.trigger == "nightly":
+            self.night = self.night or night or secrets.token_hex(6)
 
     def run(self, plans: Sequence[RunPlan]) -> Generator[Outcome, None, None]:
         """Yields each plan's outcome as it is decided. Closing it cancels what is still running.
@@ -67,20 +80,32 @@ class Session:
         An outcome's record has its plan's id. Its folder differs if the run was retried, and its
         seed too if a run with a fresh seed was picked up.
         """
-        on_cluster = isinstance(self.launcher, ClusterLauncher)
-        journal = Journal(self.project.home / "jobs" if on_cluster else None)
-        with closing(journal), Progress(self.console) as progress:
-            yield from _Call(self, journal, progress).outcomes(plans)
+        for record in recover(self.project):
+            left = f"a call that was killed left {shown(Path(record.run_dir))}"
+            self.listener(Notice(f"{record.recipe}: {left}. It is stored as {record.status}."))
+        try:
+            with closing(Journal(self.project.home)) as journal:
+                yield from _Call(self, journal).outcomes(plans)
+        finally:
+            self.listener(Idle())
+
+
+def run_all(session: Session, plans: Sequence[RunPlan], suite: str | None = None) -> list[Outcome]:
+    """In the order of the plans, and within the suite's budget."""
+    if suite is not None:
+        session.hold_to_suite(suite, plans)
+    with closing(session.run(plans)) as outcomes:
+        by_id = {outcome.record.id: outcome for outcome in outcomes}
+    return [by_id[plan.id] for plan in plans]
 
 
 class _Call:
-    def __init__(self, session: Session, journal: Journal, progress: Progress) -> None:
-        self._session, self._project = session, session.project
-        self._journal, self._progress = journal, progress
+    def __init__(self, session: Session, journal: Journal) -> None:
+        self._session, self._project, self._journal = session, session.project, journal
         # A baseline is examined as a whole, once its runs have ended.
         stop_early = session.stop_early and session.trigger != "baseline"
         limits = Limits(session.at_once, self._project.site.max_retries, stop_early)
-        self._runner = Runner(session.launcher, progress, journal, limits)
+        self._runner = Runner(session.launcher, session.listener, journal, limits)
         self._checkout = cache(checkout_at)
         self._trials: dict[str, Trial] = {}  # by the id of each of their plans
         self._entries: dict[str, Entry] = {}
@@ -90,13 +115,14 @@ class _Call:
         for plan in plans:
             self._open_trial(plan)
         for line in strays(self._journal, plans):
-            self._progress.say(line)
+            self._say(line)
         try:
             for attempt in self._runner.attempts():
                 with interrupts_deferred():
                     ready = self._after_controls(attempt)
                     outcome = self._take(ready) if ready else None
                 if outcome:
+                    self._session.listener(Decided(outcome))
                     yield outcome
         except ClusterUnreachable:
             raise  # Its jobs stay in the journal.
@@ -113,9 +139,9 @@ class _Call:
             reference = reference_for(plan, self._project)
             if reference.lack:
                 # Said before the GPU-hours are spent, as well as in the verdict.
-                self._progress.say(f"{plan.recipe.name}: {reference.lack}")
+                self._say(f"{plan.recipe.name}: {reference.lack}")
         hardware, checkout = hardware_of(plan, self._project), self._checkout(plan.job.cwd)
-        trial = Trial(plan, reference, session.trigger, hardware, checkout)
+        trial = Trial(plan, reference, session.trigger, hardware, checkout, session.night)
         self._start(trial, plan, key_of(trial, session.launcher))
 
     def _start(self, trial: Trial, plan: RunPlan, key: str) -> None:
@@ -125,12 +151,14 @@ class _Call:
                 f"Seed {plan.seed} was picked up from a call that died. "
                 f"It was submitted at {entry.started:%Y-%m-%d %H:%M} UTC."
             )
-            trial.notes.append(note)
-            self._progress.say(f"{plan.recipe.name}: {note}")
+            self._note(trial, note)
         self._add(trial, plan, entry)
 
     def _add(self, trial: Trial, plan: RunPlan, entry: Entry) -> None:
         self._trials[plan.id], self._entries[plan.id] = trial, entry
+        cause, now = endings.INTERRUPTED, datetime.now(UTC)
+        abandoned = Attempt(History({}), (_ABANDONED,), cause, plan=plan, started=now)
+        entry.record = trial.record_alone(abandoned)
         self._runner.add(plan, entry, urgent=bool(trial.attempts))
 
     def _after_controls(self, attempt: Attempt) -> Attempt | None:
@@ -170,14 +198,11 @@ class _Call:
             return False
         save_history(plan.run_dir, lost.history)
         aside = replace(lost, plan=replace(plan, id=secrets.token_hex(16)))
-        alone = replace(trial, attempts=[aside], notes=["It was retried."]).outcome()
-        record = alone.record.model_copy(update={"attempt": len(trial.attempts)})
-        self._keep(Outcome((record,), alone.histories))
+        self._keep(Outcome((trial.record_alone(aside, "It was retried."),), (lost.history,)))
         self._journal.forget(entry)
         again = replace(plan_run(plan.template, self._project, plan.seed), id=plan.id)
         note = f"Retry {entry.retries + 1} of {most}, after {shown(plan.run_dir)}: {lost.cause}."
-        trial.notes.append(note)
-        self._progress.say(f"{plan.recipe.name}: {note}")
+        self._note(trial, note)
         self._add(trial, again, new_entry(again, entry.key, entry.retries + 1))
         return True
 
@@ -197,7 +222,7 @@ class _Call:
             return
         session.reruns_spent += RERUNS_TO_DECIDE
         trial.awaited += RERUNS_TO_DECIDE
-        self._progress.say(
+        self._say(
             f"{trial.plan.recipe.name} looks worse than its baseline, so {RERUNS_TO_DECIDE} fresh "
             f"seeds will decide ({session.reruns_spent} of at most {most} reruns)."
         )
@@ -242,4 +267,11 @@ class _Call:
             warning = (
                 f"{error}\nThe verdict stands. Load the run later: converge store load {folder}"
             )
-            say(self._session.console, warning, "yellow")
+            self._session.listener(Notice(warning, "warning"))
+
+    def _note(self, trial: Trial, note: str) -> None:
+        trial.notes.append(note)
+        self._say(f"{trial.plan.recipe.name}: {note}")
+
+    def _say(self, text: str) -> None:
+        self._session.listener(Notice(text))

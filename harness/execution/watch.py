@@ -5,7 +5,7 @@ import time
 
 from check_metrics import History, SourceError
 from harness.durations import format_duration
-from harness.execution.attempt import read_history
+from harness.execution.events import Reached
 from harness.judge.certainty import broken_check, has_last_step
 from harness.launchers import endings
 from harness.launchers.base import JobState
@@ -14,7 +14,6 @@ from harness.runs.plan import RunPlan
 LOOK_SECONDS = 0.5
 # Reading large live logs may take this share of the time, at most, over all runs.
 READING_SHARE = 0.02
-MAX_METRICS_SHOWN = 4
 
 
 class Watch:
@@ -27,7 +26,7 @@ class Watch:
         self._place: tuple[int, int] | None = None  # the segment and the step
         self._moved_at = 0.0
         self._first_seen: tuple[float, int] | None = None
-        self.line: str | None = None
+        self.reached: Reached | None = None
 
     def look(self, state: JobState, others: int) -> JobState | None:
         """Reads the run if that is due. Returns the ending to give it, if it should stop."""
@@ -37,9 +36,9 @@ class Watch:
         history = History({})
         # A log that is absent or half written is normal here. The final read reports any fault.
         with contextlib.suppress(SourceError):
-            history = read_history(self._plan)
+            history = self._plan.source.read()
         done = max(self._plan.schedule.steps_done(history), 0)
-        self.line = self._describe(history, done, state.seconds) if done else None
+        self.reached = self._reached(history, done, state.seconds) if done else None
         ending = self._failure(history, state) or self._stall(done, state)
         # The first read also imports the reader, so it says little about the next.
         took = (time.monotonic() - now) * self._has_read
@@ -66,15 +65,15 @@ class Watch:
         failure = f"The run stalled: no step came for {format_duration(limit)}{since}."
         return endings.ended(endings.STALLED, failure, state.seconds)
 
-    def _describe(self, history: History, done: int, seconds: float) -> str:
-        total = self._plan.schedule.max_steps
-        parts = [f"step {done}/{total}" if total else f"step {done}"]
-        for metric in self._plan.checked_metrics[:MAX_METRICS_SHOWN]:
-            if isinstance(series := history.get(metric), dict) and series:
-                parts.append(f"{metric} {next(reversed(series.values())):.3g}")
+    def _reached(self, history: History, done: int, seconds: float) -> Reached:
+        latest = {
+            metric: next(reversed(series.values()))
+            for metric in self._plan.checked_metrics
+            if isinstance(series := history.get(metric), dict) and series
+        }
         # The pace is taken from the first step seen, which leaves start-up out of it.
         since, first = self._first_seen = self._first_seen or (seconds, done)
-        if total and first < done < total:
-            left = (total - done) * (seconds - since) / (done - first)
-            parts.append(f"{format_duration(left)} left")
-        return ", ".join(parts)
+        total = self._plan.schedule.max_steps
+        if not (total and first < done < total):
+            return Reached(done, latest)
+        return Reached(done, latest, (total - done) * (seconds - since) / (done - first))

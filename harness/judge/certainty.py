@@ -5,10 +5,9 @@ any comparison with a baseline, since each look at a live run is one more chance
 """
 
 import math
-from dataclasses import replace
 from itertools import pairwise
 
-from check_metrics import CheckError, History, Verdict
+from check_metrics import CheckError, History
 from check_metrics.language import nodes
 from check_metrics.language.evaluate import evaluate
 from check_metrics.language.windows import Everything, First, Last, Listed, Range, Window, select
@@ -16,7 +15,6 @@ from check_metrics.schedule import Schedule
 from harness.runs.plan import RunPlan
 
 _CEILINGS, _FLOORS = ("<", "<="), (">", ">=")
-_TOO_SOON = "It did not hold where the run stopped, but might have by the end."
 
 
 def broken_check(plan: RunPlan, history: History) -> str | None:
@@ -25,19 +23,6 @@ def broken_check(plan: RunPlan, history: History) -> str | None:
         if not entry.advisory and fails_for_good(check, history, plan.schedule):
             return entry.check
     return None
-
-
-def certain_failures(plan: RunPlan, history: History, verdict: Verdict) -> Verdict:
-    """The verdict on half a run, less any failure that the whole run might have escaped."""
-    parsed = {e.check: node for e, node in zip(plan.recipe.checks, plan.checks, strict=True)}
-    checks = (
-        replace(result, status="incomplete", margin=None, message=_TOO_SOON)
-        if result.status == "fail"
-        and not fails_for_good(parsed[result.check], history, plan.schedule)
-        else result
-        for result in verdict.checks
-    )
-    return replace(verdict, checks=tuple(checks))
 
 
 def has_last_step(plan: RunPlan, history: History) -> bool:

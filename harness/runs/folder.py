@@ -85,4 +85,4 @@ def record_around(path: Path) -> RunRecord | None:
 
 def read_folder(run_dir: Path) -> tuple[RunRecord, History]:
     record = read_stored(run_dir / VERDICT_FILE, RunRecord, "Move that run folder away.")
-    return record, load(run_dir / METRICS_FILE)
+    return record, load(run_dir / METRICS_FILE, within=run_dir)

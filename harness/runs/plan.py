@@ -3,6 +3,7 @@
 import re
 import secrets
 import shlex
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -17,16 +18,16 @@ from harness.errors import BadValue, RecipeError
 from harness.launchers.base import Job
 from harness.plugins import find_plugin
 from harness.recipe.identity import flattened
-from harness.recipe.model import Recipe
+from harness.recipe.model import MAX_SEED, Recipe
 from harness.recipe.overrides import Override
 from harness.recipe.project import Project
 from harness.recipe.template import RecipeTemplate
 from harness.runs.finished import finished_command
 from harness.runs.relocation import relocated
+from harness.runs.source import MetricsSource
 from harness.stacks.base import Invocation, Stack
 
 LOG_FILE = "run.log"
-MAX_SEED = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,13 @@ class RunPlan:
         return self.job.run_dir
 
     @property
+    def source(self) -> MetricsSource:
+        recipe = self.recipe
+        return MetricsSource(
+            self.run_dir, self.metrics_path, recipe.metrics_format, recipe.step_key
+        )
+
+    @property
     def checked_metrics(self) -> list[str]:
         return list(dict.fromkeys(nodes.metrics_of(*self.checks)))
 
@@ -59,6 +67,23 @@ class RunPlan:
 def fresh_seed() -> int:
     # Well under the limit, since trainers add ranks and offsets to a seed.
     return secrets.randbelow(10**9)
+
+
+def plan_first_runs(
+    project: Project,
+    selectors: Sequence[str],
+    suite: str | None,
+    overrides: Iterable[Override],
+    seed: int | None,
+) -> list[RunPlan]:
+    templates = project.catalog.select(selectors, suite)
+    changes = tuple(overrides)
+    return [plan_first_run(replace(t, overrides=changes), project, seed) for t in templates]
+
+
+def plan_first_run(template: RecipeTemplate, project: Project, seed: int | None = None) -> RunPlan:
+    """At the recipe's own seed, if it has one. Reruns and baselines always take fresh ones."""
+    return plan_run(template, project, template.outline.seed if seed is None else seed)
 
 
 def plan_run(

@@ -11,7 +11,16 @@ from harness.runs.explanation import Explanation
 FORMAT_VERSION = 1
 
 # Only "nightly" runs can enter the history that other runs are judged against.
-Trigger = Literal["local", "pr", "nightly", "baseline", "audit", "bisect"]
+Trigger = Literal["local", "pr", "nightly", "baseline", "audit", "bisect", "compare"]
+
+
+class OwnAccount(BaseModel):
+    """What is known of one run apart from the others in its verdict, so it can be judged again."""
+
+    problems: list[str] = []
+    results: list[CheckResult] = []  # of checks that do not read the history
+    reader_notes: list[str] = []
+    notes: list[str] = []
 
 
 class RunRecord(BaseModel):
@@ -51,6 +60,13 @@ class RunRecord(BaseModel):
     infrastructure: bool = False  # the cluster lost it, so it says nothing about the commit
     quarantine: str | None = None  # its reason and last day, if one was in force
     explanation: Explanation | None = None  # of a run that did not pass
+    night: str | None = Field(default=None, max_length=64)  # the plan or suite call that ran it
+    own: OwnAccount | None = None
+
+    def own_account(self) -> OwnAccount:
+        """A record of the first release has only its verdict to go by."""
+        problems = [] if self.whole else self.problems or ["The run did not end well."]
+        return self.own or OwnAccount(problems=problems, notes=self.notes)
 
     @property
     def verdict(self) -> Verdict:
@@ -60,4 +76,15 @@ class RunRecord(BaseModel):
 
     def summary(self) -> dict[str, Any]:
         """What commands print as JSON."""
-        return self.model_dump(mode="json", exclude={"format_version", "packages", "sketch"})
+        return self.model_dump(mode="json", exclude={"format_version", "packages", "sketch", "own"})
+
+
+def verdict_fields(verdict: Verdict) -> dict[str, Any]:
+    """The fields of a record that hold its verdict."""
+    return {
+        "status": verdict.status,
+        "checks": list(verdict.checks),
+        "problems": list(verdict.problems),
+        "notes": list(verdict.notes),
+        "false_alarm": verdict.false_alarm,
+    }

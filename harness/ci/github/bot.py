@@ -8,7 +8,7 @@ from typing import Self
 
 from check_metrics import ConvergeError
 from check_metrics.english import counted
-from check_metrics.verdict import Status, worst
+from check_metrics.verdict import Status
 from harness.ci.github import reply
 from harness.ci.github.api import ApiError, Pull, Repository
 from harness.ci.github.edits import edits_of
@@ -19,6 +19,7 @@ from harness.ci.nightly.collect import Ending, collect
 from harness.ci.nightly.plan import Plan, SuiteTest, job_name_prefix, read_plan, write_plan
 from harness.ci.nightly.planning import make_plan, write_snapshot
 from harness.ci.nightly.store_branch import with_store
+from harness.judge.verdicts import overall_status
 from harness.recipe.project import Project
 from harness.runs.plan import plan_run
 from harness.runs.provenance import Checkout
@@ -79,7 +80,7 @@ class Bot:
                     self.project,
                     lambda kept: collect(plan, folder, results, head, open_store(kept), endings),
                 )
-            status = worst(one.verdict.status for one in judged)
+            status = overall_status([one.record for one in judged])
             text = reply.result(plan, judged, endings, self.run_url, self._head_now())
         except ConvergeError as error:
             text = reply.unjudged(str(error), self.run_url)

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from check_metrics.baseline.alignment import attempt_label
 from check_metrics.english import counted
-from check_metrics.verdict import worst
 from harness.ci.nightly.collect import Ending
 from harness.ci.nightly.judging import Judged
 from harness.ci.nightly.plan import Plan
 from harness.durations import format_duration
+from harness.judge.verdicts import overall_status
 from harness.launchers.endings import TIMEOUT
 from harness.reports.markdown import text as markdown
 from harness.reports.markdown.explanation import explanation_blocks, explanation_line
@@ -62,7 +62,7 @@ def result(
 
 
 def _outcome(judged: Sequence[Judged], endings: Mapping[int, Ending]) -> str:
-    status = worst(one.verdict.status for one in judged)
+    status = overall_status([one.record for one in judged])
     if status != "incomplete":
         return status
     if "cancelled" in endings.values():
@@ -88,6 +88,8 @@ def _obstacles(judged: Sequence[Judged]) -> Iterator[str]:
     for one in judged:
         if (status := one.verdict.status) != "pass":
             lines.append(f"- {ICONS[status]} {name(one.record.recipe)}: {code(one.reason, 300)}")
+            if held := one.record.quarantine:
+                lines.append(f"  - It is quarantined: {code(held, 300)}")
             if line := explanation_line(one.explanation):
                 lines.append(f"  - {line}")
     if lines:

@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Literal
 
 from check_metrics import History
-from harness.ci.nightly.judging import NEVER_REPORTED, STOPPED, Judged, judge_together, unconfirmed
+from harness.ci.nightly.judging import Judged, judge_together, unconfirmed
 from harness.ci.nightly.plan import SNAPSHOT_FILE, Plan
 from harness.ci.nightly.uploads import Due, Upload, read_uploads
+from harness.judge.verdicts import NEVER_REPORTED, STOPPED_BY_SOMEONE
 from harness.launchers.endings import TIMEOUT
 from harness.recipe.project import Project
 from harness.runs.baselines.reference import Reference, reference_for
@@ -75,7 +76,7 @@ def _stored_ids(due: Due, store: Store) -> set[str]:
 
 def _stopped(record: RunRecord, ending: Ending | None) -> RunRecord:
     """A run sees a job's time limit as a cancellation, but a hang may be the commit's doing."""
-    if ending == "timed out" and record.cause in STOPPED:
+    if ending == "timed out" and record.cause in STOPPED_BY_SOMEONE:
         return record.model_copy(update={"cause": TIMEOUT})
     return record
 

@@ -14,6 +14,8 @@ from xml.etree import ElementTree
 from check_metrics.verdict import Status, worst
 from harness.ci.nightly.plan import SNAPSHOT_FILE, Entry, Job, NightlyError, Plan, write_file
 from harness.ci.nightly.uploads import REPORT_FILE, Report
+from harness.execution.session import NIGHT_VARIABLE
+from harness.judge.verdicts import PlainStanding, overall_status
 from harness.recipe.project import Project
 from harness.runs.folder import find_folders, read_folder
 from harness.runs.store import STORE_FILE
@@ -26,7 +28,8 @@ def run_job(plan: Plan, job: Job, plan_folder: Path, results: Path, project: Pro
     entries = [plan.entries[number] for number in job.entries]
     if any(entry.tests for entry in entries) and find_spec("pytest") is None:
         raise NightlyError("Suite tests need pytest, which the `github` extra has. Install it.")
-    gating: list[Status] = []
+    # Whether a quarantined recipe gates depends on the plan's others, whichever job runs them.
+    standings = [_standing(entry, "pass", project) for entry in plan.entries]
     for entry in entries:
         for test in entry.test_ids:
             home = results.resolve() / (plan.folder_prefix(entry) + secrets.token_hex(4))
@@ -37,16 +40,19 @@ def run_job(plan: Plan, job: Job, plan_folder: Path, results: Path, project: Pro
             run = _run_test if entry.tests else _run_recipe
             report = run(plan, entry, test, home, project)
             write_file(home / REPORT_FILE, report.model_dump_json())
-            if not project.catalog.one(entry.recipe).outline.quarantine_in_force():
-                gating.append(_status(report, home))
-    return worst(gating or ["pass"])
+            standings.append(_standing(entry, _status(report, home), project))
+    return overall_status(standings)
+
+
+def _standing(entry: Entry, status: Status, project: Project) -> PlainStanding:
+    held = project.catalog.one(entry.recipe).outline.quarantine_in_force()
+    return PlainStanding(status, str(held) if held else None)
 
 
 def _run_recipe(plan: Plan, entry: Entry, test: str, home: Path, project: Project) -> Report:
     options = ["--trigger", plan.trigger, *([] if entry.may_rerun else ["--max-reruns=0"])]
-    if code := _python(
-        ["harness", "run", *options, "--", glob.escape(entry.recipe)], home, project
-    ):
+    words = ["harness", "run", *options, "--", glob.escape(entry.recipe)]
+    if code := _python(words, _settings(plan, home), project):
         return Report(test=test, outcome="failed", message=f"converge run exited with {code}.")
     return Report(test=test, outcome="passed")
 
@@ -56,7 +62,7 @@ def _run_test(plan: Plan, entry: Entry, test: str, home: Path, project: Project)
     node = f"{test}[{entry.recipe.encode('unicode_escape').decode()}]"  # as pytest writes ids
     options = ["--fail-on-skip", f"--recipe-trigger={plan.trigger}", f"--junitxml={junit}"]
     options += [] if entry.may_rerun else ["--recipe-max-reruns=0"]
-    code = _python(["pytest", node, "--capture=no", *options], home, project)
+    code = _python(["pytest", node, "--capture=no", *options], _settings(plan, home), project)
     try:
         cases = list(ElementTree.parse(junit).iter("testcase"))
     except (OSError, ElementTree.ParseError):
@@ -73,8 +79,13 @@ def _run_test(plan: Plan, entry: Entry, test: str, home: Path, project: Project)
     return Report(test=test, outcome="passed")
 
 
-def _python(words: list[str], home: Path, project: Project) -> int:
-    env = os.environ | {"CONVERGE_HOME": str(home), "CONVERGE_STORE": str(home / STORE_FILE)}
+def _settings(plan: Plan, home: Path) -> dict[str, str]:
+    store = str(home / STORE_FILE)
+    return {"CONVERGE_HOME": str(home), "CONVERGE_STORE": store, NIGHT_VARIABLE: plan.id}
+
+
+def _python(words: list[str], settings: dict[str, str], project: Project) -> int:
+    env = os.environ | settings
     # Its own session, so that it hears of an interrupt once, from us, and can finish its record.
     child = subprocess.Popen(
         [sys.executable, "-m", *words], cwd=project.root, env=env, start_new_session=True

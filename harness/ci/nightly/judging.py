@@ -1,28 +1,21 @@
-"""Judges all of a recipe's attempts together, so that trying again cannot wash a failure out."""
+"""Gathers all of a recipe's runs for the judge, so that trying again cannot wash a failure out."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from check_metrics import History, Verdict
 from check_metrics.verdict import CheckResult
 from harness.ci.nightly.uploads import Due, Upload
-from harness.judge.certainty import certain_failures
 from harness.judge.explaining import explain_if_red
-from harness.launchers import endings
+from harness.judge.verdicts import Evidence, counts, verdict_of
 from harness.runs.baselines.reference import Reference
 from harness.runs.curves.marks import sketch_of
 from harness.runs.explanation import Explanation
-from harness.runs.record import RunRecord
-
-NEVER_REPORTED = "never reported"
-STOPPED = (endings.CANCELLED, endings.INTERRUPTED)
-_SAY_NOTHING = (NEVER_REPORTED, endings.CANNOT_RUN, *STOPPED)
-_LABEL = re.compile(r"^Rerun \d+: ")
+from harness.runs.record import RunRecord, verdict_fields
 
 
 @dataclass(frozen=True)
-class Attempt:
+class Collected:
     """`alone` is its verdict as if there were no other. `current` if it is this plan's."""
 
     record: RunRecord
@@ -32,7 +25,7 @@ class Attempt:
 
     @property
     def counts(self) -> bool:
-        return _counts(self.record)
+        return counts(self.record)
 
 
 @dataclass(frozen=True)
@@ -41,12 +34,12 @@ class Judged:
 
     due: Due
     reference: Reference
-    attempts: list[Attempt]
+    attempts: list[Collected]
     verdict: Verdict
     explanation: Explanation | None = None
 
     @property
-    def current(self) -> list[Attempt]:
+    def current(self) -> list[Collected]:
         return [attempt for attempt in self.attempts if attempt.current]
 
     @property
@@ -101,28 +94,27 @@ def judge_together(
     runs: Sequence[tuple[RunRecord, History]],
     uploads: Sequence[Upload],
 ) -> Judged:
-    attempts = [
-        Attempt(record, history, _alone(due, reference, record, history), due.plan.owns(record.id))
-        for record, history in sorted(runs, key=lambda run: run[0].started)
-    ]
-    counted = [attempt for attempt in attempts if attempt.counts]
+    in_order = sorted(runs, key=lambda run: run[0].started)
+    evidence = [Evidence.of(*run) for run in in_order]
+    attempts = []
+    for (record, history), own in zip(in_order, evidence, strict=True):
+        alone = replace(own, results=tuple(record.own_account().results))
+        verdict = verdict_of(due.run, reference, [alone])
+        attempts.append(Collected(record, history, verdict, due.plan.owns(record.id)))
     current = [attempt for attempt in attempts if attempt.current]
-    verdict = _verdict(due, reference, [(a.record, a.history) for a in counted])
-    problems, notes = list(verdict.problems), list(verdict.notes)
+    missing = [fault for upload in uploads for fault in upload.faults]
     if not any(attempt.counts for attempt in current):
         # An earlier pass does not stand in for a run that was asked for and did not happen.
-        problems += current[-1].alone.problems
-    problems += [fault for upload in uploads for fault in upload.faults]
-    failures = [check for attempt in counted for check in attempt.record.checks]
-    failures += [check for a in attempts if not a.counts for check in a.alone.checks]
-    checks = _keeping_failures(verdict.checks, [*failures, *_failed_assertions(uploads)])
-    verdict = Verdict(checks, tuple(dict.fromkeys(problems)), (), verdict.false_alarm)
+        missing += current[-1].alone.problems
+    verdict = verdict_of(due.run, reference, evidence, _failed_assertions(uploads), missing)
     if verdict.status == "pass":
         verdict = replace(verdict, problems=tuple(unconfirmed(due, uploads)))
-    notes += [_LABEL.sub("", note) for attempt in current for note in attempt.record.notes]
-    verdict = replace(verdict, notes=tuple(dict.fromkeys(notes)))
-    explanation = explain_if_red(reference.source, [a.history for a in counted], verdict)
-    return Judged(due, reference, attempts, verdict, explanation)
+    notes = [note for attempt in current for note in attempt.record.own_account().notes]
+    verdict = replace(verdict, notes=tuple(dict.fromkeys([*verdict.notes, *notes])))
+    counted = [attempt.history for attempt in attempts if attempt.counts]
+    return Judged(
+        due, reference, attempts, verdict, explain_if_red(reference.source, counted, verdict)
+    )
 
 
 def unconfirmed(due: Due, uploads: Sequence[Upload]) -> list[str]:
@@ -147,40 +139,6 @@ def unconfirmed(due: Due, uploads: Sequence[Upload]) -> list[str]:
     return sentences
 
 
-def _counts(record: RunRecord) -> bool:
-    """Not so for an attempt that was lost for a reason which says nothing of the commit."""
-    return record.whole or not (record.infrastructure or record.cause in _SAY_NOTHING)
-
-
-def _alone(due: Due, reference: Reference, record: RunRecord, history: History) -> Verdict:
-    verdict = _verdict(due, reference, [(record, history)])
-    if _counts(record):
-        return verdict
-    verdict = certain_failures(due.run, history, verdict)
-    checks = (
-        check
-        if check.status == "fail"
-        else CheckResult(check.check, "incomplete", advisory=check.advisory)
-        for check in verdict.checks
-    )
-    return replace(verdict, checks=tuple(checks))
-
-
-def _verdict(due: Due, reference: Reference, runs: Sequence[tuple[RunRecord, History]]) -> Verdict:
-    verdict = Verdict(())
-    if any(history or record.whole for record, history in runs):
-        verdict = reference.verdict(due.run.recipe, [history for _, history in runs])
-    said = {_LABEL.sub("", problem) for problem in verdict.problems}
-    reported = [
-        _LABEL.sub("", problem)
-        for record, _ in runs
-        if not record.whole
-        for problem in record.problems or ["The run did not end well."]
-    ]
-    new = [problem for problem in dict.fromkeys(reported) if problem not in said]
-    return replace(verdict, problems=(*new, *verdict.problems))
-
-
 def _failed_assertions(uploads: Sequence[Upload]) -> list[CheckResult]:
     """A test that failed although its last run passed has failed in its own Python."""
     return [
@@ -191,28 +149,8 @@ def _failed_assertions(uploads: Sequence[Upload]) -> list[CheckResult]:
     ]
 
 
-def _keeping_failures(
-    checks: Sequence[CheckResult], earlier: Sequence[CheckResult]
-) -> tuple[CheckResult, ...]:
-    """A check that has failed stays failed. More attempts could only dilute the evidence."""
-    failed: dict[str, CheckResult] = {}
-    for check in (*checks, *earlier):
-        if check.status == "fail" and not check.advisory:
-            failed.setdefault(check.check, check)
-    kept = [check if check.advisory else failed.pop(check.check, check) for check in checks]
-    return (*kept, *failed.values())
-
-
 def _with_verdict(
     record: RunRecord, verdict: Verdict, explanation: Explanation | None
 ) -> RunRecord:
-    return record.model_copy(
-        update={
-            "status": verdict.status,
-            "checks": list(verdict.checks),
-            "problems": list(verdict.problems),
-            "notes": list(verdict.notes),
-            "false_alarm": verdict.false_alarm,
-            "explanation": explanation,
-        }
-    )
+    own = {"own": record.own_account(), "explanation": explanation}
+    return record.model_copy(update=verdict_fields(verdict) | own)

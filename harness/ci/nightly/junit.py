@@ -7,6 +7,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from check_metrics.table import plain
 from harness.ci.nightly.judging import Judged
 from harness.ci.nightly.plan import Plan
+from harness.judge.verdicts import gating
 from harness.runs.record import RunRecord
 
 _TAGS = {"fail": "failure", "suspect": "failure", "incomplete": "error"}
@@ -16,8 +17,7 @@ _NOT_IN_XML = {0xFFFE: "\\ufffe", 0xFFFF: "\\uffff"}
 def junit_xml(plan: Plan, judged: Sequence[Judged]) -> str:
     root = Element("testsuites")
     suite = SubElement(root, "testsuite", name=_text(plan.title))
-    # As in the exit status, recipes in quarantine gate when there are no others.
-    gates_anyway = all(one.record.quarantine for one in judged)
+    gates = {record.recipe for record in gating([one.record for one in judged])}
     for one in judged:
         record, tests = one.record, one.due.entry.tests
         group = tests[0].id.replace(".py::", ".").replace("/", ".") if tests else plan.title
@@ -29,7 +29,7 @@ def junit_xml(plan: Plan, judged: Sequence[Judged]) -> str:
             time=f"{one.seconds:.3f}",
         )
         if record.status != "pass":
-            tag = "skipped" if record.quarantine and not gates_anyway else _TAGS[record.status]
+            tag = _TAGS[record.status] if record.recipe in gates else "skipped"
             message = f"{record.status}: {one.reason}"
             message += f" In quarantine: {record.quarantine}" if record.quarantine else ""
             ending = SubElement(case, tag, type=record.status, message=_text(message))

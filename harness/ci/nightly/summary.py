@@ -7,9 +7,9 @@ from harness.ci.nightly.judging import Judged
 from harness.ci.nightly.plan import Plan
 from harness.durations import format_duration
 from harness.execution.cost import format_gpu_hours
+from harness.judge.verdicts import overall_status
 from harness.reports.markdown.explanation import explanation_blocks, explanation_line
 from harness.reports.markdown.text import ICONS, code, folded, name, table, verdict_blocks, within
-from harness.reports.terminal.tally import overall_status
 from harness.reports.triage import HEADINGS, Finding, Triage
 
 MAX_BYTES = 1_000_000  # GitHub takes 1 MiB from one step

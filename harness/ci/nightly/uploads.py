@@ -74,6 +74,7 @@ class Due:
             "commit": self.plan.commit,
             "branch": self.plan.branch,
             "edits": None,
+            "night": self.plan.id,
             "fingerprint": self.run.template.fingerprint,
             "hardware": hardware_of(self.run, self.project),
             "quarantine": str(quarantine) if quarantine else None,
@@ -117,6 +118,10 @@ def _read_run(due: Due, run_dir: Path) -> tuple[RunRecord, History]:
     claimed, history = read_folder(run_dir)
     if claimed.recipe != due.entry.recipe or claimed.overrides:
         raise NightlyError("it holds a run of something other than the planned recipe.")
+    if claimed.night != due.plan.id or claimed.fingerprint != due.run.template.fingerprint:
+        raise NightlyError(
+            f"it holds a run that this plan did not start, from {claimed.started:%Y-%m-%d %H:%M}."
+        )
     now = max(datetime.now(UTC), due.plan.made)
     seconds = claimed.seconds if math.isfinite(claimed.seconds) else 0.0
     seconds = min(max(seconds, 0.0), due.entry.limit_minutes * 60)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 from rich.console import Console
 from rich.table import Table
@@ -160,3 +161,12 @@ def _tally(view: AuditView, controls: Sequence[Control]) -> Text:
     parts = [Text(f"{count} {status}", STYLES[status]) for status, count in counts.items()]
     alarms = dict.fromkeys(view.mark(failure) for control in controls for failure in control.failed)
     return Text(" ").join([Text(", ").join(parts), *map(Text, alarms)])
+
+
+def document_of(view: AuditView) -> dict[str, Any]:
+    """What --json prints."""
+    document = view.result.model_dump(mode="json")
+    for fault, entry in zip(view.result.faults, document["faults"], strict=True):
+        entry |= {"fault": entry.pop("name"), "caught_by": fault.caught_by}
+    checks = [vars(credit) for credit in view.credits]
+    return document | {"checks": checks, "idle_checks": [credit.check for credit in view.idle]}

@@ -1,6 +1,7 @@
 """A bisection, for the terminal."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from rich.console import Console
@@ -65,34 +66,32 @@ def quote_as_json(question: Question, quote: Quote, limits: Limits, state: State
     }
 
 
-def print_round(
-    console: Console, question: Question, search: Search, positions: Sequence[int]
-) -> None:
-    commits = ", ".join(question.line[position].short for position in positions)
-    if span := search.span_so_far():
-        left = counted(span.last - span.first + 1, "commit")
-        say(
-            console,
-            f"It is among {left}, {percent(search.confidence)} sure. Next: {commits}",
-            "bold",
-        )
-    else:
-        say(console, f"Comparing the ends: {counted(len(positions), 'run')}.", "bold")
+@dataclass(frozen=True)
+class SearchPrinter:
+    console: Console
+    question: Question
 
+    def chose(self, search: Search) -> None:
+        chosen = about_ends(search, search.worse[0].name)
+        say(self.console, f"The bad end is worse. The search follows {chosen}.", "bold")
 
-def print_probe(console: Console, question: Question, probe: Probe) -> None:
-    commit = next(commit for commit in question.line if commit.sha == probe.commit)
-    if probe.outcome == "scored":
-        values = list(probe.values.values())
-        say(console, f"{commit.short} gave {counted(len(values), 'score')}: {_listed(values)}")
-    else:
-        what = "gave no score" if probe.outcome == "failed" else "was lost"
-        say(console, f"{commit.short} {what}. {probe.reason}", "yellow")
+    def planned(self, search: Search, positions: Sequence[int]) -> None:
+        line = f"Comparing the ends: {counted(len(positions), 'run')}."
+        if span := search.span_so_far():
+            commits = ", ".join(self.question.line[position].short for position in positions)
+            left = counted(span.last - span.first + 1, "commit")
+            line = f"It is among {left}, {percent(search.confidence)} sure. Next: {commits}"
+        say(self.console, line, "bold")
 
-
-def print_choice(console: Console, search: Search) -> None:
-    chosen = about_ends(search, search.worse[0].name)
-    say(console, f"The bad end is worse. The search follows {chosen}.", "bold")
+    def probed(self, probe: Probe) -> None:
+        commit = next(commit for commit in self.question.line if commit.sha == probe.commit)
+        if probe.outcome == "scored":
+            values = list(probe.values.values())
+            scores = f"{counted(len(values), 'score')}: {_listed(values)}"
+            say(self.console, f"{commit.short} gave {scores}")
+        else:
+            what = "gave no score" if probe.outcome == "failed" else "was lost"
+            say(self.console, f"{commit.short} {what}. {probe.reason}", "yellow")
 
 
 def print_result(console: Console, question: Question, result: Result) -> None:

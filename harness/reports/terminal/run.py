@@ -6,23 +6,36 @@ from pathlib import Path
 from rich.console import Console
 
 from check_metrics.baseline.alignment import attempt_label
+from check_metrics.english import counted
 from check_metrics.table import plain, plain_table, print_verdict, say
 from harness.durations import format_duration
 from harness.recipe.layers import shown
 from harness.reports import wording
 from harness.reports.terminal.failed_curves import print_failed_curves
+from harness.reports.terminal.tally import print_line
 from harness.runs.explanation import Explanation
 from harness.runs.plan import LOG_FILE
 from harness.runs.record import RunRecord
 
 
+def print_outcome(console: Console, records: Sequence[RunRecord], verbose: bool) -> None:
+    """A pass takes one line, with whatever a reader should still know about it."""
+    first = records[0]
+    if verbose or first.status != "pass":
+        print_attempts(console, records)
+        return
+    held = counted(sum(not check.advisory for check in first.checks), "check")
+    print_line(console, first, first.recipe, f"{held} held ({_seeds_and_time(records)})")
+    advisory = [c for c in first.checks if c.advisory and c.status != "pass"]
+    for remark in (*(f"{c.check} (advisory): {c.status}" for c in advisory), *first.notes):
+        say(console, f"  Note: {remark}", "dim")
+
+
 def print_attempts(console: Console, records: Sequence[RunRecord]) -> None:
     """The attempts of one recipe, and their joint verdict."""
     first = records[0]
-    seeds = f"seed{'s' * (len(records) > 1)} {', '.join(str(record.seed) for record in records)}"
     console.print()
-    took = format_duration(sum(record.seconds for record in records))
-    say(console, f"{first.recipe} ({seeds}, {took})", "bold")
+    say(console, f"{first.recipe} ({_seeds_and_time(records)})", "bold")
     print_verdict(console, first.verdict)
     print_failed_curves(console, records)
     if first.explanation:
@@ -52,6 +65,12 @@ def print_explanation(console: Console, explanation: Explanation) -> None:
         remarks.insert(0, wording.scope_of(explanation))
     for remark in remarks:
         say(console, remark, "dim")
+
+
+def _seeds_and_time(records: Sequence[RunRecord]) -> str:
+    seeds = ", ".join(str(record.seed) for record in records)
+    took = format_duration(sum(record.seconds for record in records))
+    return f"seed{'s' * (len(records) > 1)} {seeds}, {took}"
 
 
 def _print_briefly(console: Console, explanation: Explanation, record: RunRecord) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from check_metrics import CheckResult
 from harness.execution.trial import Outcome
-from harness.judge.certainty import fails_for_good
+from harness.judge.verdicts import counts
 from harness.launchers import endings
 from harness.runs.plan import RunPlan
 from harness.tools.audit.faults import Fault
@@ -19,7 +19,6 @@ from harness.tools.audit.stored import (
     FaultStatus,
 )
 
-_NO_SAY = {endings.CANNOT_RUN, endings.CANCELLED, endings.INTERRUPTED}
 # The fault was in a run that trained to its end, and no check can be credited with it.
 _SURVIVED = ("missed", "suspect", "incomplete", "unproven")
 
@@ -30,8 +29,7 @@ def is_worth_keeping(outcome: Outcome) -> bool:
 
 
 def _was_tried(outcome: Outcome) -> bool:
-    """False if the machine, and not the code, decided how it ended."""
-    return not any(record.infrastructure or record.cause in _NO_SAY for record in outcome.records)
+    return all(map(counts, outcome.records))
 
 
 def control_of(plan: RunPlan, outcome: Outcome) -> Control:
@@ -116,21 +114,12 @@ def _gating(outcome: Outcome, status: str) -> list[CheckResult]:
 
 
 def _failures(plan: RunPlan, outcome: Outcome) -> list[FailedCheck]:
-    """The earliest first. Of a run that broke off, only those that it could not have escaped."""
+    """The earliest first."""
     parsed = {e.check: node for e, node in zip(plan.recipe.checks, plan.checks, strict=True)}
-    # Not `whole`, which a control run that crashed would take from a run that did not.
-    has_ended = not any(record.cause for record in outcome.records) and not any(
-        map(plan.schedule.shortfall, outcome.histories)
-    )
-    failures = []
-    for result in _gating(outcome, "fail"):
-        check = parsed.get(result.check)
-        is_certain = has_ended or result.parted_at is not None
-        if is_certain or any(
-            check and fails_for_good(check, history, plan.schedule) for history in outcome.histories
-        ):
-            step = onset(result, check, outcome, plan.schedule)
-            failures.append(FailedCheck(check=result.check, step=step))
+    failures = [
+        FailedCheck(check=one.check, step=onset(one, parsed.get(one.check), outcome, plan.schedule))
+        for one in _gating(outcome, "fail")
+    ]
     return sorted(failures, key=lambda failure: (failure.step is None, failure.step))
 
 

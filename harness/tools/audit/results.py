@@ -5,11 +5,9 @@ import statistics
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 from harness.execution.cost import estimate, gpu_hours
 from harness.recipe.project import Project
-from harness.reports.audit_view import AuditView
 from harness.runs.plan import RunPlan
 from harness.runs.provenance import checkout_at
 from harness.tools.audit.cheapest import cheapest_set
@@ -44,14 +42,6 @@ def result_of(
         cheapest=cheapest_set(recipes, faults),
         notes=notes,
     )
-
-
-def as_json(view: AuditView) -> dict[str, Any]:
-    document = view.result.model_dump(mode="json")
-    for fault, entry in zip(view.result.faults, document["faults"], strict=True):
-        entry |= {"fault": entry.pop("name"), "caught_by": fault.caught_by}
-    checks = [vars(credit) for credit in view.credits]
-    return document | {"checks": checks, "idle_checks": [credit.check for credit in view.idle]}
 
 
 def portable(result: AuditResult, project: Project) -> AuditResult:

@@ -5,13 +5,11 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
-from rich.console import Console
-
 from check_metrics.baseline import RERUNS_TO_DECIDE
 from check_metrics.english import counted
-from check_metrics.table import say
 from harness.durations import format_duration
 from harness.execution.budget import budget_for
+from harness.execution.events import Listener, Notice
 from harness.execution.session import Session
 from harness.launchers.base import Launcher
 from harness.launchers.signals import interrupts_deferred
@@ -31,7 +29,7 @@ class Audit:
     project: Project
     scope: Scope
     launcher: Launcher
-    console: Console
+    listener: Listener
     at_once: int | None = None
 
     def run(self, fresh: bool = False) -> AuditResult:
@@ -69,7 +67,7 @@ class Audit:
         session = Session(
             self.project,
             self.launcher,
-            self.console,
+            self.listener,
             trigger="audit",
             at_once=self.at_once,
             max_reruns=RERUNS_TO_DECIDE * len(due),
@@ -96,7 +94,7 @@ class Audit:
         return [done[index] for index in range(len(slots))]
 
     def _say(self, line: str) -> None:
-        say(self.console, line, "bold")
+        self.listener(Notice(line, "headline"))
 
 
 def _so_far(entry: Entry, done: Sequence[Entry]) -> str:

@@ -3,12 +3,11 @@
 import math
 from contextlib import closing
 from dataclasses import dataclass
+from typing import Protocol
 
-from rich.console import Console
-
+from harness.execution.events import Listener
 from harness.launchers.cluster import ClusterUnreachable
 from harness.launchers.signals import interrupts_deferred
-from harness.reports.terminal import bisect as display
 from harness.tools.bisect.limits import Limits, Quote, cost_of_a_run, room_for
 from harness.tools.bisect.prober import Prober, RetryAllowance
 from harness.tools.bisect.question import Question
@@ -21,16 +20,25 @@ from harness.tools.bisect.state import Pending, Probe, State, save_state
 MAX_ROUNDS_LOST = 3
 
 
+class Observer(Protocol):
+    """Hears of the search's steps. The runs themselves go to a listener."""
+
+    def chose(self, search: Search) -> None: ...
+    def planned(self, search: Search, positions: list[int]) -> None: ...
+    def probed(self, probe: Probe) -> None: ...
+
+
 @dataclass
 class Bisection:
     question: Question
     state: State
     quote: Quote
     limits: Limits
-    console: Console
+    listener: Listener
+    observer: Observer
 
     def __post_init__(self) -> None:
-        self._prober = Prober(self.question, self.console, self.limits.jobs)
+        self._prober = Prober(self.question, self.listener, self.limits.jobs)
         self._positions = {commit.sha: index for index, commit in enumerate(self.question.line)}
 
     def run(self) -> Result:
@@ -52,10 +60,10 @@ class Bisection:
                 if search.worse and not state.worse:
                     state.worse = search.worse
                     self._save()
-                    display.print_choice(self.console, search)
+                    self.observer.chose(search)
                 if isinstance(step, Conclusion):
                     return step
-                display.print_round(self.console, self.question, search, step)
+                self.observer.planned(search, step)
                 state.pending = [Pending(commit=self.question.line[p].sha) for p in step]
             state.pending = state.pending[: self.limits.affordable(state, self.quote)]
             if not state.pending:
@@ -84,7 +92,7 @@ class Bisection:
                     state.probes.append(probe)
                     state.pending = [p for p in state.pending if p != settled]
                     self._save()
-                display.print_probe(self.console, self.question, probe)
+                self.observer.probed(probe)
         state.probes += [
             Probe(commit=None, outcome="lost", reason="It was retried.", gpu_hours=hours)
             for hours in retries.lost

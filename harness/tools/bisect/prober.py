@@ -7,30 +7,20 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rich.console import Console
-
 from check_metrics import ConvergeError, History
-from check_metrics.table import say
 from harness.execution.budget import Budget
-from harness.execution.cost import gpu_hours
+from harness.execution.events import Listener, Notice
 from harness.execution.session import Session
-from harness.launchers import endings
-from harness.launchers.cluster import ClusterLauncher
+from harness.judge.verdicts import counts
 from harness.recipe.layers import shown
-from harness.runs.folder import RECIPE_FILE, read_folder
-from harness.runs.plan import LOG_FILE, RunPlan
+from harness.runs.folder import read_folder
+from harness.runs.plan import RunPlan
 from harness.runs.record import RunRecord
 from harness.tools.bisect.commits import Commit
 from harness.tools.bisect.errors import NotPrepared
 from harness.tools.bisect.question import Question
 from harness.tools.bisect.scores import Score, read_scores, why_no_score
 from harness.tools.bisect.state import Pending, Probe
-
-_NOT_THE_COMMITS_DOING = endings.INFRASTRUCTURE | {
-    endings.CANCELLED,
-    endings.INTERRUPTED,
-    endings.CANNOT_RUN,
-}
 
 
 @dataclass
@@ -51,7 +41,7 @@ class RetryAllowance(Budget):
 @dataclass
 class Prober:
     question: Question
-    console: Console
+    listener: Listener
     jobs: int | None
     _mentioned: set[str] = field(default_factory=set)
 
@@ -80,7 +70,7 @@ class Prober:
         project, launcher = self.question.project, self.question.launcher
         # A run that a check had stopped early would have no score.
         session = Session(
-            project, launcher, self.console, "bisect", self.jobs, 0, retries, stop_early=False
+            project, launcher, self.listener, "bisect", self.jobs, 0, retries, stop_early=False
         )
         with closing(session.run([plan for plan, _ in planned.values()])) as outcomes:
             for outcome in outcomes:
@@ -98,25 +88,13 @@ class Prober:
         try:
             return self._probe(pending, scores, *read_folder(run_dir))
         except ConvergeError:
-            if isinstance(self.question.launcher, ClusterLauncher):
-                return None
-        try:
-            began, ended = ((run_dir / name).stat().st_mtime for name in (RECIPE_FILE, LOG_FILE))
-        except OSError:
             return None
-        return Probe(
-            commit=pending.commit,
-            outcome="lost",
-            run_dir=pending.run_dir,
-            reason="The run ended when its call was killed.",
-            gpu_hours=gpu_hours(self.question.plan, max(ended - began, 0)),
-        )
 
     def _prepare(self, commit: Commit) -> None:
         worktrees = self.question.worktrees
         if not worktrees.is_ready(commit):
             if worktrees.setup:
-                self._say(f"Setting up {commit}", "dim")
+                self.listener(Notice(f"Setting up {commit}"))
             worktrees.prepare(commit)
 
     def _probe(
@@ -129,7 +107,7 @@ class Prober:
             seed=record.seed,
             gpu_hours=record.gpu_hours,
         )
-        if record.cause not in _NOT_THE_COMMITS_DOING:
+        if counts(record):
             probe.values = read_scores(scores, record, history, self.question.plan.schedule)
             probe.outcome = "scored" if probe.values else "failed"
             failed = {result.check for result in record.checks if result.status == "fail"}
@@ -146,11 +124,11 @@ class Prober:
             is_users = path.is_relative_to(repository) and not path.is_relative_to(home)
             if is_users and os.path.isfile(word):  # noqa: PTH113  (a word may be too long for Path)
                 self._mentioned.add(word)
-                self._say(
+                warning = (
                     f"{shown(path)} is not committed, so every run uses the one in your checkout, "
-                    "with whatever that loads from its own folder.",
-                    "yellow",
+                    "with whatever that loads from its own folder."
                 )
+                self.listener(Notice(warning, "warning"))
 
     def _about_missing_files(self, plan: RunPlan) -> str:
         own_cwd = self.question.plan.job.cwd
@@ -161,6 +139,3 @@ class Prober:
                     "by an absolute path, or copy it in with --setup."
                 )
         return ""
-
-    def _say(self, message: str, style: str) -> None:
-        say(self.console, message, style)

@@ -66,11 +66,10 @@ def isolate(monkeypatch):
     monkeypatch.delenv("PYTEST_ADDOPTS", raising=False)
     real = job._python
 
-    def python(words, home, project):
+    def python(words, env, project):
         """Saves the second that a new interpreter takes. pytest still gets one."""
         if words[0] != "harness":
-            return real(words, home, project)
-        env = {"CONVERGE_HOME": str(home), "CONVERGE_STORE": str(home / "store.sqlite")}
+            return real(words, env, project)
         with mock.patch.dict(os.environ, env):
             return app(words[1:], standalone_mode=False) or 0
 

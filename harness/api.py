@@ -1,0 +1,91 @@
+"""The harness from Python.
+
+    from harness import api
+
+    for result in api.run(["gsm8k-*"], seed=7, overrides={"params.lr": 1e-4}):
+        assert result, result.verdict
+
+These functions print nothing, change no global state, and raise ConvergeError for a bad call.
+`root` is the project's folder; the current one by default.
+"""
+
+import json
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from check_metrics import ConvergeError, History, Verdict
+from check_metrics.verdict import Status
+from harness.execution.session import Session, make_launcher, run_all
+from harness.execution.trial import Outcome
+from harness.recipe.overrides import Override
+from harness.recipe.project import Project
+from harness.runs.plan import plan_first_runs
+
+__all__ = ["ConvergeError", "Result", "run"]
+
+Root = str | os.PathLike[str] | None
+Selectors = str | Iterable[str]
+
+
+@dataclass(frozen=True)
+class Result:
+    """One recipe's run, and the verdict on it and its reruns. It is true only if it passed."""
+
+    recipe: str
+    seed: int
+    run_dir: Path
+    history: History
+    verdict: Verdict
+
+    @property
+    def status(self) -> Status:
+        return self.verdict.status
+
+    def __bool__(self) -> bool:
+        return self.status == "pass"
+
+    @classmethod
+    def of(cls, outcome: Outcome) -> "Result":
+        record = outcome.record
+        run_dir = Path(record.run_dir)
+        return cls(record.recipe, record.seed, run_dir, outcome.histories[0], record.verdict)
+
+
+def run(
+    recipes: Selectors = (),
+    *,
+    suite: str | None = None,
+    seed: int | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    launcher: str | None = None,
+    jobs: int | None = None,
+    root: Root = None,
+) -> list[Result]:
+    """As `converge run`: trains and judges the recipes that the names, globs or files match."""
+    project = _project(root)
+    plans = plan_first_runs(project, _listed(recipes), suite, _overrides(overrides), seed)
+    session = Session(project, make_launcher(project, launcher), at_once=jobs)
+    return [Result.of(outcome) for outcome in run_all(session, plans, suite)]
+
+
+def _project(root: Root) -> Project:
+    if root is not None and not Path(root).is_dir():
+        raise ConvergeError(f"{root} is not a folder. Give the one that holds recipes/ as root.")
+    return Project(None if root is None else Path(root))
+
+
+def _listed(recipes: Selectors) -> list[str]:
+    return [recipes] if isinstance(recipes, str) else list(map(str, recipes))
+
+
+def _overrides(values: Mapping[str, Any] | None) -> list[Override]:
+    try:
+        plain = json.loads(json.dumps(dict(values or {}), default=os.fspath))
+    except (TypeError, ValueError) as error:
+        raise ConvergeError(
+            f"Give overrides as a dict of numbers, text, paths, lists or dicts: {error}."
+        ) from None
+    return [Override.of(key, value) for key, value in plain.items()]
