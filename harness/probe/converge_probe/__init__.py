@@ -1,0 +1,1 @@
+"""Named so that it shadows nothing on the trainer's PYTHONPATH."""

@@ -1,0 +1,70 @@
+"""Starts the probe in one process."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import sys
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from .lines import follow
+from .log import (
+    LINES_VARIABLE,
+    LOGS_VARIABLE,
+    METRICS_VARIABLE,
+    NUDGE_VARIABLE,
+    ROOT_VARIABLE,
+    ProcessLog,
+)
+
+
+def start() -> None:
+    log = ProcessLog(Path(os.environ[LOGS_VARIABLE]))
+    metrics, nudge = os.environ.get(METRICS_VARIABLE), int(os.environ.get(NUDGE_VARIABLE, "0"))
+
+    def hook(torch: ModuleType) -> None:
+        with log.guard("hook torch's optimizers"):
+            from .optimizers import OptimizerHooks
+
+            OptimizerHooks(torch, log, Path(metrics) if metrics else None, nudge).install()
+
+    if "torch" in sys.modules:  # A .pth file imported it.
+        hook(sys.modules["torch"])
+    else:
+        sys.meta_path.insert(0, _AfterImport("torch", hook))
+    if root := os.environ.get(ROOT_VARIABLE):
+        with log.guard("record the lines that ran"):
+            follow(root, os.environ.get(LINES_VARIABLE, "").splitlines(), log)
+
+
+class _AfterImport:
+    """A finder that leaves the finding to the others, and calls back once the module has run."""
+
+    def __init__(self, name: str, callback: Callable[[ModuleType], None]) -> None:
+        self._name, self._callback = name, callback
+        self._is_asking = False
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name != self._name or self._is_asking or name in sys.modules:
+            return None
+        self._is_asking = True
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            self._is_asking = False
+        loader: Any = spec and spec.loader
+        if not hasattr(loader, "exec_module"):
+            return spec
+        execute = loader.exec_module
+
+        def exec_module(module: ModuleType) -> None:
+            loader.exec_module = execute
+            execute(module)
+            self._callback(module)
+
+        loader.exec_module = exec_module
+        return spec

@@ -1,0 +1,36 @@
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+from harness.files import write_whole
+from harness.launchers.base import Job
+from harness.runs.probing import ProbeSettings, probe_files, probed, read_probe
+
+
+@pytest.fixture
+def tree(tmp_path):
+    (tmp_path / "tree").mkdir()
+    return tmp_path / "tree"
+
+
+@pytest.fixture
+def launch(tmp_path, tree):
+    """Runs train.py under the probe, and gives the probe's log and the finished process."""
+
+    def run(script, *, run_dir="run", env=None, arguments=(), python=sys.executable, **settings):
+        (tree / "train.py").write_text(textwrap.dedent(script).lstrip("\n"))
+        folder = tmp_path / run_dir
+        command = [python, "train.py", *arguments]
+        job = Job("job", command, env or {}, tree, folder, folder / "run.log", 1, 0, None)
+        job = probed(job, ProbeSettings(root=tree, **settings))
+        for name, text in probe_files().items():
+            write_whole(folder / name, text)
+        done = subprocess.run(
+            job.command, cwd=tree, env=os.environ | job.env, capture_output=True, text=True
+        )
+        return read_probe(folder), done
+
+    return run
