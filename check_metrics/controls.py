@@ -26,9 +26,13 @@ def with_controls(history: History, controls: Mapping[str, History]) -> History:
     for name, control in controls.items():
         metrics |= {prefix_of(name) + metric: logged for metric, logged in control.items()}
         notes += [f"The control {name!r}: {note}" for note in control.notes]
-    return History._from_clean(metrics, notes)
+    joined = history._with_metrics(metrics)
+    joined.notes = tuple(notes)
+    for name, control in controls.items():
+        joined.problems += tuple(f"The control {name!r}: {lack}" for lack in control.problems)
+    return joined
 
 
 def without_controls(history: History) -> History:
     own = {metric: logged for metric, logged in history.items() if not is_control_metric(metric)}
-    return History._from_clean(own, history.notes)
+    return history._with_metrics(own)

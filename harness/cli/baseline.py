@@ -32,13 +32,16 @@ def record(
     """Run a recipe with several fresh seeds, and pin the runs as its baseline."""
     from harness.execution.session import Session, make_launcher
     from harness.recipe.layers import shown
+    from harness.reports.terminal.progress import Progress
     from harness.reports.terminal.run import print_attempts
     from harness.runs.plan import plan_run
 
     project, plan = _planned(recipe, reason)
     plans = [plan_run(plan.template, project) for _ in range(seeds)]
     console = make_console(sys.stderr)
-    session = Session(project, make_launcher(project, launcher), console, "baseline", jobs)
+    session = Session(
+        project, make_launcher(project, launcher), Progress(console), "baseline", jobs
+    )
     runs, records = {}, []
     with closing(session.run(plans)) as outcomes:
         for outcome in outcomes:
