@@ -1,7 +1,9 @@
 """`converge history`."""
 
 import csv
+import json
 import sys
+from collections.abc import Iterable
 from dataclasses import fields
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,10 +11,10 @@ import typer
 
 from check_metrics.errors import did_you_mean
 from check_metrics.table import make_console, plain, plain_table, status_label
-from harness.cli.options import AsJson, print_json
+from harness.cli.options import AsJson
 
 if TYPE_CHECKING:
-    from harness.runs.store import StoredRun
+    from harness.runs.store import Store, StoredRun
 
 TABLE_ROWS = 30
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -20,16 +22,25 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 def history(
     recipe: Annotated[str | None, typer.Argument(help="Every recipe by default.")] = None,
+    status: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="S",
+            help="Only pass, fail, suspect or incomplete runs. Repeat it, or use commas.",
+        ),
+    ] = None,
     trigger: Annotated[
         str | None, typer.Option(metavar="T", help="Only local, pr, nightly or baseline runs.")
     ] = None,
-    branch: Annotated[str | None, typer.Option(metavar="B", help="Only this branch's.")] = None,
+    branch: Annotated[
+        str | None, typer.Option(metavar="B", help="Only the runs of this branch.")
+    ] = None,
     limit: Annotated[
         int | None,
         typer.Option(metavar="N", min=1, help=f"The newest N. {TABLE_ROWS} in a table, else all."),
     ] = None,
     as_json: AsJson = False,
-    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, one row a run.")] = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, one row for each run.")] = False,
     metrics: Annotated[
         bool, typer.Option("--metrics", help="With --json, add metric histories and packages.")
     ] = False,
@@ -37,33 +48,42 @@ def history(
     """List or export stored runs, newest first."""
     from harness.recipe.project import Project
     from harness.runs.store import StoreError, open_store
+    from harness.runs.store.listing import matching_runs, summaries
 
     if (as_json and as_csv) or (metrics and not as_json):
         raise StoreError("Give --csv, --json, or --json --metrics.")
     store = open_store(Project())
-    filters = {name: value for name, value in (("trigger", trigger), ("branch", branch)) if value}
     limit = limit or (None if as_json or as_csv else TABLE_ROWS)
-    runs = store.runs(recipe, limit=limit, since=None, **filters)
+    runs = matching_runs(store, recipe, status=status, trigger=trigger, branch=branch, limit=limit)
     if not runs:
-        hint = did_you_mean(recipe, set(store.recipes()) - {recipe}) if recipe else ""
+        known = store.recipes()
+        hint = did_you_mean(recipe, known) if recipe and recipe not in known else ""
         print(plain(f"No stored run matches.{hint}"), file=sys.stderr)
     if as_json:
-        print_json(
-            [
-                record.summary()
-                | {"distrusted": run.distrusted}
-                | (
-                    {"packages": record.packages, "metrics": store.history(run.id).to_dict()}
-                    if metrics
-                    else {}
-                )
-                for run, record in zip(runs, store.records(run.id for run in runs), strict=True)
-            ]
-        )
+        _print_json_list(summaries(store, runs, metrics))
     elif as_csv:
         _print_csv(runs)
     elif runs:
         _print_table(runs)
+        if recipe and runs[0].status != "pass":
+            _print_changes(store, runs[0])
+
+
+def _print_json_list(entries: Iterable[object]) -> None:
+    """Prints one entry to a line as it comes, so that a large store takes little memory."""
+    opening = "["
+    for entry in entries:
+        sys.stdout.write(f"{opening}\n  {json.dumps(entry)}")
+        opening = ","
+    print("[]" if opening == "[" else "\n]")
+
+
+def _print_changes(store: "Store", red: "StoredRun") -> None:
+    from harness.reports.change_wording import changes_line
+    from harness.runs.changes import since_last_green
+
+    if changes := since_last_green(store.records([red.id])[0], store):
+        print(plain(changes_line(changes)))
 
 
 def _print_csv(runs: "list[StoredRun]") -> None:

@@ -3,12 +3,12 @@
 from typing import TYPE_CHECKING
 
 from harness.runs.store.connection import StoreError
-from harness.runs.store.runs import Store, StoredRun
+from harness.runs.store.runs import Notice, Store, StoredRun
 
 if TYPE_CHECKING:
     from harness.recipe.project import Project
 
-__all__ = ["Store", "StoreError", "StoredRun", "open_store"]
+__all__ = ["Notice", "Store", "StoreError", "StoredRun", "open_store"]
 
 STORE_FILE = "store.sqlite"
 

@@ -1,7 +1,7 @@
 """Opens the database, brings its tables up to date, and hands out transactions."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -63,6 +63,13 @@ class Database:
             cause = " ".join(str(getattr(error, "orig", None) or error).split())[:300]
             where = self.url.database if self._is_sqlite else self.url.set(query={})
             raise StoreError(f"The store at {where} cannot be used: {cause}") from None
+
+    def shrink(self) -> None:
+        """A SQLite file keeps its size until it is rebuilt. PostgreSQL reuses space by itself."""
+        if self._is_sqlite:
+            # This needs free disk and no other reader. Without it the space is merely reused.
+            with suppress(sa.exc.OperationalError), self._engine.connect() as connection:
+                connection.exec_driver_sql("VACUUM")
 
     @property
     def _is_sqlite(self) -> bool:

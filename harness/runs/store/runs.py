@@ -3,8 +3,8 @@
 import hashlib
 import json
 import zlib
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, fields
 from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
@@ -14,9 +14,11 @@ import sqlalchemy as sa
 
 from check_metrics import History
 from check_metrics.verdict import Status
+from harness.runs.masking import masked_record
 from harness.runs.record import RunRecord
 from harness.runs.store.connection import Database, StoreError
-from harness.runs.store.schema import details, environments, runs
+from harness.runs.store.schema import details, environments, notices, runs
+from harness.secrets import Secrets
 
 MIN_ID_PREFIX = 6
 _IDS_PER_QUERY = 500
@@ -45,6 +47,17 @@ class StoredRun:
     distrusted: str | None
 
 
+@dataclass(frozen=True)
+class Notice:
+    """Says that `channel` has been told of the failure that began with the run `first_red`."""
+
+    first_red: str
+    channel: str
+    recipe: str
+    hardware: str | None
+    issue: int | None = None
+
+
 class Store:
     def __init__(self, location: str | Path) -> None:
         self._database = Database(location)
@@ -54,9 +67,10 @@ class Store:
 
     def save_all(self, entries: Iterable[tuple[RunRecord, History]]) -> None:
         """All of them or none. Saving a run again updates it, but not whether it is trusted."""
+        secrets = Secrets()
         with self._database.transaction(writing=True) as connection:
             for record, history in entries:
-                _save(connection, record, history)
+                _save(connection, masked_record(record, secrets), history)
 
     def runs(
         self,
@@ -66,10 +80,18 @@ class Store:
         since: datetime | None = None,
         **equal: object,
     ) -> list[StoredRun]:
-        """Newest first. Each keyword in `equal` names a field of StoredRun that must match."""
+        """Newest first. Each keyword in `equal` names a field of StoredRun that must match.
+
+        A list matches any of its values.
+        """
         if recipe is not None:
             equal["recipe"] = recipe
-        query = sa.select(*(runs.c[field.name] for field in fields(StoredRun))).filter_by(**equal)
+        query = sa.select(*(runs.c[field.name] for field in fields(StoredRun)))
+        for name, wanted in equal.items():
+            column = runs.c[name]
+            query = query.where(
+                column.in_(wanted) if isinstance(wanted, list) else column == wanted
+            )
         if since is not None:
             query = query.where(runs.c.started >= _naive_utc(since))
         rows = self._rows(query.order_by(runs.c.started.desc(), runs.c.id).limit(limit))
@@ -83,21 +105,25 @@ class Store:
 
     def records(self, ids: Iterable[str]) -> list[RunRecord]:
         """In the order asked for."""
-        wanted, found = list(ids), {}
+        return list(self.each_record(ids))
+
+    def each_record(self, ids: Iterable[str], sketches: bool = True) -> Iterator[RunRecord]:
+        """Holds only a few at a time. Sketches are most of a record, and only plots need them."""
         packages: dict[str, dict[str, str]] = {}
-        batches = iter(wanted)
-        while batch := list(islice(batches, _IDS_PER_QUERY)):
+        left_out: dict[str, Any] = {"packages": {}} | ({} if sketches else {"sketch": {}})
+        secrets = Secrets()  # The first release stored text as it came.
+        for batch in _batches(ids):
             query = sa.select(details.c.id, details.c.record, details.c.environment)
-            rows = self._rows(query.where(details.c.id.in_(batch)))
-            digests = {row.environment for row in rows} - packages.keys()
-            known = self._rows(sa.select(environments).where(environments.c.digest.in_(digests)))
-            packages |= {row.digest: json.loads(row.packages) for row in known}
-            for id_, text, digest in rows:
-                record = RunRecord.model_validate(json.loads(text) | {"packages": {}})
-                found[id_] = record.model_copy(update={"packages": packages[digest]})
-        if absent := set(wanted) - found.keys():
-            raise _no_such_run(min(absent))
-        return [found[id_] for id_ in wanted]
+            rows = {row.id: row for row in self._rows(query.where(details.c.id.in_(batch)))}
+            if absent := set(batch) - rows.keys():
+                raise _no_such_run(min(absent))
+            if digests := {row.environment for row in rows.values()} - packages.keys():
+                known = sa.select(environments).where(environments.c.digest.in_(digests))
+                packages |= {row.digest: json.loads(row.packages) for row in self._rows(known)}
+            for _, text, digest in map(rows.__getitem__, batch):
+                record = RunRecord.model_validate(json.loads(text) | left_out)
+                record = record.model_copy(update={"packages": packages[digest]})
+                yield masked_record(record, secrets)
 
     def history(self, run_id: str) -> History:
         for (packed,) in self._rows(sa.select(details.c.history).where(details.c.id == run_id)):
@@ -119,6 +145,27 @@ class Store:
         """With a reason, keeps the run out of every baseline. With None, lets it back in."""
         with self._database.transaction(writing=True) as connection:
             connection.execute(sa.update(runs).where(runs.c.id == run_id).values(distrusted=reason))
+
+    def delete(self, ids: Iterable[str]) -> None:
+        """Removes the runs for good, and gives their space back."""
+        with self._database.transaction(writing=True) as connection:
+            for batch in _batches(ids):
+                for table in (details, runs):
+                    connection.execute(sa.delete(table).where(table.c.id.in_(batch)))
+            in_use = sa.select(details.c.environment)
+            connection.execute(sa.delete(environments).where(environments.c.digest.not_in(in_use)))
+        self._database.shrink()
+
+    def notices(self) -> list[Notice]:
+        return [Notice(*row) for row in self._rows(sa.select(notices))]
+
+    def update_notices(self, sent: Sequence[Notice], ended: Sequence[Notice]) -> None:
+        with self._database.transaction(writing=True) as connection:
+            for notice in (*sent, *ended):
+                key = {"first_red": notice.first_red, "channel": notice.channel}
+                connection.execute(sa.delete(notices).filter_by(**key))
+            for notice in sent:
+                connection.execute(sa.insert(notices), asdict(notice))
 
     def _rows(self, query: sa.Executable) -> Sequence[Any]:
         if self._database.is_absent:
@@ -143,6 +190,11 @@ def _save(connection: sa.Connection, record: RunRecord, history: History) -> Non
     for table, row in ((runs, listed), (details, detailed)):
         if not connection.execute(sa.update(table).where(table.c.id == record.id), row).rowcount:
             connection.execute(sa.insert(table), row)
+
+
+def _batches(ids: Iterable[str]) -> Iterator[list[str]]:
+    rest = iter(ids)
+    return iter(lambda: list(islice(rest, _IDS_PER_QUERY)), [])
 
 
 def _naive_utc(moment: datetime) -> datetime:

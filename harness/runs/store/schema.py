@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-REVISION = "0001"
+REVISION = "0002"
 # Not Alembic's default name, which another application in the same database may be using.
 VERSION_TABLE = "converge_version"
 
@@ -48,4 +48,15 @@ details = sa.Table(
     sa.Column("environment", sa.String(64), sa.ForeignKey("environments.digest"), nullable=False),
     sa.Column("record", sa.Text, nullable=False),  # verdict.json, less its packages
     sa.Column("history", sa.LargeBinary, nullable=False),  # metrics.json, compressed by zlib
+)
+
+# Who has been told of a failure that is still open. A row goes once its recipe is green.
+notices = sa.Table(
+    "notices",
+    metadata,
+    sa.Column("first_red", sa.String(32), primary_key=True),  # the run that began the failure
+    sa.Column("channel", sa.String(200), primary_key=True),
+    sa.Column("recipe", sa.String(200), nullable=False),
+    sa.Column("hardware", sa.String(60)),
+    sa.Column("issue", sa.Integer),  # its number, on GitHub
 )

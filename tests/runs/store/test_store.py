@@ -7,12 +7,16 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 import sqlalchemy as sa
+from alembic import command, config
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from check_metrics import CheckResult, History
+from harness.recipe.project import Project
+from harness.runs.changes import what_changed
 from harness.runs.record import RunRecord
-from harness.runs.store import Store, StoreError, schema
+from harness.runs.store import Notice, Store, StoreError, open_store, runs, schema
+from harness.runs.store.listing import history_rows
 
 HISTORY = History({"reward": {1: 0.5, 2: math.nan}, "score": 1})
 
@@ -146,3 +150,48 @@ def test_when_the_store_is_down_the_verdict_stands_and_loads_later(user, url):
     (stored,) = user.json("history", "mine", "--metrics", CONVERGE_STORE=url)
     assert (stored["status"], len(stored["metrics"]["reward"])) == ("pass", 20)
     assert "pydantic" in stored["packages"]
+
+
+def test_a_store_of_the_first_release_is_migrated_whole(url):
+    with sa.create_engine(url, poolclass=sa.NullPool).begin() as connection:
+        settings = config.Config()
+        settings.set_main_option("script_location", "harness.runs.store:migrations")
+        settings.attributes["connection"] = connection
+        command.upgrade(settings, "0001")
+        runs._save(connection, record(1), HISTORY)
+        runs._save(connection, record(2, log_tail=["https://me:hunter2@host"]), HISTORY)
+    store = Store(url)
+    plain, leaky = store.records([record(1).id, record(2).id])
+    assert (plain, leaky.log_tail) == (record(1), ["https://me:REDACTED@host"])
+    first, second = (Notice(run.id, "github", run.recipe, None, 7) for run in (plain, leaky))
+    store.update_notices([first], [])
+    store.update_notices([second], [first])
+    assert store.notices() == [second]
+
+
+def test_deleting_runs_leaves_the_others_whole(url):
+    store = Store(url)
+    store.save_all((record(n, packages={"torch": str(n // 2)}), HISTORY) for n in range(4))
+    store.delete(record(n).id for n in range(3))
+    (left,) = store.records(run.id for run in store.runs())
+    assert (left.seed, left.packages) == (3, {"torch": "1"})
+
+
+def test_history_filters_by_status_and_says_what_changed_since_green(user):
+    old, new = ({"python": "3.11.7", "torch": version} for version in ("2.9", "3.0"))
+    project = Project(user.root)
+    open_store(project).save_all(
+        (record(n, recipe="mine", status=status, packages=packages), HISTORY)
+        for n, (status, packages) in enumerate([("pass", old), ("suspect", new), ("fail", new)])
+    )
+    assert [row["seed"] for row in history_rows(project, "mine", status="fail")] == [2]
+    assert [run["seed"] for run in user.json("history", "--status", "fail,suspect")] == [2, 1]
+    assert "same commit; torch 2.9 → 3.0." in user.converge("history", "mine").stdout
+    with pytest.raises(StoreError, match="Did you mean 'fail'"):
+        history_rows(project, status="fial")
+
+
+def test_the_trainers_packages_are_not_compared_with_the_harnesss():
+    harnesss, trainers = record(1), record(2, packages={"python": "3.12.1"})
+    assert what_changed(harnesss, trainers).packages is None
+    assert what_changed(trainers, trainers).packages == []

@@ -1,0 +1,181 @@
+"""Which packages a run trained with: those of the trainer's interpreter, not the harness's."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from harness.recipe.project import Project
+from harness.runs.plan import RunPlan
+
+# A job may write this into its run folder, in the format of `pip freeze`.
+PACKAGES_FILE = "packages.txt"
+TIMEOUT_SECONDS = 30
+
+_PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
+# These start the rest of their command line in the environment that they were given.
+_WRAPPERS = {"nice", "nohup", "timeout", "time", "stdbuf", "taskset", "numactl", "mpirun"}
+# `TOOL run` starts the rest in an environment that the tool chooses.
+_MANAGERS = {"uv", "poetry", "pdm", "pipenv", "pixi", "conda", "mamba", "micromamba"}
+_ENTRY_POINTS = {"torchrun", "accelerate", "deepspeed", "trl", "tune", "pytest", "-m", "--module"}
+_TAKES_A_PYTHON = {"--python", "-p", "--name", "-n", "--with", "--extra", "--group"}
+_ASSIGNMENT = re.compile(r"\w+=")
+_FROZEN = re.compile(
+    r"^([A-Za-z0-9][\w.-]*)(?:==(\S+)| @ (?:\S+@([0-9a-f]{9})\w*\b)?)", re.MULTILINE
+)
+
+# Runs in the trainer's interpreter, which may be old. Folder names give versions, so that no
+# metadata is parsed. A package installed from git gets its commit, as its version seldom moves.
+_LISTER = """
+import sys
+sys.path[:] = sys.argv[1:] + [entry for entry in sys.path if entry]
+import os
+folders = [entry for entry in sys.path if os.path.isdir(entry)]
+sys.path[:len(sys.argv) - 1] = []
+import json
+found = [["python", ".".join(map(str, sys.version_info[:3]))]]
+for folder in folders:
+    for entry in sorted(os.listdir(folder)):
+        stem, suffix = os.path.splitext(entry)
+        if suffix in (".dist-info", ".egg-info") and "-" in stem:
+            name, version = stem.split("-")[:2]
+            try:
+                with open(os.path.join(folder, entry, "direct_url.json")) as file:
+                    version += "@" + json.load(file)["vcs_info"]["commit_id"][:9]
+            except (OSError, ValueError, KeyError):
+                pass
+            found.append([name, version])
+sites = [os.path.abspath(folder) for folder in folders if folder.endswith("-packages")]
+print("\\n" + json.dumps([found, sites]))
+"""
+
+# By the question that was asked: the packages, and when each folder of theirs last changed.
+_answers: dict[str, tuple[dict[str, str], dict[str, int | None]]] = {}
+
+
+def trainer_packages(plan: RunPlan, project: Project, launcher: str) -> dict[str, str]:
+    """Versions by name, with the interpreter's under `python`. Empty if they are unknown.
+
+    Call it after the job, since a tool such as uv makes the environment as the job starts.
+    """
+    with suppress(OSError):
+        frozen = (plan.run_dir / PACKAGES_FILE).read_text("utf-8", errors="replace")
+        pins = [
+            (name, version or commit or "?") for name, version, commit in _FROZEN.findall(frozen)
+        ]
+        return _by_name([*pins, ("python", "?")]) if pins else {}
+    slurm = project.site.slurm
+    if launcher != "local" and (launcher != "slurm" or slurm.container or slurm.template):
+        return {}  # The interpreter of that name on this machine may be another one.
+    return packages_of(plan.job.command, plan.job.cwd, os.environ | plan.job.env)
+
+
+def packages_of(command: Sequence[str], cwd: Path, env: Mapping[str, str]) -> dict[str, str]:
+    """The packages of the interpreter that this command would start."""
+    variables = {name: value for name, value in env.items() if not name.startswith("CONVERGE_")}
+    interpreter = _interpreter(list(command), cwd, variables)
+    if interpreter is None:
+        return {}
+    # As arguments, so that the job's own start-up hooks on that path are not run.
+    extra = [entry for entry in variables.pop("PYTHONPATH", "").split(os.pathsep) if entry]
+    words = [*interpreter, "-c", _LISTER, *extra]
+    choosing = {k: v for k, v in variables.items() if re.search("PYTHON|PATH|ENV|UV_|CONDA", k)}
+    question = json.dumps([words, str(cwd), choosing])
+    packages, folders = _answers.get(question, ({}, {}))
+    if not folders or None in folders.values() or folders != _change_times(list(folders)):
+        try:
+            printed = subprocess.run(
+                words,
+                cwd=cwd,
+                env=variables,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=TIMEOUT_SECONDS,
+                check=True,
+            ).stdout
+            found, sites = json.loads(printed.strip().rpartition(b"\n")[2])
+        except (OSError, ValueError, TypeError, subprocess.SubprocessError):
+            return {}
+        packages = _by_name(found)
+        _answers[question] = packages, _change_times(sites)
+    return dict(packages)
+
+
+def _interpreter(words: list[str], cwd: Path, env: dict[str, str]) -> list[str] | None:
+    """The words that start the command's Python. `env` gains what the command itself sets."""
+    if not words:
+        return None
+    program, *rest = words
+    name = Path(program).name
+    if _PYTHON.fullmatch(name):
+        return [program]
+    if name == "env":
+        while rest and _ASSIGNMENT.match(rest[0]):
+            env.update([rest.pop(0).partition("=")[::2]])
+        return _interpreter(rest, cwd, env)
+    if name in _WRAPPERS:
+        while rest and (rest[0].startswith("-") or rest[0][:1].isdigit()):
+            del rest[0]
+        return _interpreter(rest, cwd, env)
+    if name in _MANAGERS:
+        return _through_manager(words, cwd)
+    return _of_script(program, cwd, env)
+
+
+def _through_manager(words: list[str], cwd: Path) -> list[str] | None:
+    """The tool is asked with the command's own options, so that it chooses as it did then."""
+    if "run" not in words or "--script" in words:
+        return None
+    for index in range(words.index("run") + 1, len(words)):
+        word, before = words[index], words[index - 1]
+        if before in _TAKES_A_PYTHON:
+            continue
+        if _PYTHON.fullmatch(Path(word).name):
+            return words[: index + 1]
+        if word in _ENTRY_POINTS or word.endswith(".py"):
+            # uv gives a script that lists its own dependencies an environment of its own.
+            return None if "# /// script" in _head(cwd / word) else [*words[:index], "python"]
+        if not word.startswith("-") and not before.startswith("-"):
+            break  # Another program, which may start any interpreter.
+    return None
+
+
+def _of_script(program: str, cwd: Path, env: dict[str, str]) -> list[str] | None:
+    """A program such as torchrun names its interpreter in its first line."""
+    search = os.pathsep.join(str(cwd / entry) for entry in os.get_exec_path(env))
+    path = cwd / program if "/" in program else shutil.which(program, path=search)
+    first, _, rest = _head(Path(path or "")).partition("\n")
+    if not first.startswith("#!"):
+        return None
+    words = first[2:].split()
+    # pip and uv write this where the interpreter's path is long or has a space in it.
+    if rest.startswith("'''exec' "):
+        with suppress(ValueError):
+            words = shlex.split(rest.partition("\n")[0])[1:2]
+    if words and Path(words[0]).name == "env":
+        del words[0]
+    return words[:1] if words and _PYTHON.fullmatch(Path(words[0]).name) else None
+
+
+def _head(path: Path) -> str:
+    try:
+        with path.open(encoding="utf-8", errors="replace") as file:
+            return file.read(8192)
+    except OSError:
+        return ""
+
+
+def _by_name(found: Sequence[Sequence[str]]) -> dict[str, str]:
+    """Of two copies of a package, the first on the path is the one that is imported."""
+    named = {re.sub(r"[-_.]+", "-", name).lower(): version for name, version in reversed(found)}
+    return dict(sorted(named.items()))
+
+
+def _change_times(folders: list[str]) -> dict[str, int | None]:
+    paths = map(Path, folders)
+    return {str(path): path.stat().st_mtime_ns if path.exists() else None for path in paths}
