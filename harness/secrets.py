@@ -7,7 +7,7 @@ else it is known by its look: a password in a URL, an issuer's prefix, or `api_k
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 from urllib.parse import quote
@@ -91,16 +91,6 @@ class Secrets:
                 text = re.sub(alone, MASK, text)
         return mask(text)
 
-    def mask_data(self, data: Any, name: str = "") -> Any:
-        """A copy of nested mappings and lists, in which each secret is masked."""
-        if isinstance(data, dict):
-            return {key: self.mask_data(value, str(key)) for key, value in data.items()}
-        if isinstance(data, list | tuple):
-            return [self.mask_data(item, flag) for flag, item in _with_flags(data)]
-        if not isinstance(data, str):
-            return data
-        return MASK if is_secret_name(name) and _may_be_secret(data) else self.mask(data)
-
 
 def mask(text: str) -> str:
     """Masks what looks like a secret. `Secrets.mask` masks known values as well."""
@@ -110,6 +100,17 @@ def mask(text: str) -> str:
             pieces += [text[done:start], MASK]
         done = max(done, end)
     return "".join([*pieces, text[done:]])
+
+
+def mask_data(data: Any, mask_text: Callable[[str], str] = mask, name: str = "") -> Any:
+    """A copy of nested mappings and lists, in which each secret is masked."""
+    if isinstance(data, dict):
+        return {key: mask_data(value, mask_text, str(key)) for key, value in data.items()}
+    if isinstance(data, list | tuple):
+        return [mask_data(item, mask_text, flag) for flag, item in _with_flags(data)]
+    if not isinstance(data, str):
+        return data
+    return MASK if is_secret_name(name) and _may_be_secret(data) else mask_text(data)
 
 
 @lru_cache(maxsize=4096)

@@ -4,7 +4,7 @@ import shlex
 import pytest
 
 from harness.runs.masking import mask_job_files
-from harness.secrets import MASK, Secrets, mask
+from harness.secrets import MASK, Secrets, mask, mask_data
 
 VALUE = "q7Zr2mXw9Lk4"
 
@@ -72,9 +72,7 @@ def test_a_known_value_is_masked_wherever_and_however_it_is_spelt(monkeypatch):
 
 def test_settings_keep_their_shape_and_what_is_no_secret():
     settings = {"env": {"MY_TOKEN": "abc", "SEED": "1"}, "params": {"eos_token": "end", "n": [1]}}
-    assert Secrets(settings).mask_data(settings) == settings | {
-        "env": {"MY_TOKEN": MASK, "SEED": "1"}
-    }
+    assert mask_data(settings) == settings | {"env": {"MY_TOKEN": MASK, "SEED": "1"}}
 
 
 def test_a_large_log_keeps_every_other_byte_and_a_script_its_mode(tmp_path):

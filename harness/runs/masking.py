@@ -4,11 +4,12 @@ import shutil
 import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from harness.recipe.model import Recipe
-from harness.runs.record import RunRecord
+from harness.runs.record import OwnAccount, RunRecord
 from harness.secrets import Secrets
 
 _BLOCK = 2**20
@@ -22,16 +23,23 @@ def secrets_of(recipe: Recipe) -> Secrets:
 
 def masked_record(record: RunRecord, secrets: Secrets) -> RunRecord:
     """Only free text is masked. Names, commits and statuses stay, since runs are found by them."""
+    mask, own = secrets.mask, record.own or OwnAccount()
     texts = [record.reproduce, *record.overrides, *record.problems, *record.notes, *record.log_tail]
-    if secrets.mask(joined := "\n".join(texts)) == joined:
+    texts += [*own.problems, *own.notes, *(c.message for c in (*record.checks, *own.results))]
+    if mask(joined := "\n".join(texts)) == joined:
         return record
-    changes: dict[str, object] = {
-        field: [secrets.mask(text) for text in getattr(record, field)]
-        for field in ("overrides", "problems", "notes")
+
+    def each(holder: RunRecord | OwnAccount, results: str, *lines: str) -> dict[str, object]:
+        checks = [replace(check, message=mask(check.message)) for check in getattr(holder, results)]
+        return {results: checks} | {name: [*map(mask, getattr(holder, name))] for name in lines}
+
+    changes = each(record, "checks", "overrides", "problems", "notes") | {
+        "own": record.own and own.model_copy(update=each(own, "results", "problems", "notes")),
+        "reproduce": mask(record.reproduce),
+        # As one text, because a private key spans several lines.
+        "log_tail": mask("\n".join(record.log_tail)).splitlines(),
     }
-    # As one text, because a private key spans several lines.
-    changes["log_tail"] = secrets.mask("\n".join(record.log_tail)).splitlines()
-    return record.model_copy(update=changes | {"reproduce": secrets.mask(record.reproduce)})
+    return record.model_copy(update=changes)
 
 
 def mask_job_files(run_dir: Path, names: Iterable[str], secrets: Secrets) -> None:

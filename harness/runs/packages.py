@@ -10,7 +10,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from harness.recipe.project import Project
 from harness.runs.plan import RunPlan
 
 # A job may write this into its run folder, in the format of `pip freeze`.
@@ -58,10 +57,11 @@ print("\\n" + json.dumps([found, sites]))
 _answers: dict[str, tuple[dict[str, str], dict[str, int | None]]] = {}
 
 
-def trainer_packages(plan: RunPlan, project: Project, launcher: str) -> dict[str, str]:
+def trainer_packages(plan: RunPlan, shares_software: bool) -> dict[str, str]:
     """Versions by name, with the interpreter's under `python`. Empty if they are unknown.
 
     Call it after the job, since a tool such as uv makes the environment as the job starts.
+    `shares_software` says that the job saw this machine's programs, and not a container's.
     """
     with suppress(OSError):
         frozen = (plan.run_dir / PACKAGES_FILE).read_text("utf-8", errors="replace")
@@ -69,8 +69,7 @@ def trainer_packages(plan: RunPlan, project: Project, launcher: str) -> dict[str
             (name, version or commit or "?") for name, version, commit in _FROZEN.findall(frozen)
         ]
         return _by_name([*pins, ("python", "?")]) if pins else {}
-    slurm = project.site.slurm
-    if launcher != "local" and (launcher != "slurm" or slurm.container or slurm.template):
+    if not shares_software:
         return {}  # The interpreter of that name on this machine may be another one.
     return packages_of(plan.job.command, plan.job.cwd, os.environ | plan.job.env)
 

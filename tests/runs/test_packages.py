@@ -91,9 +91,9 @@ def test_on_another_machine_they_are_unknown_unless_the_job_lists_them(user):
     user.recipe()
     project = Project(user.root)
     plan = plan_run(project.catalog.one("mine"), project, run_dir=user.root)
-    assert "pydantic" in trainer_packages(plan, project, "local")
-    assert trainer_packages(plan, project, "ray") == {}
+    assert "pydantic" in trainer_packages(plan, shares_software=True)
+    assert trainer_packages(plan, shares_software=False) == {}
     frozen = f"# comment\nFlash_Attn==2.8.3\r\nverl @ git+https://u:p@host/verl@{'c' * 40}\n"
     (user.root / "packages.txt").write_text(frozen)
     listed = {"flash-attn": "2.8.3", "python": "?", "verl": "c" * 9}
-    assert trainer_packages(plan, project, "ray") == listed
+    assert trainer_packages(plan, shares_software=False) == listed
