@@ -8,7 +8,6 @@ from importlib.util import find_spec
 
 import pytest
 
-from harness.execution.attempt import read_history
 from harness.recipe.project import Project
 from harness.runs.folder import create_folder
 from harness.runs.plan import plan_run
@@ -61,7 +60,7 @@ def test_model_flags_come_from_the_checkout(planned, tmp_path, stack):
     arguments = json.loads((tmp_path / "arguments.json").read_text())
     assert arguments[:6] == ["--layers", "2", "--freq", "[0]*1", "--stop", "$(touch ran) *"]
     assert not (tmp_path / "ran").exists()
-    history = read_history(plan)
+    history = plan.source.read()
     assert plan.schedule.shortfall(history) is None
     assert max(history["train/grad_norm"]) == plan.schedule.final_step("train/grad_norm")
 
@@ -90,11 +89,11 @@ def test_trl_resumes_when_its_command_is_run_again(tmp_path, monkeypatch):
     assert launch(plan, "--max_steps", "5").returncode == 0
     # As if it had been killed while it saved step 5.
     (plan.run_dir / "checkpoints/checkpoint-5/trainer_state.json").unlink()
-    before = read_history(plan)
+    before = plan.source.read()
     assert plan.schedule.shortfall(before)
 
     assert launch(plan).returncode == 0
-    after = read_history(plan)
+    after = plan.source.read()
     assert list(after["train/reward"]) == list(range(1, 21))
     # No two launches take the same time over a step.
     kept = before["train/step_time"].items() & after["train/step_time"].items()
