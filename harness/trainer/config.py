@@ -52,7 +52,10 @@ BUNDLED_PARTS = {
     "learner": {"adamw": "learning.learner.AdamWLearner"},
 }
 
-_RUN_WIDE_KEYS = {"max_steps", "run_dir", "gpus", "threads", "policies", "checkpoint", "logging"}
+_RUN_WIDE_KEYS = {
+    *("max_steps", "stop_after", "run_dir", "gpus", "threads", "deterministic"),
+    *("policies", "checkpoint", "logging"),
+}
 
 
 class Section(BaseModel):
@@ -120,6 +123,12 @@ class RolloutConfig(Section):
     actors: NonNegativeInt = 0
     max_staleness: NonNegativeInt = 0
     fixed_lag: bool = False
+    record: Path | None = None
+    replay: Path | None = None
+
+    @property
+    def uses_actors(self) -> bool:
+        return self.actors > 0 and self.replay is None
 
     @property
     def round_size(self) -> int:
@@ -131,6 +140,8 @@ class RolloutConfig(Section):
             raise ValueError("overlong_buffer is the end of max_tokens, so it cannot be larger")
         if self.round_size * self.max_rounds < self.prompts:
             raise ValueError("max_rounds of prompts_per_round cannot fill `prompts`; raise one")
+        if self.record and self.replay:
+            raise ValueError("set record or replay, not both")
         if self.max_staleness and not self.actors:
             raise ValueError("max_staleness needs actors of 1 or more; with 0 nothing runs ahead")
         if self.actors > self.max_staleness + 1:
@@ -185,6 +196,8 @@ class TrainerConfig(Section):
     run_dir: Path
     gpus: NonNegativeInt = 0
     threads: PositiveInt = 1
+    stop_after: PositiveInt | None = None
+    deterministic: bool = False
 
     lr: NonNegativeFloat
     model: ModelConfig
@@ -200,13 +213,18 @@ class TrainerConfig(Section):
     policies: dict[Annotated[str, Field(pattern=r"^\w[\w-]*$")], dict[str, Any]] = {}
 
     @property
+    def last_step(self) -> int:
+        """Where this run ends. Schedules are laid out over `max_steps` all the same."""
+        return min(self.stop_after or self.max_steps, self.max_steps)
+
+    @property
     def learns_on_ray(self) -> bool:
         # Ray hands out the GPUs, so it must know of the learner's when actors take the others.
         return self.train.ranks > 1 or bool(self.gpus and self.rollout.actors)
 
     @property
     def uses_ray(self) -> bool:
-        return any(c.learns_on_ray or c.rollout.actors for c in self.by_policy().values())
+        return any(c.learns_on_ray or c.rollout.uses_actors for c in self.by_policy().values())
 
     def by_policy(self) -> dict[str, "TrainerConfig"]:
         """Each policy's whole config. The only policy of a plain run has the name ""."""
@@ -217,9 +235,12 @@ class TrainerConfig(Section):
                 raise ValueError(f"policies.{name}: set {', '.join(run_wide)} for the whole run")
             try:
                 merged = _merge(shared, overrides) | {"run_dir": self.run_dir / name}
+                for key in ("record", "replay"):
+                    if folder := getattr(self.rollout, key):
+                        merged["rollout"] = merged["rollout"] | {key: folder / name}
                 resolved[name] = TrainerConfig.model_validate(merged)
             except ValidationError as error:
-                raise ValueError(f"policies.{name}: {_describe(error)}") from None
+                raise ValueError(f"policies.{name}: {describe_faults(error)}") from None
         return resolved or {"": self}
 
     @model_validator(mode="after")
@@ -245,10 +266,10 @@ def read_config(path: Path) -> TrainerConfig:
     except OSError as error:
         raise ConfigError(f"cannot read the config {path}: {error.strerror}") from None
     except ValidationError as error:
-        raise ConfigError(f"{path}: {_describe(error)}") from None
+        raise ConfigError(f"{path}: {describe_faults(error)}") from None
 
 
-def _describe(error: ValidationError) -> str:
+def describe_faults(error: ValidationError) -> str:
     return "; ".join(
         f"{'.'.join(map(str, item['loc'])) or 'config'}: "
         + item["msg"].removeprefix("Value error, ")

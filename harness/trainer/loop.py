@@ -44,7 +44,7 @@ def train(config: TrainerConfig) -> None:
         elif any(policy.config.eval.every for policy in policies):
             _finish_step(0, config, policies, log)
 
-        for step in range(done + 1, config.max_steps + 1):
+        for step in range(done + 1, config.last_step + 1):
             for policy in policies:
                 policy.step(step)
             _finish_step(step, config, policies, log)
@@ -53,15 +53,15 @@ def train(config: TrainerConfig) -> None:
 def _finish_step(
     step: int, config: TrainerConfig, policies: Sequence[Policy], log: MetricLog
 ) -> None:
-    def is_due(every: int) -> bool:
-        return every > 0 and (step % every == 0 or step == config.max_steps)
+    def is_due(every: int, last: int) -> bool:
+        return every > 0 and (step % every == 0 or step == last)
 
     for policy in policies:
-        if is_due(policy.config.eval.every):
+        if is_due(policy.config.eval.every, config.max_steps):
             policy.evaluate()
     row = log.commit(step)
     shown = "  ".join(f"{key} {value:.4g}" for key, value in row.items() if key.endswith(SHOWN))
     logger.info("step %d/%d  %s", step, config.max_steps, shown)
-    if step and is_due(config.checkpoint.every):
+    if step and is_due(config.checkpoint.every, config.last_step):
         learners = {policy.name: policy.learner.state_dict() for policy in policies}
         save_checkpoint(Checkpoint(step, config.seed, learners, log.rows), config)

@@ -8,6 +8,7 @@ from typing import Any
 
 from transformers import PreTrainedModel
 
+from harness.trainer import checksums
 from harness.trainer.config import TrainerConfig
 from harness.trainer.errors import ConfigError, TrainerError
 from harness.trainer.learning.advantages import group_means
@@ -77,6 +78,8 @@ class Policy:
             "train/group_advantage_max": max(map(abs, group_means(advantages, groups).values())),
             "train/staleness": Mean(mean(lags), "samples"),
             "train/staleness_max": max(lags),
+            "checksum/reward": checksums.of_numbers(rewards),
+            "checksum/advantage": checksums.of_numbers(advantages),
         }
         self._record("loop", batch)
         learned = self.learner.learn(step, samples, advantages)
@@ -140,7 +143,7 @@ def _first_model(config: TrainerConfig, parts: Parts) -> PreTrainedModel:
 
 
 def _start_source(config: TrainerConfig) -> RolloutSource:
-    if not config.rollout.actors:
+    if not config.rollout.uses_actors:
         return InlineSource(config)
     from harness.trainer.cluster.rollout_actors import ActorSource
 

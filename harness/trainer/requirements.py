@@ -25,8 +25,9 @@ def missing_requirement(config: TrainerConfig) -> str | None:
         if find_spec(module) is None:
             return f"{module} is not installed; install convergence-harness[{extra}]"
     for policy in config.by_policy().values():
-        if missing := _missing_server(policy) or _missing_data(policy) or _missing_model(policy):
-            return missing
+        for look in (_missing_recording, _missing_server, _missing_data, _missing_model):
+            if missing := look(policy):
+                return missing
     return None
 
 
@@ -35,8 +36,15 @@ def sglang_python(config: TrainerConfig) -> str:
     return config.sglang.python or os.environ.get("SGLANG_PYTHON") or sys.executable
 
 
+def _missing_recording(config: TrainerConfig) -> str | None:
+    folder = config.rollout.replay
+    if folder is None or any(folder.glob("step-*.json")):
+        return None
+    return f"{folder} holds no rollouts to replay; record some first, with rollout.record"
+
+
 def _missing_server(config: TrainerConfig) -> str | None:
-    if config.parts.sampler != "sglang" or config.sglang.url:
+    if config.parts.sampler != "sglang" or config.sglang.url or config.rollout.replay:
         return None
     python = sglang_python(config)
     if shutil.which(python) is None:

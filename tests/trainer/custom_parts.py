@@ -149,3 +149,23 @@ class FewProblems(WordProblems):
 
     def train(self):
         return super().train()[:16]
+
+
+class UnseededSampler(LocalSampler):
+    """Like a server, it answers differently each time."""
+
+    seeds = itertools.count()
+
+    def sample(self, prompts, sampling):
+        return super().sample(prompts, replace(sampling, seed=next(self.seeds)))
+
+
+class LearnerWithHalfTheGradient(AdamWLearner):
+    def update(self):
+        for parameter in self.parameters:
+            parameter.grad /= 2
+        return super().update()
+
+
+def linear_decay(step, config):
+    return config.lr * (1 - step / config.max_steps)

@@ -86,7 +86,7 @@ class ActorSource:
         self._published = Published(version, ray.put(weights))
         if self._noticeboard:
             result("the noticeboard", self._noticeboard.post.remote(self._published))
-        last = min(version + 1 + self._config.rollout.max_staleness, self._config.max_steps)
+        last = min(version + 1 + self._config.rollout.max_staleness, self._config.last_step)
         for step in range(version + 1, last + 1):
             if step not in self._in_flight:
                 name, actor = self._actor_of(step)

@@ -1,6 +1,7 @@
 """One step of learning: minibatches, accumulated micro-batches, and AdamW."""
 
 import copy
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -58,13 +59,19 @@ class AdamWLearner:
         # Later minibatches meet weights that have moved, so note first where these began.
         minibatches[1:] = [[self._anchored(micro) for micro in later] for later in minibatches[1:]]
         stats, grad_norms = [], []
+        before = self._vectors()
+        first: Metrics = {}
         for micro_batches in minibatches:
             stats += [self.accumulate(micro) for micro in micro_batches]
             grad_norms.append(self.update())
+            first = first or self._checksums(stats, grad_norms[0], before)
+        limit = self.config.train.max_grad_norm
         return {
             **summarise(sharding.from_all_ranks(stats), updates=len(minibatches)),
             "train/grad_norm": Mean(mean(grad_norms), "updates"),
+            "train/grad_clipped_share": Mean(mean(norm > limit for norm in grad_norms), "updates"),
             "train/lr": self.optimizer.param_groups[0]["lr"],
+            **first,
         }
 
     def split(self, minibatch: Sequence[tuple[Sample, float]]) -> list[MicroBatch]:
@@ -149,6 +156,19 @@ class AdamWLearner:
             for index, values in state["optimizer"].items()
         }
         self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": moments})
+
+    def _checksums(self, stats: list[TokenStats], grad_norm: float, before: Tensor) -> Metrics:
+        """Of a step's first update. `harness.trainer.checksums` says what they are for."""
+        moved = float((self._vectors() - before).double().norm())
+        return {
+            "checksum/loss": sum(part.loss for part in sharding.from_all_ranks(stats)),
+            "checksum/gradient": grad_norm,
+            "checksum/update": math.hypot(*sharding.from_all_ranks([moved])),
+        }
+
+    def _vectors(self) -> Tensor:
+        """This rank's share of the norms' weights and the biases: cheap to copy in any model."""
+        return torch.cat([sharding.own(p.detach()) for p in self.parameters if p.ndim == 1])
 
     @torch.no_grad()
     def _anchored(self, micro: MicroBatch) -> MicroBatch:

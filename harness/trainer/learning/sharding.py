@@ -41,6 +41,11 @@ def whole(tensor: Tensor) -> Tensor:
     return full.detach().to("cpu", copy=True)
 
 
+def own(tensor: Tensor) -> Tensor:
+    """This rank's part of a tensor."""
+    return tensor.to_local() if isinstance(tensor, DTensor) else tensor
+
+
 def shard_like(tensor: Tensor, parameter: Tensor) -> Tensor:
     """The inverse of `whole`, for a parameter's value or its optimizer state."""
     if isinstance(parameter, DTensor) and tensor.shape == parameter.shape:

@@ -15,10 +15,17 @@ from harness.trainer.records import Problem, Prompt
 class Codec:
     """A model's tokenizer and, for a vision model, its processor."""
 
-    def __init__(self, tokenizer: Any, processor: Any = None, stops: Iterable[int] = ()) -> None:
+    def __init__(
+        self,
+        tokenizer: Any,
+        processor: Any = None,
+        stops: Iterable[int] = (),
+        vocabulary_size: int | None = None,  # a model may have more tokens than its tokenizer
+    ) -> None:
         self.tokenizer = tokenizer
         self.processor = processor
         self.stop_tokens = sorted({tokenizer.eos_token_id, *stops} - {None})
+        self.vocabulary_size = vocabulary_size or len(tokenizer)
 
     def encode(self, problems: Sequence[Problem]) -> list[Prompt]:
         pictured = self._encode_pictured([p for p in problems if p.image is not None])

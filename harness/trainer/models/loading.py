@@ -1,5 +1,6 @@
 """Builds the model and the codec that `model.name` stands for."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -18,6 +19,9 @@ from harness.trainer.records import Problem
 def set_up_torch(config: TrainerConfig) -> None:
     """Called once in every process that computes."""
     torch.set_num_threads(config.threads)
+    if config.deterministic:
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS needs it to repeat
+        torch.use_deterministic_algorithms(True)
     transformers.logging.disable_progress_bar()
 
 
@@ -31,12 +35,13 @@ def load_codec(config: ModelConfig, problems: Sequence[Problem]) -> Codec:
     with _explained(config):
         architecture = transformers.AutoConfig.from_pretrained(config.name)
         stops = _stop_tokens(config.name)
+        size = architecture.get_text_config().vocab_size
         if not _sees(architecture):
-            return Codec(transformers.AutoTokenizer.from_pretrained(config.name), stops=stops)
+            return Codec(transformers.AutoTokenizer.from_pretrained(config.name), None, stops, size)
         is_qwen = architecture.model_type == "qwen2_5_vl"
         loader: Any = Qwen2_5_VLProcessor if is_qwen else transformers.AutoProcessor
         processor = loader.from_pretrained(config.name, **config.processor)
-        return Codec(processor.tokenizer, processor, stops)
+        return Codec(processor.tokenizer, processor, stops, size)
 
 
 def load_model(config: ModelConfig, codec: Codec) -> PreTrainedModel:

@@ -1,8 +1,11 @@
 """Turns weights into scored batches. Synchronous and asynchronous runs both use this one."""
 
 import itertools
+import logging
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
+from harness.trainer import checksums
 from harness.trainer.config import TrainerConfig
 from harness.trainer.errors import TrainerError
 from harness.trainer.models.loading import load_codec
@@ -22,7 +25,10 @@ from harness.trainer.records import (
     totals,
 )
 from harness.trainer.rollout.order import derive_seed, draw
+from harness.trainer.rollout.recording import Groups, NoSampler, Recording
 from harness.trainer.rollout.rewards import pick_reward, reward_parts
+
+logger = logging.getLogger(__name__)
 
 
 class RolloutEngine:
@@ -35,9 +41,13 @@ class RolloutEngine:
         self.problems = task.train()
         self.held_out = task.held_out()[: config.eval.problems] if config.eval.every else ()
         self.codec = load_codec(config.model, self.problems)
-        self.sampler = self.parts.sampler(config, self.codec)
+        sampler_class = NoSampler if config.rollout.replay else self.parts.sampler
+        self.sampler: Sampler = sampler_class(config, self.codec)
         self.version: int | None = None
         self._before_round = before_round
+        folder = config.rollout.replay or config.rollout.record
+        self._recording = Recording(folder, config, self.codec) if folder else None
+        self._checksums: dict[str, float] = {}
 
     def sync(self, weights: Weights, version: int) -> None:
         if version != self.version:
@@ -45,13 +55,15 @@ class RolloutEngine:
             self.version = version
 
     def rollout(self, step: int) -> Rollout:
-        rollout = self.parts.rollout(self, step)
+        self._checksums = {}
+        with self._recorded_as(f"step-{step}"):
+            rollout = self.parts.rollout(self, step)
         if not isinstance(rollout, Rollout):
             raise TrainerError(
                 f"parts.rollout returned a {type(rollout).__name__}, not a "
                 "harness.trainer.records.Rollout."
             )
-        return rollout
+        return Rollout(rollout.samples, {**rollout.metrics, **self._checksums})
 
     def generate(self, step: int, round_index: int = 0) -> list[list[Sample]]:
         """One round of scored groups. Each round has its own walk through the problems."""
@@ -80,18 +92,36 @@ class RolloutEngine:
         config = self.config.rollout
         greedy = Sampling(group_size=1, max_tokens=config.max_tokens, temperature=0.0, seed=0)
         chunk = config.round_size * config.group_size  # no more rows at once than training has
-        rewards = totals(
-            sample.raw_reward
-            for start in range(0, len(self.held_out), chunk)
-            for (sample,) in self._sample(self.held_out[start : start + chunk], greedy, start)
-        )
+        name = f"evaluation-{self.version}"
+        if self._recording and not self._recording.can_supply(name):
+            logger.warning("no evaluation was recorded at step %s; it is skipped", self.version)
+            return {}
+        with self._recorded_as(name):
+            rewards = totals(
+                sample.raw_reward
+                for start in range(0, len(self.held_out), chunk)
+                for (sample,) in self._sample(self.held_out[start : start + chunk], greedy, start)
+            )
         return {"eval/reward": Mean(mean(rewards), "samples")} if rewards else {}
+
+    def _recorded_as(self, name: str) -> AbstractContextManager[None]:
+        return self._recording.part(name) if self._recording else nullcontext()
 
     def _sample(
         self, problems: Sequence[Problem], sampling: Sampling, first_group: int
     ) -> list[list[Sample]]:
         prompts = self.codec.encode(problems)
-        groups = zip(prompts, self.sampler.sample(prompts, sampling), strict=True)
+
+        def sample() -> Groups:
+            return list(zip(prompts, self.sampler.sample(prompts, sampling), strict=True))
+
+        groups = self._recording.next_round(len(prompts), sample) if self._recording else sample()
+        # These cover what was asked for here, so that a change to it shows in a replay too.
+        answers = [completion for _, completions in groups for completion in completions]
+        self._checksums = self._checksums or {
+            "checksum/data": checksums.of_prompts(prompts),
+            "checksum/rollout": checksums.of_completions(sampling, answers),
+        }
         return [
             [self.score(group, prompt, completion) for completion in completions]
             for group, (prompt, completions) in enumerate(groups, start=first_group)

@@ -1,7 +1,6 @@
 """Samples from an SGLang server: one that it starts, or the one at `sglang.url`."""
 
 import base64
-import io
 import os
 import tempfile
 from collections.abc import Sequence
@@ -16,6 +15,7 @@ from harness.trainer.errors import TrainerError
 from harness.trainer.models.codec import Codec
 from harness.trainer.models.loading import load_model
 from harness.trainer.records import Completion, Prompt, Sampling, Weights
+from harness.trainer.rollout.recording import as_png
 from harness.trainer.rollout.sglang_client import SglangClient
 from harness.trainer.rollout.sglang_server import SglangServer
 
@@ -71,7 +71,7 @@ class SglangSampler:
         if any(prompt.vision for prompt in prompts):  # the server expands the placeholders itself
             problems = [prompt.problem for prompt in prompts]
             request["input_ids"] = [self.codec.template_tokens(problem) for problem in problems]
-            request["image_data"] = [[_as_png(p.image)] if p.image else [] for p in problems]
+            request["image_data"] = [[_data_url(p.image)] if p.image else [] for p in problems]
         return request
 
     def close(self) -> None:
@@ -115,7 +115,5 @@ class SglangSampler:
         return Completion(tokens, logprobs, finish, self.version)
 
 
-def _as_png(image: Image) -> str:
-    file = io.BytesIO()
-    image.save(file, "PNG")
-    return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
+def _data_url(image: Image) -> str:
+    return f"data:image/png;base64,{base64.b64encode(as_png(image)).decode()}"
