@@ -125,7 +125,7 @@ def _json_format(path: Path, head: str, named: str | None, step_key: str | None)
     if rest:
         # A console log may open with its settings, as one line of JSON.
         return "jsonl" if rest.startswith("{") or named in ("json", "jsonl") else None
-    is_row = "series" in row or find_step_key(flatten(row, path), step_key)
+    is_row = isinstance(row.get("series"), list) or find_step_key(flatten(row, path), step_key)
     is_history = "log_history" in row or all(map(_is_series, row.values()))
     return "jsonl" if not is_history and (is_row or named == "jsonl") else "json"
 
