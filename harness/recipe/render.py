@@ -1,46 +1,59 @@
 """Renders the Jinja in a recipe's values. Values may refer to each other, in any order."""
 
-import copy
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import lru_cache
+from itertools import islice
 from typing import Any, NoReturn
 
 import jinja2
-from jinja2.exceptions import SecurityError
-from jinja2.runtime import Context
-from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from check_metrics.errors import did_you_mean
 from harness.errors import BadValue, KeyPath
+from harness.recipe import sandbox
+from harness.yaml_files import MAX_DEPTH, copied, depth_of
 
-MAX_RENDERED_LENGTH = 1_000_000
-_LONE_EXPRESSION = re.compile(r"\{\{(?![-+])((?:(?!\}\}|\{\{).)*)(?<![-+])\}\}", re.DOTALL)
+MAX_TOKENS = 10_000  # in the different templates of one recipe, each of which must be compiled
+_STEPS_OF_A_RETRY = 10
 
 
 class Verbatim(str):
     """Text that is never read as a template."""
 
 
-def render(values: dict[str, Any], variables: Mapping[str, Any]) -> dict[str, Any]:
+def is_template(value: object) -> bool:
+    return type(value) is str and ("{{" in value or "{%" in value)
+
+
+def render(
+    values: dict[str, Any], variables: Mapping[str, Any], steps: int = sandbox.MAX_STEPS
+) -> dict[str, Any]:
     """A copy of `values`, rendered. Templates see `variables` and the recipe's own keys."""
-    rendered = copy.deepcopy(values)
+    rendered: dict[str, Any] = copied(values)
     waiting = list(_templates(rendered, ()))
+    _require_few_tokens(waiting)
     for holder, key, _ in waiting:
-        holder[key[-1]] = _NOT_YET
-    while waiting:
-        blocked, faults = [], []
-        for holder, key, source in waiting:
-            try:
-                holder[key[-1]] = _value(source, key, {**rendered, **variables})
-            except BadValue as fault:
-                blocked.append((holder, key, source))
-                faults.append(fault)
-        if len(blocked) == len(waiting):
-            raise min(faults, key=lambda fault: fault.reason == _CIRCULAR)
-        waiting = blocked
+        holder[key[-1]] = sandbox.NOT_YET
+    with sandbox.allowing(steps):
+        while waiting:
+            blocked, errors = [], []
+            for holder, key, source in waiting:
+                try:
+                    holder[key[-1]] = _value(source, key, {**rendered, **variables})
+                except _Blocked as block:
+                    blocked.append((holder, key, source))
+                    errors.append((block.__cause__, key, source))
+            if len(blocked) == len(waiting):
+                cause = min(errors, key=lambda found: isinstance(found[0], sandbox.Postponed))
+                raise _fault(*cause, {**rendered, **variables})
+            waiting = blocked
     return rendered
+
+
+class _Blocked(Exception):
+    """A template failed, which it may not once the others are rendered."""
 
 
 def _templates(holder: Any, above: KeyPath) -> Iterator[tuple[Any, KeyPath, str]]:
@@ -49,82 +62,58 @@ def _templates(holder: Any, above: KeyPath) -> Iterator[tuple[Any, KeyPath, str]
             yield from _templates(value, (*above, part))
         elif isinstance(value, Verbatim):
             holder[part] = "".join(value)
-        elif isinstance(value, str) and ("{{" in value or "{%" in value):
+        elif is_template(value):
             yield holder, (*above, part), value
+
+
+def _require_few_tokens(templates: list[tuple[Any, KeyPath, str]]) -> None:
+    total = 0
+    for source, key in {source: key for _, key, source in templates}.items():
+        if (total := total + _count_tokens(source)) > MAX_TOKENS:
+            limit = f"the limit of {MAX_TOKENS:,} words and symbols"
+            raise BadValue(key, f"This takes the recipe's templates over {limit}. Use fewer.")
+
+
+@lru_cache(maxsize=4096)
+def _count_tokens(source: str) -> int:
+    count = 1
+    with suppress(jinja2.TemplateError):  # Rendering reports it.
+        for _ in islice(sandbox.tokens(source), MAX_TOKENS):
+            count += 1
+    return count
 
 
 def _value(source: str, key: KeyPath, scope: dict[str, Any]) -> Any:
     try:
-        text = json.dumps(_compiled(source)(scope), default=_refuse)
-    except _Circular:
-        raise BadValue(key, _CIRCULAR) from None
-    except jinja2.UndefinedError as error:
-        name = re.findall(r"'([^']*)'", str(error))[-1:]
-        known = [*scope, *(k for block in scope.values() if isinstance(block, dict) for k in block)]
-        hint = did_you_mean(name[0], set(known) - set(name)) if name else ""
-        raise BadValue(key, f"In {source!r:.200}, {error}.{hint}", is_gap=True) from None
-    except Exception as error:  # An expression can raise anything.
-        raise BadValue(key, f"{source!r:.200} does not render: {error}.") from None
-    if len(text) > MAX_RENDERED_LENGTH:
-        raise BadValue(key, f"This renders to over {MAX_RENDERED_LENGTH:,} characters.")
-    return json.loads(text)
+        try:
+            value = json.loads(json.dumps(sandbox.compiled(source)(scope), default=_refuse))
+        except (sandbox.OverLimit, RecursionError):
+            raise
+        except Exception as error:  # An expression can raise anything.
+            sandbox.spend(_STEPS_OF_A_RETRY)
+            if isinstance(error, jinja2.TemplateSyntaxError | SyntaxError):
+                raise _fault(error, key, source, scope) from None
+            raise _Blocked from error
+        if len(key) + depth_of(value) > MAX_DEPTH:
+            raise sandbox.OverLimit(f"nests past the limit of {MAX_DEPTH} levels")
+    except sandbox.OverLimit as limit:
+        raise BadValue(key, f"{source!r:.200} {limit}. Make it smaller.") from None
+    except RecursionError:
+        raise BadValue(key, f"{source!r:.200} nests or recurses past Python's limit.") from None
+    return value
 
 
-@lru_cache(maxsize=4096)
-def _compiled(source: str) -> Callable[[dict[str, Any]], Any]:
-    """A value that is one expression keeps its type. Any other renders to text."""
-    if lone := _LONE_EXPRESSION.fullmatch(source):
-        return _SANDBOX.compile_expression(lone[1], undefined_to_none=False)
-    return _SANDBOX.from_string(source).render
+def _fault(error: object, key: KeyPath, source: str, scope: dict[str, Any]) -> BadValue:
+    if isinstance(error, sandbox.Postponed):
+        return BadValue(key, "This value depends on itself. Break the cycle.")
+    if not isinstance(error, jinja2.UndefinedError):
+        return BadValue(key, f"{source!r:.200} does not render: {error!s:.200}.")
+    name = re.findall(r"'([^']*)'", str(error))[-1:]
+    known = [*scope, *(k for block in scope.values() if isinstance(block, dict) for k in block)]
+    hint = did_you_mean(name[0][:200], set(known) - set(name)) if name else ""
+    return BadValue(key, f"In {source!r:.200}, {error!s:.200}.{hint}", is_gap=True)
 
 
 def _refuse(value: object) -> NoReturn:
     str(value)  # Undefined and unrendered values raise their own errors here.
     raise TypeError(f"it gives a {type(value).__name__}, not text, a number or a list")
-
-
-class _Circular(Exception):
-    pass
-
-
-class _NotYet:
-    """Stands for a value that is still to be rendered. Any use of it postpones the user."""
-
-    def _postpone(self, *_: object) -> NoReturn:
-        raise _Circular
-
-    __str__ = __repr__ = __bool__ = __eq__ = __getitem__ = __iter__ = __len__ = _postpone
-    __int__ = __float__ = _postpone
-
-
-class _Sandbox(ImmutableSandboxedEnvironment):
-    intercepted_binops = frozenset(["*", "**"])
-
-    def getattr(self, obj: Any, attribute: str) -> Any:
-        # `params.items` is the user's key before it is a method of dict.
-        found = isinstance(obj, dict) and attribute in obj
-        value = obj[attribute] if found else super().getattr(obj, attribute)
-        if value is _NOT_YET:
-            raise _Circular
-        return value
-
-    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
-        if operator == "**":
-            too_large = isinstance(left, int) and left.bit_length() * right > 1024
-        else:
-            sequence, times = (right, left) if isinstance(left, int) else (left, right)
-            too_large = hasattr(sequence, "__len__") and len(sequence) * times > MAX_RENDERED_LENGTH
-        if too_large:
-            raise SecurityError(f"the result of {operator} is too large")
-        return super().call_binop(context, operator, left, right)
-
-
-_NOT_YET = _NotYet()
-_CIRCULAR = "This value depends on itself. Break the cycle."
-_SANDBOX = _Sandbox(
-    undefined=jinja2.StrictUndefined,
-    keep_trailing_newline=True,
-    # Jinja's own comment mark would swallow the shell's ${#array}.
-    comment_start_string="{{#",
-    comment_end_string="#}}",
-)
