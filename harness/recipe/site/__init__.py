@@ -13,6 +13,7 @@ from harness.errors import BadValue, ConfigError, first_fault
 from harness.recipe.layers import shown
 from harness.recipe.model import Count, HardwareClass, Settings
 from harness.recipe.site.clusters import RaySettings, SlurmSettings
+from harness.recipe.site.notify import NotifySettings
 from harness.recipe.site.runners import DEFAULT_RUNNERS, CiRunner
 
 SITE_FILE = "converge.yaml"
@@ -46,6 +47,7 @@ class Site(Settings):
     ray: RaySettings = RaySettings()
     suites: dict[str, SuiteSettings] = {}
     runners: list[CiRunner] = DEFAULT_RUNNERS
+    notify: NotifySettings = NotifySettings()
 
 
 def read_site(project: Path) -> Site:

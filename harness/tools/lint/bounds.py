@@ -9,6 +9,7 @@ from itertools import combinations, pairwise, product
 from check_metrics.language import nodes
 from check_metrics.language.operators import COMPARISONS, calculate
 from check_metrics.language.windows import Everything, Range
+from check_metrics.names import direction_of
 from harness.tools.lint import metric_names
 from harness.tools.lint.draft import Draft, series
 from harness.tools.lint.findings import Repair
@@ -42,7 +43,7 @@ def cannot_fail(draft: Draft) -> Repair | None:
 
 def baseline_check(metric: str) -> str:
     functions = {"higher": "not_below_baseline", "lower": "not_above_baseline"}
-    function = functions.get(metric_names.better_when(metric) or "", "near_baseline")
+    function = functions.get(direction_of(metric) or "", "near_baseline")
     return f"{function}({series(metric)})"
 
 

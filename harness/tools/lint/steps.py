@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from check_metrics.history import MAX_STEP
 from check_metrics.language import nodes
 from check_metrics.language.windows import First, Last, Listed, Range, describe_span
+from check_metrics.names import direction_of
 from harness.tools.lint import metric_names
 from harness.tools.lint.draft import Draft, Term, series
 from harness.tools.lint.findings import Repair
@@ -113,7 +114,7 @@ def _could_be_steadier(term: Term) -> bool:
 def _is_best_step(draft: Draft, term: Term) -> bool:
     """`max(reward) > 0.5`, or `min(loss) < 0.1`. A bound of 0 asks only for a sign of life."""
     best = {"higher": ("max", ">"), "lower": ("min", "<")}
-    match draft.check, metric_names.better_when(term.metric):
+    match draft.check, direction_of(term.metric):
         case nodes.Comparison((nodes.Reduction() as left, nodes.Constant(bound)), (symbol,)), str(
             way
         ):

@@ -63,7 +63,7 @@ def lint(tmp_path):
         (
             'min(data["token_mult_prob_error"]) > 0.9',
             "cannot-fail",
-            'near_baseline(data["token_mult_prob_error"])',
+            'not_above_baseline(data["token_mult_prob_error"])',
         ),
     ],
 )
