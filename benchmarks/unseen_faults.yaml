@@ -99,8 +99,8 @@
     --- a/harness/trainer/cluster/rollout_actors.py
     +++ b/harness/trainer/cluster/rollout_actors.py
     @@ -89,2 +89,2 @@
-    -        last = min(version + 1 + self._config.rollout.max_staleness, self._config.max_steps)
-    +        last = min(version + 2 + self._config.rollout.max_staleness, self._config.max_steps)
+    -        last = min(version + 1 + self._config.rollout.max_staleness, self._config.last_step)
+    +        last = min(version + 2 + self._config.rollout.max_staleness, self._config.last_step)
              for step in range(version + 1, last + 1):
 
 - name: resume-overwrites-reference
