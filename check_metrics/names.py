@@ -1,7 +1,7 @@
 """What a metric's name says about it. Names are matched by whole words, in any letter case."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import lru_cache
 from typing import Literal
 
@@ -46,13 +46,15 @@ _SURROGATE = _any_of("pg policy actor surrogate ppo grpo kl entropy value vf cri
 # These measure the size or the spread of something, not how good it is.
 _NO_QUALITY = _any_of(
     "std stdev var variance count num len lengths? tokens norm scale coef weight penalty"
-    " frac fraction share ratio rejected"
+    " frac fraction share ratio rejected filtered"
 )
 _EVALUATION = _any_of("eval evaluation val valid validation test")
 _LEARNING_RATE = _any_of("lr learning_?rate")
 _COUNTER = re.compile(
     r"(?:^| )(?:(?:global |total |current )?(?:steps?|timesteps)|epoch|iter|iterations?)$"
 )
+_CHECKSUM = _any_of("checksums? fingerprints? hash digest crc")
+_SECONDARY = _any_of("min max best worst aux shaped format")
 _NORM = _any_of("norm gnorm")
 
 # The first rule that fits gives the stage.
@@ -91,13 +93,23 @@ def _has(pattern: re.Pattern[str], name: str) -> bool:
 def is_machine_quantity(name: str) -> bool:
     """Whether it is a time, a throughput, a use of memory or another reading of the machine."""
     group, slash, rest = name.partition("/")
-    if _has(_NOT_THE_MACHINE, name):
+    if _has(_NOT_THE_MACHINE, name) or is_checksum(name):
         return False
     if slash and _spaced(group).endswith(("reward", "rewards")) and _spaced(rest) != "time":
         return False  # The terms of a reward have any name, such as `rewards/feet_air_time`.
     if any(_has(kind, name) for kind in (_CLOCK, _DURATION, _RATE, _MEMORY, _HARDWARE)):
         return True
     return _has(_PERFORMANCE, name) and not (_has(_REWARD, name) or _has(_COST, name))
+
+
+def is_checksum(name: str) -> bool:
+    """Such a metric is equal or unequal. Its level means nothing."""
+    return _has(_CHECKSUM, name)
+
+
+def is_training_level(name: str) -> bool:
+    """Whether its level describes training, so that runs with different seeds can be compared."""
+    return not (is_machine_quantity(name) or is_checksum(name))
 
 
 def is_duration(name: str) -> bool:
@@ -138,7 +150,7 @@ def direction_of(name: str, logged: Iterable[str] = ()) -> Direction | None:
             return "higher"
         return "lower" if is_duration(name) or _has(_MEMORY, name) else None
     group, _, leaf = name.rpartition("/")
-    if _has(_NO_QUALITY, leaf) or _has(_NO_QUALITY, group.rpartition("/")[2]):
+    if is_checksum(name) or _has(_NO_QUALITY, leaf) or _has(_NO_QUALITY, group.rpartition("/")[2]):
         return None
     # The last part of a name says the most: `loss/avg_final_rewards` is a reward.
     for part in (leaf, name):
@@ -156,6 +168,30 @@ def direction_of(name: str, logged: Iterable[str] = ()) -> Direction | None:
     return None
 
 
+def worse_side(name: str, logged: Iterable[str] = ()) -> int:
+    """-1 if lower is worse, 1 if higher is, and 0 if the name does not say."""
+    return {"higher": -1, "lower": 1, None: 0}[direction_of(name, logged)]
+
+
+def measures_learning(name: str, logged: Iterable[str] = ()) -> bool:
+    """Whether it says how good the model is, as a reward, an accuracy or a validation loss does."""
+    is_quality = is_training_level(name) and not _has(_MISMATCH, name)
+    return is_quality and direction_of(name, logged) is not None
+
+
+def headline_metrics(logged: Collection[str]) -> list[str]:
+    """The one training metric and the one evaluation metric that best measure learning."""
+
+    def rank(name: str) -> tuple[bool, bool, int, str]:
+        words = words_of(name)
+        return _has(_SECONDARY, name), "raw" not in words, len(words), name
+
+    ranked = sorted((name for name in logged if measures_learning(name, logged)), key=rank)
+    training = [name for name in ranked if not is_evaluation(name)]
+    return training[:1] + list(filter(is_evaluation, ranked))[:1]
+
+
+@lru_cache(maxsize=16384)
 def _is_rl_reward(name: str) -> bool:
     words = words_of(name)
     return bool(words & {"reward", "rewards", "rew", "return"}) and not is_machine_quantity(name)
@@ -166,6 +202,8 @@ def stage_of(name: str) -> Stage | None:
     if is_machine_quantity(name) or is_evaluation(name):
         return None
     group, _, leaf = name.rpartition("/")
+    if is_checksum(name) and leaf in STAGES:
+        return leaf
     by_leaf, by_name = (
         next((stage for rule, stage in _STAGE_RULES if _has(rule, part)), None)
         for part in (leaf, name)

@@ -1,4 +1,4 @@
-"""Lines up the judged runs and the baseline's on the same steps, or says what is missing."""
+"""Reads one window from the judged runs and from the baseline's, or says what is missing."""
 
 import math
 from collections.abc import Sequence
@@ -21,9 +21,9 @@ class CannotCompare(Exception):
 
 @dataclass(frozen=True)
 class Aligned:
-    """Each run's whole series, and the steps of the window, which they all logged."""
+    """Each run's whole series, and its points in the window, with the baseline's runs first."""
 
-    steps: list[int]
+    windows: list[Series]
     baseline: list[Series]
     judged: list[Series]
 
@@ -70,12 +70,8 @@ def align(
             raise CannotCompare("incomplete", f"Baseline run {number}: {read.fault} {remedy}")
     if length_is_assumed:
         _require_no_longer(judged, max(ends))
-    steps = sorted(set.intersection(*(set(read.points) for read in reference + judged)))
-    sparsest = min(len(read.points) for read in reference + judged)
-    if len(steps) < max(sparsest - 1, 1):
-        reason = f"The run and the baseline log {metric!r} at different steps. {remedy}"
-        raise CannotCompare("incomplete", reason)
-    return Aligned(steps, [read.series for read in reference], [read.series for read in judged])
+    windows = [read.points for read in reference + judged]
+    return Aligned(windows, [read.series for read in reference], [read.series for read in judged])
 
 
 class _Read:

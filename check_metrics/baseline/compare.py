@@ -7,18 +7,19 @@ import numpy as np
 
 from check_metrics.baseline import RERUNS_TO_DECIDE, looks, rule
 from check_metrics.baseline.alignment import Aligned
-from check_metrics.baseline.looks import Array, Look
+from check_metrics.baseline.looks import Look
 from check_metrics.english import counted
 from check_metrics.history import Series
 from check_metrics.language.nodes import BaselineCheck
 from check_metrics.language.windows import Everything, Listed, describe_span
+from check_metrics.statistics.grid import LARGEST, on_one_grid
+from check_metrics.statistics.spread import Array, least_spread, resolution
 from check_metrics.verdict import BaselineEvidence, CheckResult, Reading, worst
 
 # The share of healthy verdicts that may come out suspect, and so cost reruns.
 SCREEN = 0.1
 # A run has fallen back when it has lost this share of what the baseline learns.
 FALL_BACK = 0.5
-_SIDES = {"not_below_baseline": -1, "not_above_baseline": 1, "near_baseline": 0}
 
 
 @dataclass(frozen=True)
@@ -32,23 +33,24 @@ def compare(
     text: str, node: BaselineCheck, aligned: Aligned, false_alarm: float, shared_by: int
 ) -> CheckResult:
     """`false_alarm` is the whole verdict's, which `shared_by` checks split between them."""
-    baseline, judged = (
-        _scaled(np.array([[run[step] for step in aligned.steps] for run in runs]), node)
-        for runs in (aligned.baseline, aligned.judged)
-    )
-    quantum = looks.resolution(baseline, judged, node.log)
+    if (grid := on_one_grid(aligned.windows)) is None:
+        message = f"The run and the baseline log {node.metric!r} over different steps."
+        return CheckResult(text, "incomplete", message=message)
+    baseline, judged = np.split(_scaled(grid.values, node), [len(aligned.baseline)])
+    quantum = resolution(baseline, judged, node.log)
     seen = []
-    for look in _looks(node, len(aligned.steps)):
+    for look in _looks(node, len(grid.first)):
+        window = baseline[:, look.start : look.stop]
         sample = rule.Sample(
             look.of(baseline),
             look.of(judged),
-            _SIDES[node.function],
+            node.side,
             math.log1p(node.tolerance) if node.log else node.tolerance,
-            looks.least_spread(baseline, look, quantum, node.log),
+            least_spread(window, quantum, 1.0 if node.log else float(np.abs(window).mean())),
         )
         share = look.share / shared_by
         levels = (max(SCREEN, false_alarm) * share, false_alarm * share)
-        steps = aligned.steps[look.start : look.stop]
+        steps = [grid.first[look.start], grid.last[look.stop - 1]]
         fell_back = None if look.is_early else _fell_back(sample, aligned, steps[-1], node)
         finding = rule.decide(sample, *levels, fell_back)
         evidence = _evidence(sample, finding, rule.detectable_shift(sample, *levels), steps, node)
@@ -65,7 +67,9 @@ def compare(
         value=sum(values) / len(values) if collapsed is None else values[collapsed],
         margin=_unscaled_shift(shown.finding.margin, node),
         message=_message(shown),
-        readings=(Reading(node.metric, aligned.steps[0], aligned.steps[-1], len(aligned.steps)),),
+        readings=(
+            Reading(node.metric, grid.first[0], grid.last[-1], len(aligned.windows[len(baseline)])),
+        ),
         baseline=tuple(one.evidence for one in seen),
     )
 
@@ -77,8 +81,7 @@ def _looks(node: BaselineCheck, points: int) -> list[Look]:
 
 
 def _scaled(values: Array, node: BaselineCheck) -> Array:
-    # Beyond this, squares overflow. A run out there is far from any baseline either way.
-    return np.log(values) if node.log else np.clip(values, -1e150, 1e150)
+    return np.log(values) if node.log else np.clip(values, -LARGEST, LARGEST)
 
 
 def _unscaled_shift(shift: float, node: BaselineCheck) -> float:

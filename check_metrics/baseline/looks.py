@@ -7,16 +7,8 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[np.float64]
-
-# Below this relative difference, two values are the same number summed in another order.
-RELATIVE_FLOOR = 1e-5
-# A gap wider than this share of a metric's size is a difference, not its resolution.
-MAX_RESOLUTION = 0.05
-# Step noise is itself estimated, so only this share of it is held to be certain.
-NOISE_FLOOR_SHARE = 0.5
+from check_metrics.statistics.spread import Array as Array
 
 
 @dataclass(frozen=True)
@@ -47,28 +39,6 @@ def one_window(points: int) -> list[Look]:
 
 def each_step(points: int) -> list[Look]:
     return [Look(column, column + 1, 1 / points) for column in range(points)]
-
-
-def resolution(baseline: Array, judged: Array, log: bool) -> float:
-    """The smallest step that the metric moves by: 1/32 for a reward over 32 samples."""
-    gaps = np.diff(np.unique(np.concatenate([baseline, judged])))
-    size = 1.0 if log else float(np.abs(baseline).max()) or 1.0
-    return min(float(gaps.min()), MAX_RESOLUTION * size) if gaps.size else 0.0
-
-
-def least_spread(baseline: Array, look: Look, quantum: float, log: bool) -> float:
-    """The spread between runs that must be there, however close a few of them happened to fall."""
-    width = look.stop - look.start
-    window = baseline[:, look.start : look.stop]
-    size = 1.0 if log else float(np.abs(window).mean())
-    # Rounding to a grid adds a variance of quantum**2 / 12 to each point (Sheppard's correction).
-    floors = [RELATIVE_FLOOR * size, quantum / math.sqrt(12 * width), math.ulp(1.0) ** 4]
-    if width > 1:
-        # Successive differences estimate step noise under any trend (von Neumann's estimator).
-        jumps = np.diff(window, axis=1)
-        step_variance = float(jumps.var(axis=0, ddof=1).mean()) / 2
-        floors.append(math.sqrt(NOISE_FLOOR_SHARE * step_variance / width))
-    return max(floors)
 
 
 def best_tenth(curve: Array, direction: float) -> float:

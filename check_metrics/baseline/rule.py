@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import stdtr, stdtrit
 
 from check_metrics.baseline import RERUNS_TO_DECIDE
-from check_metrics.baseline.looks import Array
+from check_metrics.statistics.spread import Array, spread_between
 from check_metrics.verdict import Status
 
 # Shares of the false-alarm rate. They sum to less than 1, because real seeds have heavy tails.
@@ -39,7 +39,7 @@ class Sample:
 
     @property
     def spread(self) -> float:
-        return max(float(self.baseline.std(ddof=1)), self.least_spread)
+        return max(spread_between(self.baseline), self.least_spread)
 
     def excess(self, value: float) -> float:
         """How much worse than the baseline, beyond the tolerance. Negative if it is not."""
@@ -117,26 +117,21 @@ def _pooled(sample: Sample) -> Contrast:
     if len(judged) == 1:
         judged = sample.judged
     freedom = len(sample.baseline) + len(judged) - 2
-    variance = (_squares(sample.baseline) + _squares(judged)) / freedom
-    return _contrast(sample, float(judged.mean()), len(judged), variance, freedom)
+    spread = spread_between(sample.baseline, judged)
+    return _contrast(sample, float(judged.mean()), len(judged), spread, freedom)
 
 
 def _alone(sample: Sample, value: float, peers: Array | None = None) -> Contrast:
     """One attempt against the baseline. Its peers, if given, help to estimate the spread."""
     known = sample.baseline if peers is None else np.concatenate([sample.baseline, peers])
-    freedom = len(known) - 1
-    return _contrast(sample, value, 1, _squares(known) / freedom, freedom)
+    return _contrast(sample, value, 1, spread_between(known), len(known) - 1)
 
 
-def _contrast(sample: Sample, mean: float, runs: int, variance: float, freedom: int) -> Contrast:
-    spread = max(math.sqrt(variance), sample.least_spread)
+def _contrast(sample: Sample, mean: float, runs: int, spread: float, freedom: int) -> Contrast:
+    spread = max(spread, sample.least_spread)
     error = spread * math.sqrt(1 / len(sample.baseline) + 1 / runs)
     return Contrast(sample.excess(mean), error, freedom, _tails(sample))
 
 
 def _tails(sample: Sample) -> int:
     return 1 if sample.side else 2
-
-
-def _squares(values: Array) -> float:
-    return float(((values - values.mean()) ** 2).sum())

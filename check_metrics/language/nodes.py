@@ -75,6 +75,11 @@ class BaselineCheck:
     tolerance: float = 0.0
     log: bool = False
 
+    @property
+    def side(self) -> int:
+        """-1 if lower is worse, 1 if higher is, 0 if both are."""
+        return {"not_below_baseline": -1, "not_above_baseline": 1}.get(self.function, 0)
+
 
 @dataclass(frozen=True)
 class ControlCheck:

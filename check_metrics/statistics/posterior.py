@@ -10,7 +10,7 @@ Positions count from the good end, 0, to the bad end. Higher scores are better.
 import numpy as np
 from numpy.typing import NDArray
 
-from check_metrics.baseline.looks import Array
+from check_metrics.statistics.spread import Array, robust_spread
 
 Positions = NDArray[np.int64]
 
@@ -78,7 +78,7 @@ def _density(scores: Array, level: Array | float, spread: Array | float) -> Arra
 
 
 def _spread(scores: Array) -> float:
-    return max(float(np.abs(scores - np.median(scores)).mean()) * 1.25, float(SPREADS[0]))
+    return max(robust_spread(scores), float(SPREADS[0]))
 
 
 def _standardised(scores: Array, at_good: NDArray[np.bool], at_bad: NDArray[np.bool]) -> Array:

@@ -12,7 +12,7 @@ import math
 
 import numpy as np
 
-from check_metrics.baseline.looks import Array
+from check_metrics.statistics.spread import Array
 
 # An alternative is the odds that a run of the one sample beats a run of the other. For normal
 # scores, these are shifts of about 1.5, 2.5, 3.5 and 5 deviations.

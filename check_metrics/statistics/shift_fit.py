@@ -5,15 +5,13 @@ seed moves nothing, by iteratively reweighted least squares (Lange, Little and T
 statistical modeling using the t distribution", JASA 84).
 """
 
-import math
 from dataclasses import dataclass
-from statistics import NormalDist
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from check_metrics.baseline.looks import Array
+from check_metrics.statistics.spread import Array, spread_in_sequence
 
 Indices = NDArray[np.intp]
 
@@ -46,18 +44,10 @@ class Change:
         return np.asarray(self.before + (self.after - self.before) * shape)
 
 
-def spread_of(values: Array) -> float:
-    """The deviation from night to night, which neither a step nor a wild night inflates."""
-    jumps = np.abs(np.diff(values))
-    # A quantile above the median, since a coarse metric often repeats itself.
-    typical = float(np.quantile(jumps, 0.75)) / NormalDist().inv_cdf(0.875)
-    return (typical or float(jumps.mean())) / math.sqrt(2)
-
-
 def tamed(values: Array) -> Array:
     """With wild nights pulled in to a few deviations beyond any level that the series held."""
     levels = np.median(sliding_window_view(values, _SMOOTHING), axis=1)
-    reach = _CLIP_SPREADS * spread_of(values)
+    reach = _CLIP_SPREADS * spread_in_sequence(values)
     return np.asarray(np.clip(values, levels.min() - reach, levels.max() + reach))
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from check_metrics.baseline.looks import Array
+from check_metrics.statistics.spread import Array
 
 MIN_NIGHTS = 15
 MIN_BEFORE = 8

@@ -10,16 +10,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from check_metrics.baseline.looks import Array
 from check_metrics.statistics import shift_scan
 from check_metrics.statistics.shift_fit import (
     Change,
     find_return,
     fit_change,
     likelihood_of,
-    spread_of,
     tamed,
 )
+from check_metrics.statistics.spread import Array, spread_in_sequence
 
 # A finding stays while it is beyond the lowest limit that could have raised it.
 KEEP_LIMIT = shift_scan.ONE_SIDED_LIMIT
@@ -98,7 +97,7 @@ def _cuts(values: Array, worse: int) -> list[tuple[int, int]]:
 def _confirmed(values: Array, cuts: list[tuple[int, int]]) -> list[Shift]:
     """The changes in either direction that the nights since have borne out."""
     # A series with no noise still needs a scale.
-    spread = max(spread_of(values), _LEAST_SPREAD * float(np.ptp(values)))
+    spread = max(spread_in_sequence(values), _LEAST_SPREAD * float(np.ptp(values)))
     stops = [*(index for index, _ in cuts[1:]), len(values)]
     shifts, since, number = [], 0, 0
     while spread and number < len(cuts):

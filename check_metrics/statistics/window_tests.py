@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import digamma, polygamma, stdtr
 
-from check_metrics.baseline.looks import Array
+from check_metrics.statistics.spread import Array, step_variance, variance_between
 
 LEVEL_WIDTHS = (1, 3, 8, 20)
 CHANGE_WIDTHS = (1, 3, 8)
@@ -89,12 +89,10 @@ def windows_of(points: tuple[int, ...]) -> Windows:
 
 
 def block_noise(baseline: Array, points: Array) -> Array:
-    """Each block's variance from step-to-step noise, by successive differences near it (von Neumann
-    1941, "Distribution of the ratio of the mean square successive difference to the variance").
-    """
+    """Each block's variance from step-to-step noise, as the blocks near it show that noise."""
     if len(points) < 2:
         return np.zeros(len(points))
-    of_a_point = np.diff(baseline).var(axis=0, ddof=1) / (1 / points[1:] + 1 / points[:-1])
+    of_a_point = step_variance(baseline, points)
     distance = np.abs(np.arange(len(points))[:, None] - np.arange(len(of_a_point)) - 0.5)
     near = distance < NOISE_REACH
     return np.asarray(near @ of_a_point / near.sum(axis=1) / points)
@@ -102,7 +100,7 @@ def block_noise(baseline: Array, points: Array) -> Array:
 
 def spread_of(baseline: Array, points: tuple[int, ...], noise: Array) -> Spread:
     windows = windows_of(points)
-    variance = ((baseline - baseline.mean(axis=0)) @ windows.weights.T).var(axis=0, ddof=1)
+    variance = variance_between((baseline - baseline.mean(axis=0)) @ windows.weights.T)
     implied = windows.weights**2 @ noise
     # A window with no noise is one that the code fixes, and that has no phase.
     widest = (windows.in_reach * np.maximum(variance - implied, 0)).max(axis=1) * (implied > 0)

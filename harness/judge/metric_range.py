@@ -7,16 +7,13 @@ from functools import cached_property
 import numpy as np
 
 from check_metrics.baseline.file import Blocks
-from check_metrics.baseline.looks import Array
 from check_metrics.names import is_learning_rate
 from check_metrics.statistics import window_tests
+from check_metrics.statistics.spread import ROUNDING, ROUNDING_FACTOR, Array, variance_between
 from harness.runs.baselines.blocks import Steps, block_means
 
 Curve = tuple[Steps, Array]
 
-# A value below this is float32's rounding of 0, which another CPU may make several times larger.
-ROUNDING = 1e-5
-ROUNDING_FACTOR = 10
 # The file's six digits, and sums in another order.
 RELATIVE_ROUNDING = 2e-5
 # A curve that every seed shares is set by the code if it has this many levels, or points.
@@ -159,7 +156,7 @@ class MetricRange:
         failed: bool,
     ) -> Exit | None:
         tests = self.spread.windows
-        deviation = np.sqrt(np.maximum(self.means.var(axis=0, ddof=1), self.noise))
+        deviation = np.sqrt(np.maximum(variance_between(self.means), self.noise))
         deviation = np.maximum.reduce([deviation, self.blocks.grain / self.points, self._slack / 4])
         deviation = np.maximum(deviation, _TINIEST)
         one_event = self.blocks.grain / ((tests.level > 0) @ self.points)

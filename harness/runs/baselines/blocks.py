@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from check_metrics import History
 from check_metrics.baseline.file import SIGNIFICANT_DIGITS, Blocks, Others
-from check_metrics.baseline.looks import Array
 from check_metrics.controls import is_control_metric
 from check_metrics.history import Series
+from check_metrics.statistics.spread import Array
 
 Steps = NDArray[np.int64]
 

@@ -11,6 +11,7 @@ from scipy.special import stdtr
 from check_metrics import History, names
 from check_metrics.judge import Judge
 from check_metrics.language.nodes import BaselineCheck
+from check_metrics.statistics.spread import spread_between
 from harness.runs.plan import RunPlan
 
 # A metric "learns" if it moves, start to end, by this many deviations of its ending.
@@ -55,7 +56,7 @@ def _review_bound(text: str, judge: Judge) -> Review:
     remark = f"Fails {failed} of the {len(results)} baseline runs." if failed else ""
     if len(margins) < len(results):
         return Review(text, remark=next(r.message for r in results if r.margin is None))
-    mean, spread = statistics.mean(margins), statistics.stdev(margins)
+    mean, spread = statistics.mean(margins), spread_between(margins)
     if not spread:
         return Review(text, None, failed / len(results), remark or "The same on every run.")
     # The chance that one more run falls past the bound, by the normal prediction interval.
@@ -98,5 +99,5 @@ def _trend(curves: list[list[float]]) -> int:
     tenth = max(min(map(len, curves)) // 10, 1)
     ends = [statistics.mean(curve[-tenth:]) for curve in curves]
     moved = statistics.mean(ends) - statistics.mean(statistics.mean(c[:tenth]) for c in curves)
-    clear = abs(moved) > TREND_DEVIATIONS * statistics.stdev(ends)
+    clear = abs(moved) > TREND_DEVIATIONS * spread_between(ends)
     return int(math.copysign(1, moved)) if clear else 0

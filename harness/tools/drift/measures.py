@@ -14,7 +14,6 @@ from harness.runs.record import RunRecord
 # A record does not hold its schedule, and the form of a check does not depend on it. Any step
 # fits this one, and any usual fraction of its MAX_STEPS is whole.
 _ANY_SCHEDULE = Schedule(max_steps=720_720 * 10**4, first_step=0, final_steps={"": 10**15})
-_WORSE_BY_FUNCTION = {"not_below_baseline": -1, "not_above_baseline": 1, "near_baseline": 0}
 _WORSE_BY_SYMBOL = {">": -1, ">=": -1, "<": 1, "<=": 1, "==": 0, "!=": 0}
 
 
@@ -39,8 +38,7 @@ def measure_of(check: str) -> Measure | None:
     except CheckError:
         return None
     if isinstance(node, nodes.BaselineCheck):
-        worse = _WORSE_BY_FUNCTION[node.function]
-        return Measure((node.metric, node.window), worse, node.log, tolerance=node.tolerance)
+        return Measure((node.metric, node.window), node.side, node.log, tolerance=node.tolerance)
     return _of_condition(node, is_whole=True)
 
 

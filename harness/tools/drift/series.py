@@ -10,11 +10,10 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from check_metrics.baseline.looks import RELATIVE_FLOOR, Array
 from check_metrics.schedule import Schedule
-from check_metrics.statistics.shift_fit import spread_of
 from check_metrics.statistics.shift_scan import MIN_NIGHTS
 from check_metrics.statistics.shifts import Shift, find_shifts
+from check_metrics.statistics.spread import RELATIVE_FLOOR, Array, spread_in_sequence
 from check_metrics.verdict import CheckResult
 from harness.runs.curves.step_time import step_times_of
 from harness.runs.record import RunRecord
@@ -65,7 +64,8 @@ class Series:
     @property
     def spread(self) -> float:
         """From night to night. It is relative under `log`."""
-        return math.expm1(min(spread_of(self.scaled), 100)) if self.log else spread_of(self.scaled)
+        spread = spread_in_sequence(self.scaled)
+        return math.expm1(min(spread, 100)) if self.log else spread
 
     def unscaled(self, level: float) -> float:
         return math.exp(min(level, math.log(_LARGEST))) if self.log else level
