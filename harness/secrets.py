@@ -159,7 +159,7 @@ def _assigns_secret(text: str, assigned: re.Match[str]) -> bool:
     name = next(_NAME.finditer(text[max(end - 60, 0) : end]))[0]
     if not is_secret_name(name) or not (name.startswith("--") or {*"=:"} & {*assigned["joint"]}):
         return False
-    if name.isupper() or name.startswith("--") or "passw" in name.lower():
+    if name.isupper() or name.startswith(("--", "env.", "params.")) or "passw" in name.lower():
         return True
     return len(value) >= MIN_LENGTH and (len(value) >= 20 or any(map(str.isdigit, value)))
 

@@ -22,8 +22,10 @@ from harness.recipe.layers import shown
 from harness.recipe.project import Project
 from harness.reports.wandb_request import request_for
 from harness.runs.folder import VERDICT_FILE, read_folder
+from harness.runs.masking import masked_record
 from harness.runs.record import RunRecord
 from harness.runs.store import StoreError, open_store
+from harness.secrets import Secrets
 
 LINK = "wandb"
 SECONDS_PER_RUN = 300.0
@@ -101,7 +103,7 @@ class Publisher:
         record = stored or filed
         url = record.links.get(LINK) or filed.links.get(LINK)
         if not url:
-            request = request_for(record, history, folder)
+            request = request_for(masked_record(record, Secrets()), history, folder)
             request["init"] |= self._where
             self._project.home.mkdir(parents=True, exist_ok=True)
             answer = _ask_client(request)

@@ -1,6 +1,5 @@
 """What W&B is told of a run: its curves, its config and its verdict."""
 
-import re
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +8,8 @@ from harness import yaml_files
 from harness.errors import BadValue
 from harness.runs.folder import RECIPE_FILE
 from harness.runs.record import RunRecord
+from harness.secrets import MASK, mask_data
 
-HIDDEN = "(hidden)"
-_SECRET_KEY = re.compile(r"(^|[_.-])(secret|password|token|api_?key)$", re.IGNORECASE)
 _PROVENANCE = {"id", "recipe", "seed", "attempt", "trigger", "hardware", "commit", "branch"}
 # The longest that W&B takes.
 _MAX_NAME = 128
@@ -51,14 +49,5 @@ def _recipe_in(run_dir: Path) -> dict[str, Any]:
     except BadValue:
         return {}
     if isinstance(variables := recipe.get("env"), dict):
-        recipe["env"] = dict.fromkeys(variables, HIDDEN)
-    return {str(key): _without_secrets(value) for key, value in recipe.items()}
-
-
-def _without_secrets(value: object) -> object:
-    if isinstance(value, dict):
-        return {
-            str(key): HIDDEN if _SECRET_KEY.search(str(key)) else _without_secrets(inner)
-            for key, inner in value.items()
-        }
-    return [_without_secrets(item) for item in value] if isinstance(value, list) else value
+        recipe["env"] = dict.fromkeys(variables, MASK)
+    return {str(key): mask_data(value, name=str(key)) for key, value in recipe.items()}
