@@ -104,6 +104,8 @@ def _show_plans(
     from harness.execution.cost import estimate, estimate_gpu_hours
     from harness.execution.runner import missing_requirement
     from harness.reports.terminal.dry_run import print_plan, print_total
+    from harness.runs.masking import secrets_of
+    from harness.secrets import mask_data
 
     if not as_json:
         console = make_console()
@@ -118,8 +120,8 @@ def _show_plans(
                 "recipe": plan.recipe.name,
                 "seed": plan.seed,
                 "run_dir": str(plan.run_dir),
-                "command": plan.job.command,
-                "env": plan.job.env,
+                "command": mask_data(plan.job.command, secrets_of(plan.recipe).mask),
+                "env": mask_data(plan.job.env, secrets_of(plan.recipe).mask),
                 "checks": [entry.check for entry in plan.recipe.checks],
                 "missing": missing_requirement(plan, launcher),
                 "gpu_hours": estimate_gpu_hours(plan, project),

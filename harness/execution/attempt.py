@@ -1,6 +1,6 @@
 """What one launch left behind, read back from its folder."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
@@ -23,6 +23,7 @@ class Attempt(Evidence):
     started: datetime
     seconds: float = 0.0
     control_gpu_hours: float = 0.0
+    packages: dict[str, str] = field(default_factory=dict)  # empty if they are unknown
 
 
 def collect(plan: RunPlan, started: datetime, seconds: float, ending: JobState) -> Attempt:

@@ -9,9 +9,11 @@ from harness.execution.attempt import log_tail
 from harness.execution.journal import Entry, Journal
 from harness.recipe.project import Project
 from harness.runs.folder import VERDICT_FILE, read_folder, save_history, save_record
-from harness.runs.plan import LOG_FILE
+from harness.runs.masking import mask_job_files, secrets_of
+from harness.runs.plan import LOG_FILE, plan_run
 from harness.runs.record import RunRecord
 from harness.runs.store import open_store
+from harness.secrets import Secrets
 
 
 def recover(project: Project) -> list[RunRecord]:
@@ -21,11 +23,22 @@ def recover(project: Project) -> list[RunRecord]:
         for entry in journal.adopt_dead():
             # If the store is out of reach, the entry stays for the next call.
             with contextlib.suppress(ConvergeError, OSError):
+                _mask_files(entry, project)
                 if run := _left_by(entry):
                     open_store(project).save(*run)
                     recovered.append(run[0])
                 journal.forget(entry)
     return recovered
+
+
+def _mask_files(entry: Entry, project: Project) -> None:
+    run_dir = Path(entry.run_dir)
+    try:
+        plan = plan_run(project.catalog.one(entry.recipe), project, entry.seed, run_dir)
+    except ConvergeError:
+        mask_job_files(run_dir, (), Secrets())
+    else:
+        mask_job_files(run_dir, plan.job.files, secrets_of(plan.recipe))
 
 
 def _left_by(entry: Entry) -> tuple[RunRecord, History] | None:

@@ -16,9 +16,11 @@ from harness.judge.certainty import broken_check
 from harness.launchers import endings
 from harness.launchers.base import JobState, Launcher, LauncherError
 from harness.launchers.cluster import ClusterLauncher
-from harness.launchers.local import usable_cores
+from harness.launchers.local import LocalLauncher, usable_cores
 from harness.launchers.signals import interrupts_deferred
 from harness.runs.folder import create_folder, reopen_folder
+from harness.runs.masking import mask_job_files, secrets_of
+from harness.runs.packages import trainer_packages
 from harness.runs.plan import RunPlan
 
 POLL_SECONDS = 0.05
@@ -70,11 +72,11 @@ class Runner:
             while flight := next(filter(self._has_room_for, self._waiting), None):
                 self._waiting.remove(flight)
                 if attempt := self._start(flight):
-                    yield attempt
+                    yield self._closed(attempt)
             handles = list(self._active)
             for handle, state in zip(handles, self._launcher.poll(handles), strict=True):
                 if attempt := self._follow(handle, state):
-                    yield attempt
+                    yield self._closed(attempt)
             if self._active:
                 time.sleep(CLUSTER_POLL_SECONDS if self._on_cluster else POLL_SECONDS)
 
@@ -87,9 +89,20 @@ class Runner:
         self._launcher.cancel(list(active))
         interrupted = endings.ended(endings.INTERRUPTED, "The run was interrupted.")
         return [
-            self._attempt(flight, replace(interrupted, seconds=flight.seconds))
+            self._closed(self._attempt(flight, replace(interrupted, seconds=flight.seconds)))
             for flight in active.values()
         ]
+
+    def _closed(self, attempt: Attempt) -> Attempt:
+        """Its job has ended for good, so nothing needs the secrets in its files any more."""
+        plan, launcher = attempt.plan, self._launcher
+        mask_job_files(plan.run_dir, plan.job.files, secrets_of(plan.recipe))
+        if attempt.cause == endings.CANNOT_RUN:
+            return attempt
+        is_here = isinstance(launcher, LocalLauncher) or (
+            isinstance(launcher, ClusterLauncher) and launcher.runs_our_software
+        )
+        return replace(attempt, packages=trainer_packages(plan, is_here))
 
     def _has_room_for(self, flight: _Flight) -> bool:
         if flight.entry.started:

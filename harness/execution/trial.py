@@ -10,8 +10,9 @@ from harness.judge.verdicts import verdict_of
 from harness.runs.baselines.reference import Reference
 from harness.runs.curves.marks import sketch_of
 from harness.runs.explanation import Explanation
+from harness.runs.masking import masked_record, secrets_of
 from harness.runs.plan import RunPlan
-from harness.runs.provenance import Checkout, package_versions
+from harness.runs.provenance import Checkout
 from harness.runs.record import OwnAccount, RunRecord, Trigger, verdict_fields
 
 
@@ -60,7 +61,7 @@ class Trial:
         plan = attempt.plan
         # metrics.json lacks a cut-off record, so judging it again must not clear these.
         in_doubt = (check for check in verdict.checks if check.status == "incomplete")
-        return RunRecord(
+        record = RunRecord(
             id=plan.id,
             recipe=plan.recipe.name,
             **verdict_fields(verdict),
@@ -88,10 +89,11 @@ class Trial:
             seconds=attempt.seconds,
             gpu_hours=gpu_hours(plan, attempt.seconds) + attempt.control_gpu_hours,
             log_tail=log_tail(plan.job.log),
-            packages=package_versions(),
+            packages=attempt.packages,
             sketch=sketch_of(attempt.history, self.reference.judge, verdict.checks),
             cause=attempt.cause,
             infrastructure=attempt.infrastructure,
             quarantine=str(held) if (held := plan.recipe.quarantine_in_force()) else None,
             explanation=explanation,
         )
+        return masked_record(record, secrets_of(plan.recipe))

@@ -16,6 +16,7 @@ from check_metrics.english import counted
 from harness.reports import wording
 from harness.reports.causes import causes_of, shared_causes
 from harness.reports.timeline import Line, Timeline, read_timeline, same_code
+from harness.runs.changes import Changes, what_changed
 from harness.runs.record import RunRecord
 from harness.runs.store import Store, StoredRun
 
@@ -54,6 +55,7 @@ class Finding:
     first_red: StoredRun | None
     last_green: StoredRun | None
     remark: str
+    changes: Changes | None = None  # from `last_green` to `record`, if that is red
 
     @property
     def name(self) -> str:
@@ -122,6 +124,11 @@ def triage_of(timeline: Timeline, store: Store) -> Triage:
         return Triage(None, [])
     spells = [_last_spell(line) for line in timeline.lines]
     ids = [run.id for spell in spells for _, run in spell]
+    ids += [
+        green.id
+        for line, ((_, latest), *_) in zip(timeline.lines, spells, strict=True)
+        if latest.status != "pass" and (green := line.last_green(latest))
+    ]
     records = dict(zip(ids, store.records(ids), strict=True))
     ages = {night: age for age, night in enumerate(reversed(timeline.nights))}
     return Triage(
@@ -186,7 +193,9 @@ def _finding(
         kind = "new" if began_now and not ages[night] else "still"
     if latest is not line.runs[night][-1]:
         remark = "The same code was started again that night, which does not undo a failure."
-    return Finding(kind, line, night, record, red_since, first_red, line.last_green(latest), remark)
+    green = line.last_green(latest)
+    changes = what_changed(records[green.id], record) if green and latest.status != "pass" else None
+    return Finding(kind, line, night, record, red_since, first_red, green, remark, changes)
 
 
 def _pace(line: Line, ages: dict[date, int]) -> int:

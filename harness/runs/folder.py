@@ -10,8 +10,10 @@ from pydantic import ValidationError
 from check_metrics import ConvergeError, History, load
 from harness import yaml_files
 from harness.files import read_stored, write_whole
+from harness.runs.masking import secrets_of
 from harness.runs.plan import RunPlan
 from harness.runs.record import FORMAT_VERSION, RunRecord
+from harness.secrets import mask_data
 
 RECIPE_FILE = "recipe.yaml"
 METRICS_FILE = "metrics.json"
@@ -34,7 +36,7 @@ def create_folder(plan: RunPlan) -> None:
         plan.run_dir.mkdir(parents=True, exist_ok=plan.resumes)
         plan.job.log.touch()
         for name, text in {
-            RECIPE_FILE: yaml_files.to_text(document),
+            RECIPE_FILE: yaml_files.to_text(mask_data(document, secrets_of(plan.recipe).mask)),
             **plan.invocation.files,
         }.items():
             write_whole(plan.run_dir / name, text)

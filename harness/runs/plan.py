@@ -23,6 +23,7 @@ from harness.recipe.overrides import Override
 from harness.recipe.project import Project
 from harness.recipe.template import RecipeTemplate
 from harness.runs.finished import finished_command
+from harness.runs.masking import secrets_of
 from harness.runs.relocation import relocated
 from harness.runs.source import MetricsSource
 from harness.stacks.base import Invocation, Stack
@@ -145,7 +146,7 @@ def plan_run(
         schedule=_with_ends_of(controls, schedule),
         checks=checks,
         metrics_path=metrics_path,
-        reproduce=shlex.join(words),
+        reproduce=shlex.join(map(secrets_of(recipe).mask, words) if template.overrides else words),
         seed_was_given=seed_was_given,
         controls=controls,
     )

@@ -8,6 +8,7 @@ from harness.ci.nightly.plan import Plan
 from harness.durations import format_duration
 from harness.execution.cost import format_gpu_hours
 from harness.judge.verdicts import overall_status
+from harness.reports.change_wording import list_changes
 from harness.reports.markdown.explanation import explanation_blocks, explanation_line
 from harness.reports.markdown.text import ICONS, code, folded, name, table, verdict_blocks, within
 from harness.reports.triage import HEADINGS, Finding, Triage
@@ -26,6 +27,7 @@ def job_summary(plan: Plan, judged: Sequence[Judged], triage: Triage) -> str:
         f"{', '.join(f'{n} {each}' for each, n in counts.items())}. {format_gpu_hours(gpu_hours)}.",
         *_sections(triage, {record.recipe for record in records}),
         *_first_signs(judged),
+        *_changes(triage, {record.recipe for record in records}),
         folded("Every recipe", [_overview(judged)]),
         *(
             folded(
@@ -65,6 +67,16 @@ def _first_signs(judged: Sequence[Judged]) -> Iterator[str]:
     ]
     if lines:
         yield "### What went wrong first\n\n" + "\n".join(lines)
+
+
+def _changes(triage: Triage, planned: set[str]) -> Iterator[str]:
+    """One line for all the newly red recipes that saw the same changes."""
+    names: dict[str, list[str]] = {}
+    for finding in triage.of("new"):
+        if finding.changes and finding.line.recipe in planned:
+            names.setdefault(list_changes(finding.changes), []).append(name(finding.name))
+    if lines := [f"- {code(changed)}: {', '.join(each)}" for changed, each in names.items()]:
+        yield "### What changed since the last green run\n\n" + "\n".join(lines)
 
 
 def _finding(finding: Finding) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from check_metrics.table import plain
 from check_metrics.verdict import Status, Verdict
+from harness.secrets import mask
 
 ICONS: dict[Status, str] = {"pass": "✅", "fail": "❌", "incomplete": "⚠️", "suspect": "❓"}
 MAX_TEXT = 500
@@ -14,7 +15,7 @@ _HARMLESS = re.compile(r"(?!www\.|gh-\d)[a-z0-9]+([_./-][a-z0-9]+)*", re.IGNOREC
 
 def code(text: str, limit: int = MAX_TEXT) -> str:
     """A code span on one line."""
-    text = plain(" ".join(text.split())).plain
+    text = plain(" ".join(mask(text).split())).plain
     if not text:
         return ""
     text = text[:limit] + "…" * (len(text) > limit)

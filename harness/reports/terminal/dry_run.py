@@ -13,6 +13,7 @@ from harness.execution.cost import Estimate, format_gpu_hours
 from harness.recipe.identity import flattened
 from harness.recipe.layers import shown
 from harness.recipe.model import Control
+from harness.runs.masking import secrets_of
 from harness.runs.plan import RunPlan
 
 
@@ -37,8 +38,11 @@ def print_plan(console: Console, plan: RunPlan, lack: str | None, cost: Estimate
         *([("not here", lack)] if lack else []),
     ]
     say(console, f"{recipe.name} (seed {plan.seed})", "bold")
+    secrets = secrets_of(recipe)
     for label, text in rows:
-        console.print(Text.assemble(plain(f"  {label:<13}", "dim"), plain(text)), soft_wrap=True)
+        console.print(
+            Text.assemble(plain(f"  {label:<13}", "dim"), plain(secrets.mask(text))), soft_wrap=True
+        )
     console.print()
 
 

@@ -1,0 +1,121 @@
+"""Turns what a short run logged into the trace that a comparison reads."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+
+from check_metrics import History
+from check_metrics.history import Series
+from check_metrics.names import is_counter, is_evaluation, is_learning_rate, is_machine_quantity
+from check_metrics.rounding import Trace
+from check_metrics.schedule import Schedule
+from harness.runs.probing import PREFIX
+
+OPTIMIZER_STEPS = f"{PREFIX}optimizer_steps"
+WEIGHTS, INITIAL_WEIGHTS = f"{PREFIX}weights", f"{PREFIX}initial_weights"
+
+
+def logged_steps(history: History) -> list[int]:
+    series = (logged for logged in history.values() if isinstance(logged, dict))
+    return sorted(set[int]().union(*series))
+
+
+def last_step_wanted(history: History, schedule: Schedule, steps: int) -> int | None:
+    """Where to cut the log of a trainer that went on past its end. None if it did not.
+
+    A trainer may count in larger units, such as frames, so at least `steps` points are kept.
+    """
+    ends = [schedule.final_step(metric) for metric in history]
+    final = max((end for end in ends if end is not None), default=schedule.first_step + steps - 1)
+    logged = logged_steps(history)
+    last = max([final, *logged[:steps]])
+    return last if logged and logged[-1] > last else None
+
+
+def trace_of(
+    history: History, probe: History, schedule: Schedule, steps: int, ignore: Sequence[str] = ()
+) -> Trace:
+    """Every metric but those of the machine, and the probe's, on the trainer's own steps."""
+    cut = last_step_wanted(history, schedule, steps)
+    logged = logged_steps(history) or [schedule.first_step]
+    final = schedule.final_step("")
+    last = logged[-1] if final is None else max(logged[-1], final)
+    series: dict[str, Series] = {}
+    on_other_axes: dict[str, dict[int, int]] = {}
+    for metric, points in history.items():
+        if is_machine_quantity(metric) or (cut is not None and not isinstance(points, dict)):
+            continue
+        series[metric] = points if isinstance(points, dict) else {last: points}
+        if final and (own_end := schedule.final_step(metric)) and own_end != final:
+            on_other_axes[metric] = _spread(series[metric], own_end, final, schedule.first_step)
+    if final and on_other_axes:
+        last = final
+    from_zero = schedule.first_step == 0 or any(
+        0 in points and not is_evaluation(metric) for metric, points in series.items()
+    )
+    for metric, points in probe.items():
+        assert isinstance(points, dict)
+        series[metric] = points
+        count = len(probe_steps(probe, metric))
+        first = 0 if from_zero and (schedule.first_step == 0 or count % (last + 1) == 0) else 1
+        on_other_axes[metric] = _training_steps(points, count, first, last)
+    if probe and cut is None:
+        series[OPTIMIZER_STEPS] = {last: max(len(probe_steps(probe, name)) for name in probe)}
+    trace = Trace(
+        series,
+        on_other_axes,
+        frozenset(name for name in probe if name.startswith((WEIGHTS, INITIAL_WEIGHTS))),
+        frozenset(probe),
+        {name: name.replace("_projection", "_norm") for name in probe if "_projection" in name},
+    )
+    unwanted = [name for name in series if any(fnmatchcase(name, glob) for glob in ignore)]
+    return up_to(without(trace, unwanted), cut)
+
+
+def probe_steps(probe: History, metric: str) -> Series:
+    """The steps of the optimizer that this metric describes."""
+    suffix = "".join(metric.removeprefix(PREFIX).partition("/")[1:])
+    points = probe.get(f"{PREFIX}lr{suffix}", probe[metric])
+    assert isinstance(points, dict)
+    return points
+
+
+def without(trace: Trace, metrics: Iterable[str]) -> Trace:
+    dropped = set(metrics)
+    dropped |= {projection for projection, norm in trace.norms.items() if norm in dropped}
+    return replace(trace, series={m: s for m, s in trace.series.items() if m not in dropped})
+
+
+def up_to(trace: Trace, last: int | None) -> Trace:
+    if last is None:
+        return trace
+    kept = {
+        metric: {at: value for at, value in points.items() if trace.step_of(metric, at) <= last}
+        for metric, points in trace.series.items()
+    }
+    return replace(trace, series={metric: points for metric, points in kept.items() if points})
+
+
+def shared_metrics(base: Trace, head: Trace) -> list[str]:
+    """Those with a point at the same step on both sides."""
+    return [m for m, points in base.series.items() if points.keys() & head.series.get(m, {}).keys()]
+
+
+def says_something(trace: Trace, metric: str) -> bool:
+    """Two runs agree on a step counter, a schedule or a NaN however differently they train."""
+    if is_counter(metric) or is_learning_rate(metric) or metric == OPTIMIZER_STEPS:
+        return False
+    return any(map(math.isfinite, trace.series[metric].values()))
+
+
+def _spread(points: Series, own_end: int, final: int, first: int) -> dict[int, int]:
+    own, count = own_end - first + 1, final - first + 1
+    return {at: first + max(at - first, 0) * count // own for at in points}
+
+
+def _training_steps(points: Series, count: int, first: int, last: int) -> dict[int, int]:
+    """Optimizer steps are taken to be shared evenly among the training steps."""
+    span = max(last - first + 1, 1)
+    each = round(count / span) if count >= 0.8 * span else count / span
+    return {at: min(first + math.ceil(at / each) - 1, last) for at in points}

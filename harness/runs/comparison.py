@@ -1,0 +1,94 @@
+"""What `converge compare` found for one recipe. The record of the head's run holds it."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from check_metrics.names import Stage
+from check_metrics.verdict import Status
+
+Finding = Literal["identical", "rounding", "changed", "unrepeatable"]
+Expectation = Literal["same", "no-worse"]
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(ser_json_inf_nan="strings")
+
+
+class SideFacts(_Part):
+    commit: str | None = None
+    working_tree: bool = False  # with its uncommitted changes
+    overrides: list[str] = []
+    run_dir: str | None = None
+
+
+class Move(_Part):
+    """A metric at the first point where it moved further than rounding does."""
+
+    metric: str
+    step: int
+    stage: Stage | None
+    base: float
+    head: float
+    size: float  # the difference, as a share of the larger number or of the projection's norm
+
+
+class CurvePair(_Part):
+    """One metric on both sides, for a plot. `allowed` is the difference that rounding explains."""
+
+    metric: str
+    steps: list[int]
+    base: list[float]
+    head: list[float]
+    allowed: list[float]
+
+
+class SeedDifference(_Part):
+    """The head's value less the base's, over paired seeds, with its interval."""
+
+    metric: str
+    base: float
+    difference: float
+    low: float
+    high: float
+    margin: float
+    decision: str
+
+
+class Comparison(_Part):
+    """It is true only if it passed. `finding` is None if the sides could not be compared."""
+
+    recipe: str
+    status: Status = "incomplete"
+    finding: Finding | None = None
+    first_step: int | None = None
+    stage: Stage | None = None
+    metrics: list[str] = []  # that moved, the earliest first
+    not_executed: dict[str, list[int]] = {}  # changed lines, by file
+    runs: int = 0  # launches
+
+    base: SideFacts = SideFacts()
+    head: SideFacts = SideFacts()
+    expect: Expectation = "same"
+    seed: int = 0
+    last_step: int | None = None  # up to which the finding holds
+    compared: int = 0  # metrics
+    moves: list[Move] = []
+    weights_moved: bool | None = None  # None if the probe saw no optimizer
+    came: list[str] = []
+    went: list[str] = []
+    pairs: int = 0
+    differences: list[SeedDifference] = []
+    curves: list[CurvePair] = []
+    problems: list[str] = []
+    notes: list[str] = []
+    log_tail: list[str] = []  # of a side that crashed
+    quarantine: str | None = None
+    reproduce: str = ""
+
+    def __bool__(self) -> bool:
+        return self.status == "pass"
+
+    def summary(self) -> dict[str, Any]:
+        """What commands print as JSON."""
+        return self.model_dump(mode="json", exclude={"curves"})
