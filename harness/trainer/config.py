@@ -107,6 +107,7 @@ class ModelConfig(Section):
 class DataConfig(Section):
     path: Path | None = None
     image_size: int = Field(16, ge=16)
+    max_problems: PositiveInt | None = None
 
 
 class RolloutConfig(Section):

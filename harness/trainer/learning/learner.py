@@ -110,9 +110,10 @@ class AdamWLearner:
         batch = TokenBatch(
             logprobs, old, micro.sampler_logprobs, reference, micro.advantages, micro.mask
         )
-        loss = (self.parts.loss(batch, self.config.loss) * micro.shares).sum()
+        token_losses = self.parts.loss(batch, self.config.loss) * micro.shares
+        loss = token_losses.sum()
         (loss * self.ranks).backward()  # FSDP averages over ranks, and the shares want a sum
-        return measure(batch, entropy, loss, self.config.loss)
+        return measure(batch, entropy, token_losses, self.config.loss)
 
     def logprobs(self, scorer: ResponseScorer, micro: MicroBatch) -> tuple[Tensor, Tensor]:
         """Each token's log-probability and the entropy there, at the sampling temperature."""
@@ -161,7 +162,7 @@ class AdamWLearner:
         """Of a step's first update. `harness.trainer.checksums` says what they are for."""
         moved = float((self._vectors() - before).double().norm())
         return {
-            "checksum/loss": sum(part.loss for part in sharding.from_all_ranks(stats)),
+            "checksum/loss": sum(part.checksum for part in sharding.from_all_ranks(stats)),
             "checksum/gradient": grad_norm,
             "checksum/update": math.hypot(*sharding.from_all_ranks([moved])),
         }

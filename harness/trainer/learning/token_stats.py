@@ -17,12 +17,13 @@ class TokenStats:
 
     tokens: int
     loss: float  # its share of the minibatch's loss
+    checksum: float  # the same under uneven weights, since on policy the loss itself cancels out
     largest_gap: float
     sums: dict[str, float]
 
 
 @torch.no_grad()
-def measure(batch: TokenBatch, entropy: Tensor, loss: Tensor, config: LossConfig) -> TokenStats:
+def measure(batch: TokenBatch, entropy: Tensor, losses: Tensor, config: LossConfig) -> TokenStats:
     unclipped, clipped = surrogates(batch, config)
     gap = (batch.old_logprobs - batch.sampler_logprobs).abs()
     values = {
@@ -34,7 +35,8 @@ def measure(batch: TokenBatch, entropy: Tensor, loss: Tensor, config: LossConfig
     if batch.reference_logprobs is not None:
         values["train/kl"] = kl_estimate(batch.logprobs, batch.reference_logprobs)
     sums = {key: float((value * batch.mask).sum()) for key, value in values.items()}
-    return TokenStats(int(batch.mask.sum()), float(loss), float(gap.max()), sums)
+    checksum = float((losses * batch.old_logprobs.exp()).sum())
+    return TokenStats(int(batch.mask.sum()), float(losses.sum()), checksum, float(gap.max()), sums)
 
 
 def summarise(stats: Sequence[TokenStats], updates: int) -> dict[str, float | Mean]:

@@ -56,7 +56,9 @@ def _train(
     model: PreTrainedModel, codec: Codec, batches: list[list[Problem]], config: ModelConfig
 ) -> None:
     steps = len(batches)
-    optimizer = torch.optim.AdamW(model.parameters(), betas=(0.9, 0.95), fused=True)
+    # These steps are cached, so a comparison's probe must neither count nor nudge them.
+    group = {"params": model.parameters(), "probe": False}
+    optimizer = torch.optim.AdamW([group], betas=(0.9, 0.95), fused=True)
     for step, batch in enumerate(batches):
         _loss(model, codec, batch, config).backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)

@@ -38,9 +38,10 @@ class RolloutEngine:
         self.config = config
         self.parts = load_parts(config.parts)
         task = self.parts.task(config.data)
-        self.problems = task.train()
+        problems = task.train()
+        self.problems = problems[: config.data.max_problems]
         self.held_out = task.held_out()[: config.eval.problems] if config.eval.every else ()
-        self.codec = load_codec(config.model, self.problems)
+        self.codec = load_codec(config.model, problems)
         sampler_class = NoSampler if config.rollout.replay else self.parts.sampler
         self.sampler: Sampler = sampler_class(config, self.codec)
         self.version: int | None = None
