@@ -95,6 +95,9 @@ class Judge:
     ) -> Verdict:
         texts = [*gating, *advisory]
         parsed = [parse(text, self.schedule) for text in texts]
+        if not self.schedule.checked and (checked := nodes.metrics_of(*parsed[: len(gating)])):
+            judge = replace(self, schedule=replace(self.schedule, checked=checked))
+            return judge.verdict(attempts, gating, advisory)
         sharing = sum(isinstance(node, nodes.BaselineCheck) for node in parsed[: len(gating)])
         results = []
         for index, (text, node) in enumerate(zip(texts, parsed, strict=True)):

@@ -1,13 +1,11 @@
 """The steps that a function of a series reads, and whether they were all logged."""
 
-from collections import Counter
 from dataclasses import dataclass
-from itertools import pairwise
 
 from check_metrics.history import Series
+from check_metrics.pace import Pace
+from check_metrics.pace import logging_interval as logging_interval
 from check_metrics.schedule import Schedule
-
-JITTER = 1.5
 
 
 @dataclass(frozen=True)
@@ -51,16 +49,18 @@ class Selection:
 
 def select(metric: str, series: Series, window: Window, schedule: Schedule) -> Selection:
     """The points of a series, which is not empty, that fall in the window."""
+    earliest, latest = next(iter(series)), next(reversed(series))
+    final = schedule.final_step(metric)
+    overshot = schedule.overshoots(metric, series)
     if isinstance(window, Listed):
-        absent = [step for step in window.steps if step not in series]
+        logged = {step: latest if overshot and step == final else step for step in window.steps}
+        absent = [step for step in window.steps if logged[step] not in series]
         return Selection(
-            {step: series[step] for step in window.steps if step in series},
+            {step: series[at] for step, at in logged.items() if at in series},
             f"{metric!r} has no step {absent[0]}; it has {describe_steps(series)}."
             if absent
             else None,
         )
-    earliest, latest = next(iter(series)), next(reversed(series))
-    final = schedule.final_step(metric)
     match window:
         case Everything():
             start, end = min(earliest, earliest if final is None else schedule.first_step), latest
@@ -72,20 +72,16 @@ def select(metric: str, series: Series, window: Window, schedule: Schedule) -> S
         case Range():
             start = window.start + (latest + 1 if window.start < 0 else 0)
             end = window.end - 1 + (latest + 1 if window.end <= 0 else 0)
+    if overshot and isinstance(window, Last):
+        end = latest
     points = {step: value for step, value in series.items() if start <= step <= end}
-    interval = logging_interval(series)
-    if final is not None and follows_the_run(window) and latest + interval <= final:
+    pace = Pace(series)
+    if final is not None and follows_the_run(window) and pace.is_due_by(final):
         return Selection(points, f"{metric!r} stops at step {latest} of {final}.")
     if start == 0 and not isinstance(window, Last):
         # Step 0 is read where it was logged, but owed only where it is a training step.
         start = min(schedule.first_step, next(iter(points), end))
-    return Selection(points, _hole(metric, series, points, start, end, interval))
-
-
-def logging_interval(series: Series) -> int:
-    """The commonest gap between steps. On a tie the smallest, which asks for the most evidence."""
-    gaps = Counter(later - earlier for earlier, later in pairwise(series))
-    return min(gaps, key=lambda gap: (-gaps[gap], gap), default=1)
+    return Selection(points, _hole(metric, series, points, start, end, pace))
 
 
 def describe_steps(series: Series) -> str:
@@ -104,7 +100,7 @@ def follows_the_run(window: Window) -> bool:
 
 
 def _hole(
-    metric: str, series: Series, points: Series, start: int, end: int, interval: int
+    metric: str, series: Series, points: Series, start: int, end: int, pace: Pace
 ) -> str | None:
     if not points:
         where = f"in {describe_span(start, end)}" if start <= end else "in the window"
@@ -117,16 +113,14 @@ def _hole(
             f"{metric!r} has one point in {describe_span(start, end)}, at step {step}. "
             f"Log it more often, widen the window, or check data[{metric!r}][{step}]."
         )
-    for before, after in pairwise([start - 1, *points, end + 1]):
-        # A metric that is logged by the clock has uneven gaps, with no point missing from them.
-        is_jitter = start <= before and after <= end and after - before < JITTER * interval
-        if after - before > interval and not is_jitter:
-            pace = "at every step" if interval == 1 else f"every {interval} steps"
-            advice = (
-                f" If it starts later by design, pass range_start={after}."
-                if after == next(iter(series))
-                else ""
-            )
-            gap = describe_span(before + 1, after - 1)
-            return f"{metric!r} is logged {pace}, but has nothing at {gap}.{advice}"
-    return None
+    if (hole := pace.first_hole(start, end)) is None:
+        return None
+    first, last, allowed = hole
+    if pace.is_irregular:
+        usually = f"at irregular steps, which may be {allowed} apart"
+    else:
+        usually = "at every step" if allowed == 1 else f"every {allowed} steps"
+    starts_late = last + 1 == next(iter(series))
+    advice = f" If it starts later by design, pass range_start={last + 1}." * starts_late
+    gap = describe_span(first, last)
+    return f"{metric!r} is logged {usually}, but has nothing at {gap}.{advice}"

@@ -5,7 +5,6 @@ stop together, to within their logging intervals, or are at one step at one time
 """
 
 import math
-import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -13,9 +12,9 @@ from functools import partial
 from typing import NamedTuple
 
 from check_metrics.history import Series, json_number
+from check_metrics.readers.out_of_order import EVALUATION, is_same_launch
 from check_metrics.readers.track import Rewind, Survivors, Track, find_rewinds, find_stalls
 
-_EVALUATION = re.compile(r"(?<![a-z])(e?val|valid|validation|evaluation|test)(?![a-z])", re.I)
 # NeMo-RL's GPU monitor counts seconds since the launch, so it starts over even on a clean resume.
 _CLOCKED = "ray/"
 _RESTARTS_NOTED = 3
@@ -69,6 +68,12 @@ def settle(
     if len(notes) > _RESTARTS_NOTED:
         notes = [f"There were {len(notes)} restarts, of which the last follows.", notes[-1]]
     series, replaced = _finish(survivors)
+    if late := [(name, kept.excused[0]) for name, kept in survivors.items() if kept.excused]:
+        name, rewind = late[0]
+        notes.append(
+            f"{name!r} went back from step {rewind.previous_step} to {rewind.step} while the run "
+            "went on. That is no restart, so its points are put in order of step."
+        )
     if replaced:
         name, step = replaced[0]
         more = f" The same goes for {len(replaced) - 1} more." if replaced[1:] else ""
@@ -117,6 +122,10 @@ def _drop_tails(survivors: Mapping[str, Survivors], launch: _Launch, end: float)
     """Applies one restart, whose launch logs until row `end`. Returns the note on it."""
     for kept in survivors.values():
         kept.advance(launch.row)
+    if launch.purge_from is None and is_same_launch(launch.rewinds, survivors):
+        for name, rewind in launch.rewinds.items():
+            survivors[name].excuse(rewind)
+        return None
     alive = {name: kept for name, kept in survivors.items() if kept.steps}
     axes = _axes(launch, alive)
     # Where the axes stand that carry on as if nothing had happened.
@@ -174,7 +183,7 @@ def _axes(launch: _Launch, alive: Mapping[str, Survivors]) -> list[_Axis]:
         if is_sparse and step == last:
             continue  # Such as set-up times, which every launch logs at step 0.
         # A resumed run often begins by evaluating its checkpoint, whose own step stays good.
-        redone_from = step + bool(is_sparse or _EVALUATION.search(name))
+        redone_from = step + bool(is_sparse or EVALUATION.search(name))
         if not any(a.redone_from <= redone_from and _share_axis(a.metric, kept) for a in axes):
             index = bisect_left(kept.steps, redone_from)
             row = kept.rows[index] if index < len(kept.rows) else launch.row

@@ -87,6 +87,7 @@ class Survivors:
         self.replaced: list[int] = []
         # The NaN and infinite points that a restart dropped.
         self.non_finite: list[tuple[int, float]] = []
+        self.excused: list[Rewind] = []
         self._track = track
         self._rewinds = {rewind.position for rewind in rewinds}
         self._stalls = stalls
@@ -116,10 +117,34 @@ class Survivors:
                 self.values[index] = standing(self.values[index], value)
                 self.replaced.append(step)
             return
+        if position not in self._rewinds:
+            # It came late. Rows stay in order, so it takes the row of the point that it precedes.
+            self.rows.insert(index, self.rows[index])
+            self.steps.insert(index, step)
+            self.values.insert(index, value)
+            return
         self.keep(index)
         self.rows.append(self._track.rows[position])
         self.steps.append(step)
         self.values.append(value)
+
+    def excuse(self, rewind: Rewind) -> None:
+        """The step went back there with no restart, so the points before it stay."""
+        self._rewinds.discard(rewind.position)
+        self.excused.append(rewind)
+
+    def has_step(self, step: int) -> bool:
+        index = bisect_left(self.steps, step)
+        return index < len(self.steps) and self.steps[index] == step
+
+    def upcoming(self, count: int) -> Sequence[int]:
+        """The steps of the next points that were logged."""
+        return self._track.steps[self._position : self._position + count]
+
+    def is_in_row(self, row: int) -> bool:
+        rows = self._track.rows
+        index = bisect_left(rows, row)
+        return index < len(rows) and rows[index] == row
 
     def is_logged_before(self, row: float) -> bool:
         rows = self._track.rows
@@ -127,8 +152,7 @@ class Survivors:
 
     def carries_on(self) -> bool:
         """Whether the next point comes just when it was due."""
-        upcoming = self._track.steps[self._position : self._position + 1]
-        return any(0 < step - self.steps[-1] <= self.interval() < math.inf for step in upcoming)
+        return any(0 < s - self.steps[-1] <= self.interval() < math.inf for s in self.upcoming(1))
 
     def interval(self) -> float:
         """The widest of the last few gaps. A lone point could be due again at any time."""

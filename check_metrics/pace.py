@@ -1,0 +1,117 @@
+"""How often a metric is logged, and so which of its gaps are holes.
+
+A metric is logged either at an interval, which may change in mid-run, or at irregular steps, as
+episode returns are. At an interval, one missing point is a hole. At irregular steps, a gap is a
+hole if it is far longer than the metric's other gaps.
+"""
+
+from bisect import bisect_left, bisect_right
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from heapq import nlargest
+from itertools import groupby, pairwise
+from operator import sub
+
+# A metric that is logged by the clock has uneven gaps, with no point missing from them.
+JITTER = 1.5
+# So many equal gaps in a row establish an interval.
+_STRETCH = 3
+# Fewer gaps than this cannot show that steps are irregular.
+_MIN_IRREGULAR = 8
+# A gap is compared with so many on each side of it.
+_NEARBY = 20
+# The two longest gaps may be holes themselves, so the third sets the scale.
+_RANK = 3
+_SPREADS = 4
+
+
+class Pace:
+    """Gap `i` follows step `i`. Gap -1 comes before the first step, and the last one is open."""
+
+    def __init__(self, steps: Iterable[int]) -> None:
+        self.steps = list(steps)
+        self.gaps = list(map(sub, self.steps[1:], self.steps))
+
+    @cached_property
+    def is_irregular(self) -> bool:
+        """Whether three gaps in a row all differ, mostly or for a long while."""
+        gaps = self.gaps
+        if len(gaps) < _MIN_IRREGULAR or len(set(gaps)) < 3:
+            return False
+        differ = [a != b != c != a for a, b, c in zip(gaps, gaps[1:], gaps[2:], strict=False)]
+        longest = max((len(list(run)) for differs, run in groupby(differ) if differs), default=0)
+        return 2 * sum(differ) >= len(differ) or longest > _MIN_IRREGULAR
+
+    def longest_gap(self, index: int) -> int:
+        """The interval at this gap. At irregular steps, the longest that it may be."""
+        nearby = self.gaps[max(index - _NEARBY, 0) : index + 1 + _NEARBY]
+        if self.is_irregular:
+            ordered = sorted(nearby)
+            long, middle = ordered[-_RANK], ordered[len(ordered) // 2]
+            return max(long + _SPREADS * (long - middle), self._always_allowed)
+        # Where the interval changes, the longer one holds between the two.
+        starts, ends, intervals = self._stretches
+        before, after = bisect_right(starts, index) - 1, bisect_right(ends, index)
+        around = intervals[max(before, 0) : after + 1]
+        usual = commonest(nearby)
+        return max([*around, usual]) if not around or usual < JITTER * max(around) else max(around)
+
+    def is_hole(self, index: int) -> bool:
+        gap = self.gaps[index]
+        if self.is_irregular:
+            return gap > self._always_allowed and gap > self.longest_gap(index)
+        return gap > self._shortest and gap >= JITTER * self.longest_gap(index)
+
+    def is_due_by(self, step: int) -> bool:
+        """Whether a run that got to `step` would have logged the metric again."""
+        return self.steps[-1] + self.longest_gap(len(self.gaps)) <= step
+
+    def first_hole(self, start: int, end: int) -> tuple[int, int, int] | None:
+        """The first and last step of a hole between `start` and `end`, and the gap allowed."""
+        steps = self.steps
+        for index in range(bisect_left(steps, start) - 1, bisect_right(steps, end)):
+            is_inner = 0 <= index < len(self.gaps)
+            if is_inner and not self.is_hole(index):
+                continue
+            first = max(start, steps[index] + 1) if index >= 0 else start
+            last = min(end, steps[index + 1] - 1) if index < len(self.gaps) else end
+            allowed = self.longest_gap(index)
+            if index < 0 and self.is_irregular:
+                # With many environments, the first episodes all take long to end.
+                allowed = max(allowed, (end - start) // 50)
+            if last - first + 1 >= allowed:
+                return first, last, allowed
+        return None
+
+    @cached_property
+    def _shortest(self) -> int:
+        return min(self.gaps)
+
+    @cached_property
+    def _always_allowed(self) -> int:
+        return int(JITTER * nlargest(_RANK, self.gaps)[-1])
+
+    @cached_property
+    def _stretches(self) -> tuple[list[int], list[int], list[int]]:
+        """Where each stretch of equal gaps starts and ends, and its interval."""
+        starts, ends, intervals = [], [], []
+        end = 0
+        for gap, run in groupby(self.gaps):
+            start, end = end, end + len(list(run))
+            if end - start >= _STRETCH:
+                starts.append(start)
+                ends.append(end)
+                intervals.append(gap)
+        return starts, ends, intervals
+
+
+def commonest(gaps: Sequence[int]) -> int:
+    """On a tie the smallest, which asks for the most evidence."""
+    counts = Counter(gaps)
+    return min(counts, key=lambda gap: (-counts[gap], gap), default=1)
+
+
+def logging_interval(steps: Iterable[int]) -> int:
+    """The commonest gap between steps."""
+    return commonest([later - earlier for earlier, later in pairwise(steps)])
