@@ -1,7 +1,7 @@
 """What a stack must provide. Register one under the entry point `convergence_harness.stacks`."""
 
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -44,8 +44,31 @@ class Switches:
     replay: Callable[[Path], Overrides] | None = None
 
 
+@dataclass(frozen=True)
+class ParserCall:
+    """The command in parts, so that `converge doctor` can run it until its config is parsed."""
+
+    python: list[str]  # words that start the trainer's Python
+    program: list[str]  # a script, or -m and a module
+    arguments: list[str]
+    # The trainer's keys that name a "path", or a "model" or "dataset" that may be on the hub.
+    inputs: Mapping[str, str] = field(default_factory=dict)
+    given: Mapping[str, Any] = field(default_factory=dict)  # what is known of them before parsing
+    # By dotted name, functions that the program calls once it has parsed, and its parsers.
+    ends_before: tuple[str, ...] = ("ray.init",)
+    ends_after: tuple[str, ...] = ()
+    # Functions that ask about the hardware, and what they would return in the job.
+    answers: Mapping[str, Any] = field(default_factory=dict)
+    caution: str | None = None  # something that lets the run start, but makes it misleading
+
+
 class Stack(Protocol):
-    """A stack may also have `switches(recipe) -> Switches`, for `converge compare`."""
+    """A stack may have more than it must:
+
+    - `switches(recipe) -> Switches`, for `converge compare`;
+    - `parser_call(recipe, seed, run_dir) -> ParserCall`, for `converge doctor`;
+    - an attribute `project_root`, which is set to the project's folder before any call.
+    """
 
     # False if `params` matter only to the recipe's templates, so that --set cannot add one.
     takes_any_param: bool
@@ -55,6 +78,13 @@ class Stack(Protocol):
 
     def missing_requirement(self, recipe: Recipe, invocation: Invocation) -> str | None:
         """What this machine lacks to run the trainer, in a sentence that says how to get it."""
+
+
+def stack_in(project_root: Path, make: Callable[[], Stack]) -> Stack:
+    stack = make()
+    if hasattr(stack, "project_root"):
+        stack.project_root = project_root
+    return stack
 
 
 def switches_of(stack: Stack, recipe: Recipe) -> Switches:

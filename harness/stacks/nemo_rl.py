@@ -3,16 +3,44 @@
 from pathlib import Path
 from typing import Any
 
+from harness import yaml_files
+from harness.errors import BadValue
 from harness.recipe.identity import flattened
 from harness.recipe.model import Recipe, Settings
-from harness.stacks.base import Invocation, required_max_steps
-from harness.stacks.checkout import Checkout, program_words, shared_with_ray_workers
+from harness.stacks.base import Invocation, ParserCall, Switches, required_max_steps
+from harness.stacks.checkout import CHECKPOINTS as CHECKPOINTS
+from harness.stacks.checkout import LOGS as LOGS
+from harness.stacks.checkout import (
+    CheckoutStack,
+    program_words,
+    repeatable_kernels,
+    rewinding,
+    shared_with_ray_workers,
+)
 from harness.stacks.settings import TrainerSettings, Words, read_params
 from harness.stacks.spelling import hydra_words
 
-CHECKOUT = Checkout("NeMo-RL", "NEMO_RL_DIR", "nemo_rl")
 PROGRESS = "train/loss"
-LOGS, CHECKPOINTS = "logs", "checkpoints"
+MAX_CONFIGS = 100  # that one config inherits from
+_BACKEND = "policy.generation.backend"
+_INPUTS = {
+    "policy.model_name": "model",
+    "teacher.model_name": "model",
+    "data.train.data_path": "dataset",
+    "data.validation.data_path": "dataset",
+}
+# The NeMo Gym scripts load their tokenizer and data before they start Ray.
+_AFTER_PARSING = ("ray.init", "nemo_rl.algorithms.utils.get_tokenizer")
+_ADVICE = (
+    "NeMo-RL has no switch for deterministic sampling, and cannot replay rollouts. Turn off "
+    "async_grpo and policy.generation.vllm_cfg.async_engine, and set env.VLLM_BATCH_INVARIANT to "
+    "1 if vLLM supports that for the model and the GPU."
+)
+_SAME_RUNS = (
+    "NeMo-RL's seed reaches only the driver, where it orders the data, and vLLM's seed is the "
+    "engine's index. With data.shuffle off, every seed is the same run, and a baseline would be "
+    "too narrow. Set params.overrides.data.shuffle to true."
+)
 
 
 class NemoRlParams(Settings):
@@ -34,10 +62,22 @@ def fixed_overrides(algorithm: str, max_steps: int, seed: int, run_dir: Path) ->
     }
 
 
-class NemoRlStack:
-    takes_any_param = True
+class NemoRlStack(CheckoutStack):
+    title, variable, package = "NeMo-RL", "NEMO_RL_DIR", "nemo_rl"
 
     def invocation(self, recipe: Recipe, seed: int, run_dir: Path) -> Invocation:
+        call = self.parser_call(recipe, seed, run_dir)
+        rewind, files = rewinding(recipe, run_dir, PROGRESS)
+        return Invocation(
+            [*call.python, *rewind, *call.program, *call.arguments],
+            LOGS,
+            env=shared_with_ray_workers({"PYTHONPATH": self.python_path()}, recipe),
+            files=files,
+            cwd=self.checkout,
+            progress=PROGRESS,
+        )
+
+    def parser_call(self, recipe: Recipe, seed: int, run_dir: Path) -> ParserCall:
         params = read_params(NemoRlParams, recipe)
         settings = TrainerSettings("overrides", dict(flattened(params.overrides)))
         settings.require_checkpoints(recipe, "checkpointing.enabled", default=True)
@@ -49,15 +89,39 @@ class NemoRlStack:
             defaults["cluster.gpus_per_node"] = recipe.resources.gpus
         if recipe.segments > 1:
             defaults["checkpointing.enabled"] = True
+        given = _configured(self.checkout / params.config) | settings.given
+        if given.get(_BACKEND) == "sglang":
+            # The configs fix it at 42. Each engine adds its rank.
+            defaults["++policy.generation.sglang_cfg.random_seed"] = seed
         fixed = fixed_overrides(params.algorithm, required_max_steps(recipe), seed, run_dir)
-        command = [*params.python, *program_words(params.entrypoint), "--config", params.config]
-        return Invocation(
-            command + hydra_words(settings.merged(defaults, fixed)),
-            LOGS,
-            env=shared_with_ray_workers({"PYTHONPATH": CHECKOUT.python_path()}, recipe),
-            cwd=CHECKOUT.path,
-            progress=PROGRESS,
+        arguments = ["--config", params.config, *hydra_words(settings.merged(defaults, fixed))]
+        is_seeded = given.get("data.shuffle", True) or given.get(_BACKEND) == "sglang"
+        program, caution = program_words(params.entrypoint), None if is_seeded else _SAME_RUNS
+        return ParserCall(
+            params.python, program, arguments, _INPUTS, given, _AFTER_PARSING, caution=caution
         )
 
-    def missing_requirement(self, recipe: Recipe, invocation: Invocation) -> str | None:
-        return CHECKOUT.lack(recipe, invocation, invocation.command[0])
+    def switches(self, recipe: Recipe) -> Switches:
+        # Megatron's schedules are as long as max_num_steps by default, so there is no stop_after.
+        return Switches(repeatable_kernels(recipe), _ADVICE)
+
+
+def _configured(config: Path) -> dict[str, Any]:
+    """The dotted keys of a config and of those under its `defaults`, as far as they can be read.
+
+    A config that is absent or broken is for NeMo-RL to report, since it may be on another machine.
+    """
+    found: dict[str, Any] = {}
+    unread = [config]
+    for _ in range(MAX_CONFIGS):
+        if not unread:
+            break
+        try:
+            document = yaml_files.read_mapping(path := unread.pop())
+        except BadValue:
+            continue
+        found = dict(flattened(document)) | found
+        parents = document.get("defaults") or []
+        parents = parents if isinstance(parents, list) else [parents]
+        unread += [path.parent / str(parent) for parent in parents]
+    return found

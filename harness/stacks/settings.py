@@ -1,13 +1,13 @@
 """A trainer's settings: the recipe's own, merged with those that the harness passes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Annotated, Any, TypeVar
 
 from pydantic import Field, ValidationError
 
 from harness.errors import BadValue, first_fault
-from harness.recipe.model import Argument, Count, Recipe, Settings
-from harness.stacks.base import Overrides, required_max_steps
+from harness.recipe.model import Argument, Recipe, Settings
+from harness.stacks.base import Overrides
 
 Words = Annotated[list[Argument], Field(min_length=1)]
 Params = TypeVar("Params", bound=Settings)
@@ -16,23 +16,6 @@ _SET_BY_HARNESS = (
     "The harness sets this for each run. Remove it: steps come from max_steps, "
     "the seed from --seed, and folders lie in the run's own."
 )
-
-
-class Stoppable(Settings):
-    """The params of a stack whose schedules can outlast its run."""
-
-    schedule_steps: Annotated[Count, Field(ge=1)] | None = None  # by default, max_steps
-
-    def schedule_length(self, recipe: Recipe) -> int:
-        steps = required_max_steps(recipe)
-        if (self.schedule_steps or steps) < steps:
-            reason = f"The schedules would end before the run. Give {steps}, max_steps, or more."
-            raise BadValue(("params", "schedule_steps"), reason)
-        return self.schedule_steps or steps
-
-    def stop_after(self, recipe: Recipe) -> Callable[[int], Overrides]:
-        whole = self.schedule_length(recipe)
-        return lambda steps: {"max_steps": steps, "params.schedule_steps": max(whole, steps)}
 
 
 def read_params(model: type[Params], recipe: Recipe) -> Params:
@@ -45,6 +28,11 @@ def read_params(model: type[Params], recipe: Recipe) -> Params:
         raise first_fault(model, error.errors(), under=("params",)) from None
 
 
+def shorter_run(steps: int) -> Overrides:
+    """The way to stop early where no schedule depends on the run's length."""
+    return {"max_steps": steps}
+
+
 class TrainerSettings:
     """The block `params.<block>` of a recipe, by the keys that the trainer knows."""
 
@@ -52,6 +40,15 @@ class TrainerSettings:
         self._block, self._given = block, dict(given)
         # Hydra marks a key with +, ++ or ~ to add or delete it.
         self._spelling = {key.lstrip("+~"): key for key in given}
+
+    @property
+    def given(self) -> dict[str, Any]:
+        return {key: self.get(key) for key in self._spelling}
+
+    def unless_given(self, wanted: Mapping[str, Any]) -> Overrides:
+        """Overrides that add these settings. A recipe keeps its own, so that it can opt out."""
+        added = self._not_given(wanted).items()
+        return {f"params.{self._block}.{key}": value for key, value in added}
 
     def get(self, key: str, default: Any = None) -> Any:
         return self._given[self._spelling[key]] if key in self._spelling else default
@@ -82,8 +79,7 @@ class TrainerSettings:
         for key in fixed:
             if key in self._spelling:
                 raise self.fault(key, _SET_BY_HARNESS)
-        kept = {key: value for key, value in defaults.items() if key not in self._spelling}
-        return {**kept, **self._given, **fixed}
+        return {**self._not_given(defaults), **self._given, **fixed}
 
     def share_left(self, recipe: Recipe, key: str, taken: int) -> tuple[int, int]:
         """Nodes, and GPUs on each, that are left for training once `key` has taken some."""
@@ -97,3 +93,6 @@ class TrainerSettings:
                 "whole nodes, or part of one.",
             )
         return max(left // per_node, 1), min(left, per_node)
+
+    def _not_given(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        return {key: settings[key] for key in settings if key.lstrip("+~") not in self._spelling}

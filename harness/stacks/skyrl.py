@@ -6,13 +6,33 @@ from typing import Any
 
 from harness.recipe.identity import flattened
 from harness.recipe.model import Recipe, Settings
-from harness.stacks.base import Invocation, required_max_steps
-from harness.stacks.checkout import Checkout, program_words, shared_with_ray_workers
-from harness.stacks.settings import TrainerSettings, Words, read_params
+from harness.stacks.base import Invocation, ParserCall, Switches, required_max_steps
+from harness.stacks.checkout import (
+    CHECKPOINTS,
+    LOGS,
+    CheckoutStack,
+    program_words,
+    repeatable_kernels,
+    rewinding,
+    shared_with_ray_workers,
+)
+from harness.stacks.settings import TrainerSettings, Words, read_params, shorter_run
 from harness.stacks.spelling import dotlist_words
 
-CHECKOUT = Checkout("SkyRL", "SKYRL_DIR", "skyrl")
+PROGRESS = "reward/avg_raw_reward"
 _ENGINE = "generator.inference_engine"
+_FLAT = ("constant", "constant_with_warmup")
+_INPUTS = {
+    "trainer.policy.model.path": "model",
+    "trainer.critic.model.path": "model",
+    "data.train_data": "dataset",
+    "data.val_data": "dataset",
+}
+_ADVICE = (
+    "SkyRL has no switch for deterministic sampling, and cannot replay rollouts. Turn off "
+    "trainer.fully_async, set generator.batched to true, and set env.VLLM_BATCH_INVARIANT to 1 if "
+    "vLLM supports that for the model and the GPU."
+)
 
 
 class SkyRlParams(Settings):
@@ -21,12 +41,24 @@ class SkyRlParams(Settings):
     overrides: dict[str, Any] = {}
 
 
-class SkyRlStack:
-    takes_any_param = True
+class SkyRlStack(CheckoutStack):
+    title, variable, package = "SkyRL", "SKYRL_DIR", "skyrl"
 
     def invocation(self, recipe: Recipe, seed: int, run_dir: Path) -> Invocation:
-        params = read_params(SkyRlParams, recipe)
-        settings = TrainerSettings("overrides", dict(flattened(params.overrides)))
+        call = self.parser_call(recipe, seed, run_dir)
+        rewind, files = rewinding(recipe, run_dir, PROGRESS)
+        env = {"TENSORBOARD_DIR": str(run_dir / LOGS)}
+        return Invocation(
+            [*call.python, *rewind, *call.program, *call.arguments],
+            LOGS,
+            env=shared_with_ray_workers(env, recipe),
+            files=files,
+            cwd=self.checkout,
+            progress=PROGRESS,
+        )
+
+    def parser_call(self, recipe: Recipe, seed: int, run_dir: Path) -> ParserCall:
+        params, settings = read_params(SkyRlParams, recipe), _settings(recipe)
         settings.require_checkpoints(recipe, "trainer.ckpt_interval", default=10)
         steps = required_max_steps(recipe)
         # An epoch has a step or more, so with this many the data never ends the run early.
@@ -36,21 +68,26 @@ class SkyRlStack:
             "trainer.seed": seed,
             "trainer.logger": "tensorboard",
             "trainer.resume_mode": "latest",
-            "trainer.ckpt_path": str(run_dir / "checkpoints"),
+            "trainer.ckpt_path": str(run_dir / CHECKPOINTS),
             "trainer.export_path": str(run_dir / "exports"),
             "trainer.log_path": str(run_dir / "infra"),
         }
         overrides = dotlist_words(settings.merged(defaults, fixed))
-        return Invocation(
-            [*params.python, *program_words(params.entrypoint), *overrides],
-            "logs",
-            env=shared_with_ray_workers({"TENSORBOARD_DIR": str(run_dir / "logs")}, recipe),
-            cwd=CHECKOUT.path,
-            progress="reward/avg_raw_reward",
-        )
+        program = program_words(params.entrypoint)
+        return ParserCall(params.python, program, overrides, _INPUTS, settings.given)
 
-    def missing_requirement(self, recipe: Recipe, invocation: Invocation) -> str | None:
-        return CHECKOUT.lack(recipe, invocation, invocation.command[0])
+    def switches(self, recipe: Recipe) -> Switches:
+        settings = _settings(recipe)
+        # Every other scheduler decays over max_training_steps.
+        is_flat = all(
+            str(settings.get(f"trainer.{model}.optimizer_config.scheduler", "constant")) in _FLAT
+            for model in ("policy", "critic")
+        )
+        return Switches(repeatable_kernels(recipe), _ADVICE, shorter_run if is_flat else None)
+
+
+def _settings(recipe: Recipe) -> TrainerSettings:
+    return TrainerSettings("overrides", dict(flattened(read_params(SkyRlParams, recipe).overrides)))
 
 
 def _placement(recipe: Recipe, settings: TrainerSettings) -> dict[str, int]:

@@ -1,15 +1,31 @@
 """slime, and miles, which grew from it. Both count from 0, on two step axes."""
 
+from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Field
 
 from harness.recipe.model import Recipe, Settings
-from harness.stacks.base import Invocation, required_max_steps
-from harness.stacks.checkout import Checkout, program_words, shared_with_ray_workers
-from harness.stacks.settings import TrainerSettings, Words, read_params
+from harness.stacks.base import Invocation, ParserCall, Switches, required_max_steps
+from harness.stacks.checkout import (
+    CHECKPOINTS,
+    LOGS,
+    CheckoutStack,
+    program_words,
+    repeatable_kernels,
+    shared_with_ray_workers,
+)
+from harness.stacks.settings import TrainerSettings, Words, read_params, shorter_run
 from harness.stacks.spelling import flag_names, flag_words
+
+_INPUTS = {"hf_checkpoint": "model", "ref_load": "path", "prompt_data": "path"}
+_APPEND = 'exec "$@" "${MODEL_ARGS[@]}"'
+_ADVICE = (
+    "Uninstall flash_attn_3 and set sglang-attention-backend: flashinfer, as slime's guide to "
+    "reproducibility says. Dynamic sampling, partial rollouts and async training keep whichever "
+    "samples finish first, so compare those on replayed rollouts."
+)
 
 
 class SlimeParams(Settings):
@@ -19,65 +35,91 @@ class SlimeParams(Settings):
     flags: dict[str, Any] = {}
 
 
-class SlimeStack:
-    takes_any_param = True
-    checkout = Checkout("slime", "SLIME_DIR", "slime")
+class SlimeStack(CheckoutStack):
+    title, variable, package = "slime", "SLIME_DIR", "slime"
     # A model's Megatron flags live in the checkout under test, so they are read at launch.
     # $0 is the model. Nothing from the recipe is ever part of the script's text.
     read_model_args = 'source "scripts/models/$0.sh"'
 
     def invocation(self, recipe: Recipe, seed: int, run_dir: Path) -> Invocation:
-        params = read_params(SlimeParams, recipe)
-        settings = TrainerSettings("flags", flag_names(params.flags, "-"))
+        params, settings = read_params(SlimeParams, recipe), _settings(recipe)
+        call = self.parser_call(recipe, seed, run_dir)
+        start = [*params.python, *call.program]
+        if params.model:
+            # The model's flags come first, so that the recipe's win.
+            run = f'exec "${{@:1:{len(start)}}}" "${{MODEL_ARGS[@]}}" "${{@:{len(start) + 1}}}"'
+            start = ["bash", "-ec", f"{self.read_model_args}; {run}", params.model, *start]
+        env = {"TENSORBOARD_DIR": str(run_dir / LOGS), "PYTHONPATH": self.python_path()}
+        if settings.get("train-backend") != "fsdp":
+            env["CUDA_DEVICE_MAX_CONNECTIONS"] = "1"  # Megatron's parallelism requires it.
+        updates = required_max_steps(recipe) * int(_updates_per_rollout(settings))
+        return Invocation(
+            [*start, *call.arguments],
+            LOGS,
+            env=shared_with_ray_workers(env, recipe),
+            cwd=self.checkout,
+            first_step=0,
+            progress="rollout/raw_reward",
+            final_steps={"train/": updates - 1},
+        )
+
+    def parser_call(self, recipe: Recipe, seed: int, run_dir: Path) -> ParserCall:
+        params, settings = read_params(SlimeParams, recipe), _settings(recipe)
         settings.require_checkpoints(recipe, "save-interval")
-        rollouts = required_max_steps(recipe)
         fixed = {
-            "num-rollout": rollouts,
+            "num-rollout": required_max_steps(recipe),
             "seed": seed,
             "rollout-seed": seed,
             # While this folder holds no checkpoint, the trainer starts from --ref-load.
-            "load": str(run_dir / "checkpoints"),
-            "save": str(run_dir / "checkpoints"),
+            "load": str(run_dir / CHECKPOINTS),
+            "save": str(run_dir / CHECKPOINTS),
             "use-tensorboard": True,
             # Each of these would move the step axes.
             "start-rollout-id": None,
             "wandb-always-use-train-step": None,
         }
         flags = flag_words(settings.merged(_placement(recipe, settings), fixed), switches=True)
-        start = [*params.python, *program_words(params.entrypoint)]
-        env = {
-            "TENSORBOARD_DIR": str(run_dir / "logs"),
-            "PYTHONPATH": self.checkout.python_path(),
-        }
-        if settings.get("train-backend") != "fsdp":
-            env["CUDA_DEVICE_MAX_CONNECTIONS"] = "1"  # Megatron's parallelism requires it.
-        return Invocation(
-            [*self._with_model(params.model, len(start)), *start, *flags],
-            "logs",
-            env=shared_with_ray_workers(env, recipe),
-            cwd=self.checkout.path,
-            first_step=0,
-            progress="rollout/raw_reward",
-            final_steps={"train/": rollouts * _updates_per_rollout(settings) - 1},
+        python = params.python
+        if params.model:
+            python = ["bash", "-ec", f"{self.read_model_args}; {_APPEND}", params.model, *python]
+        given = flag_names(settings.given, "_")
+        return ParserCall(python, program_words(params.entrypoint), flags, _INPUTS, given)
+
+    def switches(self, recipe: Recipe) -> Switches:
+        settings = _settings(recipe)
+        deterministic = {"deterministic-mode": True, "sglang-enable-deterministic-inference": True}
+        # Unless it is given, the decay is as long as the run.
+        updates = int(required_max_steps(recipe) * _updates_per_rollout(settings))
+        whole_decay = settings.unless_given({"lr-decay-iters": updates})
+        # The weight decay's schedule has no length of its own.
+        can_stop = settings.get("weight-decay-incr-style", "constant") == "constant"
+        return Switches(
+            repeatable_kernels(recipe) | settings.unless_given(deterministic),
+            _ADVICE,
+            (lambda steps: shorter_run(steps) | whole_decay) if can_stop else None,
+            lambda folder: {"params.flags.save-debug-rollout-data": _rollout_files(folder)},
+            lambda folder: {"params.flags.load-debug-rollout-data": _rollout_files(folder)},
         )
 
-    def missing_requirement(self, recipe: Recipe, invocation: Invocation) -> str | None:
-        return self.checkout.lack(recipe, invocation, read_params(SlimeParams, recipe).python[0])
-
-    def _with_model(self, model: str | None, start: int) -> list[str]:
-        """Puts the model's flags after the first `start` words, so that the recipe's win."""
-        if model is None:
-            return []
-        run = f'exec "${{@:1:{start}}}" "${{MODEL_ARGS[@]}}" "${{@:{start + 1}}}"'
-        return ["bash", "-ec", f"{self.read_model_args}; {run}", model]
+    def python_of(self, recipe: Recipe, invocation: Invocation) -> str:
+        return read_params(SlimeParams, recipe).python[0]
 
 
 class MilesStack(SlimeStack):
-    checkout = Checkout("miles", "MILES_DIR", "miles")
+    title, variable, package = "miles", "MILES_DIR", "miles"
     read_model_args = (
         'line=$(python3 miles/utils/external_utils/model_args_utils.py "$0"); '
         'read -ra MODEL_ARGS <<<"$line"'
     )
+
+
+def _settings(recipe: Recipe) -> TrainerSettings:
+    return TrainerSettings("flags", flag_names(read_params(SlimeParams, recipe).flags, "-"))
+
+
+def _rollout_files(folder: Path) -> str:
+    """A template for `str.format`, which the trainer gives the rollout's number."""
+    return str(folder).replace("{", "{{").replace("}", "}}") + "/rollout_{rollout_id}.pt"
 
 
 def _placement(recipe: Recipe, settings: TrainerSettings) -> dict[str, int]:
@@ -95,9 +137,12 @@ def _placement(recipe: Recipe, settings: TrainerSettings) -> dict[str, int]:
     }
 
 
-def _updates_per_rollout(settings: TrainerSettings) -> int:
-    """`train/` metrics count optimizer steps, and the others count rollouts."""
+def _updates_per_rollout(settings: TrainerSettings) -> Fraction:
+    """`train/` metrics count optimizer steps, and the others count rollouts.
+
+    Samples that fill no batch are dropped, but count toward the length of the schedule.
+    """
     if settings.get("global-batch-size") is None:
-        return settings.count("num-steps-per-rollout", 1)
+        return Fraction(settings.count("num-steps-per-rollout", 1))
     samples = settings.count("rollout-batch-size") * settings.count("n-samples-per-prompt", 1)
-    return max(samples // settings.count("global-batch-size"), 1)
+    return max(Fraction(samples, settings.count("global-batch-size")), Fraction(1))

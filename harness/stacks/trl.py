@@ -3,14 +3,22 @@
 import sys
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from harness.errors import BadValue
-from harness.recipe.model import Recipe
+from harness.recipe.model import Count, Recipe, Settings
 from harness.stacks import trl_resume, trl_stop
-from harness.stacks.base import Invocation, Switches, missing_program, required_max_steps
-from harness.stacks.checkout import program_words
-from harness.stacks.settings import Stoppable, TrainerSettings, Words, read_params
+from harness.stacks.base import (
+    Invocation,
+    ParserCall,
+    Switches,
+    missing_program,
+    required_max_steps,
+)
+from harness.stacks.checkout import CHECKPOINTS, LOGS, program_words
+from harness.stacks.settings import TrainerSettings, Words, read_params
 from harness.stacks.spelling import flag_names, flag_words
 
 RESUME_SCRIPT, STOP_SCRIPT = "resume.py", "stop.py"
@@ -19,58 +27,76 @@ _ADVICE = (
     "set, and any reward function that draws random numbers. With vLLM, use vllm_mode: colocate "
     "and set env.VLLM_BATCH_INVARIANT to 1, or compare with use_vllm: false."
 )
+_INPUTS = {"model_name_or_path": "model", "dataset_name": "dataset"}
 
 
-class TrlParams(Stoppable):
+class TrlParams(Settings):
     python: Words | None = None  # by default, the one that runs the harness
     entrypoint: str = "trl.scripts.grpo"
     flags: dict[str, Any] = {}
+    schedule_steps: Annotated[Count, Field(ge=1)] | None = None  # by default, max_steps
 
 
 class TrlStack:
     takes_any_param = True
 
     def invocation(self, recipe: Recipe, seed: int, run_dir: Path) -> Invocation:
-        params = read_params(TrlParams, recipe)
-        if recipe.resources.nodes > 1:
-            raise BadValue(("resources", "nodes"), "The trl stack trains on one node.")
-        settings = TrainerSettings("flags", flag_names(params.flags, "_"))
-        settings.require_checkpoints(recipe, "save_steps")
-        if "tensorboard" not in str(settings.get("report_to", "tensorboard")):
-            raise settings.fault("report_to", "Add tensorboard, which the harness reads.")
-        checkpoints = str(run_dir / "checkpoints")
-        defaults = {"report_to": "tensorboard", "logging_steps": 1}
-        fixed = {
-            "max_steps": params.schedule_length(recipe),
-            "seed": seed,
-            "data_seed": seed,
-            "output_dir": checkpoints,
-            "resume_from_checkpoint": None,
-        }
-        python = params.python or [sys.executable]
-        start = [*python, str(run_dir / RESUME_SCRIPT), checkpoints]
+        call = self.parser_call(recipe, seed, run_dir)
+        start = [*call.python, str(run_dir / RESUME_SCRIPT), str(run_dir / CHECKPOINTS)]
+        files = {RESUME_SCRIPT: Path(trl_resume.__file__).read_text()}
         if (gpus := recipe.resources.gpus) > 1:
             start += ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={gpus}"]
-        files = {RESUME_SCRIPT: Path(trl_resume.__file__).read_text()}
-        program = program_words(params.entrypoint)
-        if (steps := required_max_steps(recipe)) < params.schedule_length(recipe):
+        if (steps := required_max_steps(recipe)) < _schedule_steps(recipe):
+            start += [str(run_dir / STOP_SCRIPT), str(steps)]
             files[STOP_SCRIPT] = Path(trl_stop.__file__).read_text()
-            program = [str(run_dir / STOP_SCRIPT), str(steps), *program]
-        flags = flag_words(settings.merged(defaults, fixed), switches=False)
         return Invocation(
-            [*start, *program, *flags],
-            "logs",
-            env={"TENSORBOARD_LOGGING_DIR": str(run_dir / "logs"), "HF_HUB_DISABLE_TELEMETRY": "1"},
+            [*start, *call.program, *call.arguments],
+            LOGS,
+            env={"TENSORBOARD_LOGGING_DIR": str(run_dir / LOGS), "HF_HUB_DISABLE_TELEMETRY": "1"},
             files=files,
             progress="train/loss",
         )
 
+    def parser_call(self, recipe: Recipe, seed: int, run_dir: Path) -> ParserCall:
+        params, settings = read_params(TrlParams, recipe), _settings(recipe)
+        if recipe.resources.nodes > 1:
+            raise BadValue(("resources", "nodes"), "The trl stack trains on one node.")
+        settings.require_checkpoints(recipe, "save_steps")
+        if "tensorboard" not in str(settings.get("report_to", "tensorboard")):
+            raise settings.fault("report_to", "Add tensorboard, which the harness reads.")
+        defaults = {"report_to": "tensorboard", "logging_steps": 1}
+        fixed = {
+            "max_steps": _schedule_steps(recipe),
+            "seed": seed,
+            "data_seed": seed,
+            "output_dir": str(run_dir / CHECKPOINTS),
+            "resume_from_checkpoint": None,
+        }
+        flags = flag_words(settings.merged(defaults, fixed), switches=False)
+        python, program = params.python or [sys.executable], program_words(params.entrypoint)
+        on_gpus = {
+            "transformers.TrainingArguments.world_size": recipe.resources.gpus,
+            "transformers.training_args.is_torch_bf16_gpu_available": True,
+            "transformers.training_args.is_torch_tf32_available": True,
+        }
+        return ParserCall(
+            python,
+            program,
+            flags,
+            _INPUTS,
+            settings.given,
+            ends_before=("transformers.Trainer.train",),
+            ends_after=("transformers.HfArgumentParser.parse_args_into_dataclasses",),
+            answers=on_gpus if recipe.resources.gpus else {},
+        )
+
     def switches(self, recipe: Recipe) -> Switches:
-        params = read_params(TrlParams, recipe)
-        # A recipe may turn it off, since it refuses operations that have no deterministic kernel.
-        decided = "full_determinism" in flag_names(params.flags, "_")
-        repeatable = {} if decided else {"params.flags.full_determinism": True}
-        return Switches(repeatable, _ADVICE, params.stop_after(recipe))
+        whole = _schedule_steps(recipe)
+        return Switches(
+            _settings(recipe).unless_given({"full_determinism": True}),
+            _ADVICE,
+            lambda steps: {"max_steps": steps, "params.schedule_steps": max(whole, steps)},
+        )
 
     def missing_requirement(self, recipe: Recipe, invocation: Invocation) -> str | None:
         if python := read_params(TrlParams, recipe).python:
@@ -78,3 +104,16 @@ class TrlStack:
         if absent := [name for name in ("trl", "tensorboard") if find_spec(name) is None]:
             return f"TRL's packages are absent. Run: pip install {' '.join(absent)}"
         return None
+
+
+def _settings(recipe: Recipe) -> TrainerSettings:
+    return TrainerSettings("flags", flag_names(read_params(TrlParams, recipe).flags, "_"))
+
+
+def _schedule_steps(recipe: Recipe) -> int:
+    steps = required_max_steps(recipe)
+    whole = read_params(TrlParams, recipe).schedule_steps or steps
+    if whole < steps:
+        reason = f"The schedules would end before the run's {steps} steps. Give that many or more."
+        raise BadValue(("params", "schedule_steps"), reason)
+    return whole
