@@ -28,7 +28,7 @@ exit status: 0 pass, 1 fail, 2 invalid call, 3 incomplete, 4 suspect"""
 def main(argv: Sequence[str] | None = None) -> int:
     tolerate_any_locale()
     options = _parser().parse_intermixed_args(argv)
-    read = partial(load, format=options.format, step_key=options.step_key)
+    read = partial(load, format=options.format, step_key=options.step_key, patterns=options.pattern)
     try:
         controls = dict(options.control)
         _require_distinct([options.history, *options.baseline, *options.rerun, *controls.values()])
@@ -92,7 +92,7 @@ def _parser() -> argparse.ArgumentParser:
         default=DEFAULT_FALSE_ALARM,
         help="how often baseline checks may fail a healthy run (%(default)s)",
     )
-    add("--progress", metavar="METRIC", help="the metric whose steps count towards --max-steps")
+    add("--progress", metavar="METRIC", help="the metric that counts steps, if no checked one does")
     add(
         "--final-step",
         type=_prefix_and_step,
@@ -103,6 +103,13 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--format", metavar="NAME", help=f"the source's format: {', '.join(FORMATS)}")
     add("--step-key", metavar="KEY", help="the column or key that holds the step")
+    add(
+        "--pattern",
+        metavar="REGEX",
+        action="append",
+        default=[],
+        help=r"a console log's metric lines, as in 'step (?P<step>\d+) loss (?P<loss>\S+)'",
+    )
     add("--table-width", type=_width, metavar="N", help="the table's width in characters")
     add("--json", action="store_true", help="print the verdict as JSON")
     return parser

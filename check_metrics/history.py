@@ -33,6 +33,8 @@ class History(Mapping[str, Series | float]):
 
     problems: tuple[str, ...] = ()
     cut_records: tuple[CutRecord, ...] = ()
+    # Its steps are W&B's `_step`, for want of a choice by the user.
+    counts_log_calls = False
 
     def __init__(self, metrics: Mapping[str, Any], notes: Iterable[str] = ()) -> None:
         if not isinstance(metrics, Mapping):

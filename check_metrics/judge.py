@@ -29,6 +29,7 @@ from check_metrics.language.evaluate import evaluate
 from check_metrics.language.matching import match_control
 from check_metrics.language.parser import parse
 from check_metrics.readers import load
+from check_metrics.readers.own_steps import by_training_step
 from check_metrics.schedule import Schedule
 from check_metrics.verdict import CheckResult, Verdict, worst
 
@@ -61,16 +62,15 @@ def check(
     `advisory` checks are shown after the others, and never change the verdict's status.
     `controls` holds, by name, the runs that `matches_control` compares `history` with.
     """
-    judge = Judge(
-        Schedule(max_steps, first_step, progress, final_steps or {}),
-        [run for source in _listed(baseline) for run in _baseline_runs(source)],
-        false_alarm,
-    )
-    attempts = [_history(source) for source in (history, *_listed(reruns))]
+    schedule = Schedule(max_steps, first_step, progress, final_steps or {})
+    read = partial(_history, schedule=schedule)
+    runs = [run for source in _listed(baseline) for run in _baseline_runs(source, schedule)]
+    judge = Judge(schedule, runs, false_alarm)
+    attempts = [read(source) for source in (history, *_listed(reruns))]
     if controls:
         if misnamed := [name for name in controls if not re.fullmatch(NAME_PATTERN, str(name))]:
             raise CheckError(f"{misnamed[0]!r:.60} cannot name a control. {NAME_RULE}")
-        attempts[0] = with_controls(attempts[0], {n: _history(s) for n, s in controls.items()})
+        attempts[0] = with_controls(attempts[0], {n: read(s) for n, s in controls.items()})
     return judge.verdict(attempts, _listed(checks), _listed(advisory))
 
 
@@ -175,16 +175,16 @@ def _worst_of(by_attempt: dict[int, CheckResult]) -> CheckResult:
     return replace(result, message=attempt_label(index) + result.message)
 
 
-def _history(source: Source) -> History:
+def _history(source: Source, schedule: Schedule) -> History:
     if isinstance(source, str | os.PathLike):
-        return load(source)
-    return source if isinstance(source, History) else History(source)
+        source = load(source)
+    return by_training_step(source if isinstance(source, History) else History(source), schedule)
 
 
-def _baseline_runs(source: Source) -> list[History]:
+def _baseline_runs(source: Source, schedule: Schedule) -> list[History]:
     if isinstance(source, str | os.PathLike) and is_baseline_file(Path(source)):
         return read_baseline_file(Path(source)).runs
-    return [_history(source)]
+    return [_history(source, schedule)]
 
 
 def _listed(items: Any) -> list[Any]:

@@ -5,6 +5,7 @@ episode returns are. At an interval, one missing point is a hole. At irregular s
 hole if it is far longer than the metric's other gaps.
 """
 
+import math
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -17,7 +18,7 @@ from operator import sub
 JITTER = 1.5
 # So many equal gaps in a row establish an interval.
 _STRETCH = 3
-# Fewer gaps than this cannot show that steps are irregular.
+# With fewer gaps than this, none can be told from the rest as a hole.
 _MIN_IRREGULAR = 8
 # A gap is compared with so many on each side of it.
 _NEARBY = 20
@@ -37,7 +38,11 @@ class Pace:
     def is_irregular(self) -> bool:
         """Whether three gaps in a row all differ, mostly or for a long while."""
         gaps = self.gaps
-        if len(gaps) < _MIN_IRREGULAR or len(set(gaps)) < 3:
+        if len(gaps) < _MIN_IRREGULAR:
+            # A few points are irregular if they fit no interval. Step 1 is often logged besides.
+            gaps = gaps[1:] if self.steps[0] <= 1 else gaps
+            return len(set(gaps)) >= max(2, len(gaps) - 1) and 2 * math.gcd(*gaps) < min(gaps)
+        if len(set(gaps)) < 3:
             return False
         differ = [a != b != c != a for a, b, c in zip(gaps, gaps[1:], gaps[2:], strict=False)]
         longest = max((len(list(run)) for differs, run in groupby(differ) if differs), default=0)
@@ -48,7 +53,7 @@ class Pace:
         nearby = self.gaps[max(index - _NEARBY, 0) : index + 1 + _NEARBY]
         if self.is_irregular:
             ordered = sorted(nearby)
-            long, middle = ordered[-_RANK], ordered[len(ordered) // 2]
+            long, middle = ordered[-self._rank], ordered[len(ordered) // 2]
             return max(long + _SPREADS * (long - middle), self._always_allowed)
         # Where the interval changes, the longer one holds between the two.
         starts, ends, intervals = self._stretches
@@ -84,13 +89,17 @@ class Pace:
                 return first, last, allowed
         return None
 
+    @property
+    def _rank(self) -> int:
+        return _RANK if len(self.gaps) >= _MIN_IRREGULAR else 1
+
     @cached_property
     def _shortest(self) -> int:
         return min(self.gaps)
 
     @cached_property
     def _always_allowed(self) -> int:
-        return int(JITTER * nlargest(_RANK, self.gaps)[-1])
+        return int(JITTER * nlargest(self._rank, self.gaps)[-1])
 
     @cached_property
     def _stretches(self) -> tuple[list[int], list[int], list[int]]:

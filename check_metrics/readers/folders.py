@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from check_metrics.errors import SourceError
-from check_metrics.readers.formats import format_by_name, read_file, reader
+from check_metrics.readers.formats import ReadOptions, format_by_name, read_file, reader
 from check_metrics.readers.json_lines import first_gate_step
 from check_metrics.readers.recorder import Recorder
 from check_metrics.readers.runs import (
@@ -38,14 +38,14 @@ _NOT_LOGS = {"__pycache__", "node_modules", "site-packages"}
 _CHECKPOINT = re.compile(r"checkpoint-\d+")
 
 
-def read_folder(folder: Path, format: str | None, step_key: str | None, within: Path) -> Recorder:
+def read_folder(folder: Path, options: ReadOptions, within: Path) -> Recorder:
     dumped = folder / "metrics.json"
     is_judged = dumped.is_file() and lies_in(dumped, within) and (folder / "verdict.json").is_file()
-    if is_judged and format in (None, "json"):
-        recorder, files = read_file(dumped, "json", None), []
+    if is_judged and options.format in (None, "json"):
+        recorder, files = read_file(dumped, ReadOptions("json")), []
     else:
         files, outside = _files(folder, within)
-        recorder = _read_best_kind(folder, files, format, step_key)
+        recorder = _read_best_kind(folder, files, options)
         # W&B links its debug logs to a cache, and a note on those would only be noise.
         if links := [link for link in outside if _kind(link) != "console" or not recorder.tracks]:
             names = listed([str(link.relative_to(folder)) for link in links])
@@ -62,19 +62,18 @@ def lies_in(path: Path, folder: Path) -> bool:
     return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder))
 
 
-def _read_best_kind(
-    folder: Path, files: list[Path], format: str | None, step_key: str | None
-) -> Recorder:
+def _read_best_kind(folder: Path, files: list[Path], options: ReadOptions) -> Recorder:
+    format = {"monitor": "csv", "columns": "console"}.get(options.format or "", options.format)
     found: dict[str, list[Path]] = defaultdict(list)
     for path in files:
         if (kind := _kind(path)) and format in (None, kind, format_by_name(path)):
             found[kind].append(path)
     kinds = [kind for kind in _KINDS if kind in found]
     empty = Recorder()
-    refusal = None
+    refusal = guess = None
     for kind in kinds:
         try:
-            recorder = _read_kind(kind, folder, found[kind], step_key)
+            recorder = _read_kind(kind, folder, found[kind], options)
         except NoMetricsError as error:
             refusal = refusal or error
             continue
@@ -82,9 +81,13 @@ def _read_best_kind(
             if recorder.origin or set(kinds) - {kind, "console"}:
                 what = recorder.origin or f"the {_KINDS[kind]}"
                 recorder.notes.insert(0, f"Of the files in {folder}, {what} gave the metrics.")
-            return recorder
+            if not recorder.is_guess:
+                return recorder
+            guess = guess or recorder
         empty.notes += recorder.notes
         empty.passed_over |= recorder.passed_over
+    if guess:
+        return guess
     if refusal:
         raise refusal
     if not found and any(folder.iterdir()):
@@ -138,7 +141,8 @@ def _kind(path: Path) -> str | None:
     return "data" if format in ("json", "jsonl", "csv") else format
 
 
-def _read_kind(kind: str, folder: Path, paths: list[Path], step_key: str | None) -> Recorder:
+def _read_kind(kind: str, folder: Path, paths: list[Path], options: ReadOptions) -> Recorder:
+    step_key = options.step_key
     if kind in ("tensorboard", "wandb"):
         recorder = Recorder(step_key)
         reader(kind).read_run(folder, paths, recorder)
@@ -149,13 +153,19 @@ def _read_kind(kind: str, folder: Path, paths: list[Path], step_key: str | None)
         raise SourceError(f"{folder} holds {len(paths):,} {_KINDS[kind]}. Name the one to read.")
     if gates := _read_gate_records(folder, paths):
         return gates
+    if all(map(reader("monitor").is_monitor, paths)) and len({path.parent for path in paths}) == 1:
+        recorder = Recorder(step_key)
+        reader("monitor").read_run(folder, paths, recorder)
+        return recorder
+    # Each file tells its own format, unless patterns say how to read it.
+    options = options if options.patterns else ReadOptions(step_key=step_key)
     named = [path for path in paths if path.parent == folder and path.stem == "metrics"]
     if len(named) == 1 and len(paths) > 1:
         with suppress(NoMetricsError):
-            if (recorder := read_file(named[0], None, step_key)).has_series():
+            if (recorder := read_file(named[0], options)).has_series():
                 recorder.origin = named[0].name
                 return recorder
-    return _read_only_log(folder, paths, step_key)
+    return _read_only_log(folder, paths, options)
 
 
 def _read_trainer_state(folder: Path, paths: list[Path], step_key: str | None) -> Recorder:
@@ -168,7 +178,7 @@ def _read_trainer_state(folder: Path, paths: list[Path], step_key: str | None) -
         raise several_runs_error(folder, runs)
     [(run, states)] = runs.items()
     furthest = max(states, key=lambda path: _saved_at(path, run))
-    recorder = read_file(furthest, "json", step_key)
+    recorder = read_file(furthest, ReadOptions("json", step_key))
     if len(states) > 1:
         recorder.origin = str(furthest.relative_to(folder))
     return recorder
@@ -192,13 +202,13 @@ def _read_gate_records(folder: Path, paths: list[Path]) -> Recorder | None:
     return recorder
 
 
-def _read_only_log(folder: Path, paths: list[Path], step_key: str | None) -> Recorder:
+def _read_only_log(folder: Path, paths: list[Path], options: ReadOptions) -> Recorder:
     empty = Recorder()
     refusals: list[NoMetricsError] = []
     logs: dict[Path, Recorder] = {}
     for path in paths:
         try:
-            recorder = read_file(path, None, step_key)
+            recorder = read_file(path, options)
         except NoMetricsError as error:
             # Rows without steps were meant as metrics. Other JSON and text seldom are.
             if format_by_name(path) in ("csv", "jsonl"):
@@ -208,8 +218,9 @@ def _read_only_log(folder: Path, paths: list[Path], step_key: str | None) -> Rec
             logs[path] = recorder
         else:
             empty.notes += recorder.notes
-        if len(logs) > MAX_NAMED:
+        if sum(not log.is_guess for log in logs.values()) > MAX_NAMED:
             break
+    logs = {path: log for path, log in logs.items() if not log.is_guess} or logs
     if len(logs) > 1:
         names = listed([str(path.relative_to(folder)) for path in logs])
         raise SourceError(

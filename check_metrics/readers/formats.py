@@ -5,8 +5,9 @@ import re
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
+from typing import NamedTuple
 
-from check_metrics.errors import SourceError
+from check_metrics.errors import Advice, Setting, SourceError
 from check_metrics.readers.recorder import Recorder
 from check_metrics.readers.rows import find_header, find_step_key, flatten
 from check_metrics.readers.text import NoMetricsError, open_text, parse_json
@@ -18,6 +19,8 @@ _MODULES = {
     "json": "json_document",
     "jsonl": "json_lines",
     "csv": "table",
+    "monitor": "monitor",
+    "columns": "columns",
     "console": "console",
 }
 FORMATS = tuple(_MODULES)
@@ -38,6 +41,14 @@ _EVENTS_START = re.compile(rb"..\0{6}....\x09", re.DOTALL)
 _HEAD_CHARS = 2**20
 
 
+class ReadOptions(NamedTuple):
+    """What the user said of a source, where it cannot be told."""
+
+    format: str | None = None
+    step_key: str | None = None
+    patterns: tuple[str, ...] = ()
+
+
 def reader(format: str) -> ModuleType:
     return import_module(f"{__package__}.{_MODULES[format]}")
 
@@ -47,7 +58,8 @@ def format_by_name(path: Path) -> str | None:
     return suffix or ("tensorboard" if "tfevents" in path.name else None)
 
 
-def read_file(path: Path, format: str | None, step_key: str | None) -> Recorder:
+def read_file(path: Path, options: ReadOptions) -> Recorder:
+    format, step_key, patterns = options
     with path.open("rb") as file:
         start = file.read(32)
     if start and not path.is_file():
@@ -55,7 +67,7 @@ def read_file(path: Path, format: str | None, step_key: str | None) -> Recorder:
     for marks, problem in _UNREADABLE.items():
         if start.startswith(marks):
             raise SourceError(f"{path} {problem}.")
-    recorder = Recorder(step_key)
+    recorder = Recorder(step_key, patterns)
     if format == "wandb" and start.lstrip(b"\xef\xbb\xbf").startswith(b"{"):
         format = "jsonl"
     if format := format or _binary_format(path, start) or _text_format(path, step_key):
@@ -64,14 +76,21 @@ def read_file(path: Path, format: str | None, step_key: str | None) -> Recorder:
     reader("console").read(path, recorder)
     if not recorder.tracks and not recorder.notes:
         raise NoMetricsError(
-            f"{path} holds no metrics by step in any known form. Of console logs, those of verl, "
-            "slime and miles are read; for other trainers use their TensorBoard folder, .wandb "
-            "file, trainer_state.json, JSON lines or CSV. To name the format, use --format."
+            Advice(
+                f"{path} holds no metrics by step in any known form. If it is a console log, "
+                "describe its metric lines with ",
+                Setting.PATTERN,
+                r" 'step (?P<step>\d+) loss (?P<loss>\S+)'. Or read the trainer's TensorBoard "
+                "folder, .wandb file, trainer_state.json, JSON lines or CSV. To name the format, "
+                "use ",
+                Setting.FORMAT,
+                ".",
+            )
         )
     return recorder
 
 
-def read_pipe(path: Path, format: str | None, step_key: str | None) -> Recorder:
+def read_pipe(path: Path, options: ReadOptions) -> Recorder:
     """Telling the format takes a second look, which a pipe does not give."""
     import shutil
     import tempfile
@@ -81,9 +100,10 @@ def read_pipe(path: Path, format: str | None, step_key: str | None) -> Recorder:
         with path.open("rb") as pipe, copy.open("wb") as file:
             shutil.copyfileobj(pipe, file)
         try:
-            return read_file(copy, format, step_key)
+            return read_file(copy, options)
         except SourceError as error:
-            raise SourceError(str(error).replace(str(copy), str(path))) from None
+            message = error.reworded(lambda text: text.replace(str(copy), str(path)))
+            raise SourceError(message) from None
 
 
 def _binary_format(path: Path, start: bytes) -> str | None:
@@ -104,10 +124,14 @@ def _text_format(path: Path, step_key: str | None) -> str | None:
         return "jsonl"
     if _JSON_START.match(head):
         return _json_format(path, head, named, step_key)
+    if reader("monitor").is_monitor(path):
+        return "monitor"
     if named not in (None, "console"):
         return named
     header = find_header(head, step_key)
-    return "csv" if header and header.opens_table else None
+    if header and header.opens_table:
+        return "csv"
+    return "columns" if reader("columns").are_columns(head) else None
 
 
 def _json_format(path: Path, head: str, named: str | None, step_key: str | None) -> str | None:

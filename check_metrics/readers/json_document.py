@@ -5,7 +5,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from check_metrics.errors import SourceError
+from check_metrics.errors import Advice, Setting, SourceError
 from check_metrics.history import History
 from check_metrics.readers.recorder import Recorder
 from check_metrics.readers.rows import find_step_key, record_rows
@@ -53,16 +53,17 @@ def _parse(path: Path, recorder: Recorder) -> Any:
     try:
         return parse_json(text, object_pairs_hook=noting_repeats) if text.strip() else {}
     except json.JSONDecodeError as error:
-        fix = "Mend it there, or write it again."
+        fix: str = "Mend it there, or write it again."
         if error.msg == "Extra data":
-            fix = "If each line is a row, use --format jsonl."
+            fix = Advice("If each line is a row, use ", Setting.FORMAT, " jsonl.")
         elif not text.lstrip().startswith(("{", "[")):
-            fix = "Remove what stands before the JSON, or name the format with --format."
+            fix = Advice(
+                "Remove what precedes the JSON, or name the format with ", Setting.FORMAT, "."
+            )
         elif not text.rstrip().endswith(("}", "]")) or error.pos >= len(text.rstrip()):
             fix = "The file looks cut off: write it again."
-        raise SourceError(
-            f"{path}, line {error.lineno}, column {error.colno} is not JSON ({error.msg}). {fix}"
-        ) from None
+        fault = f"{path}, line {error.lineno}, column {error.colno} is not JSON ({error.msg}). "
+        raise SourceError(Advice(fault, fix)) from None
 
 
 def _columns_as_rows(document: dict[str, Any], step_key: str | None) -> list[dict[str, Any]]:

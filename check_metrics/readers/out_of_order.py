@@ -75,7 +75,7 @@ def _follows_an_outer_count(
     """
     return any(
         len(other.steps) > 1
-        and other.rows[0] < kept.rows[0]
+        and other.rows[0] <= kept.rows[0]
         and other.rows[-1] > rewind.previous_row
         and other.steps[-1] - other.steps[-2] == 1
         and other.steps[-1] <= rewind.step < rewind.previous_step

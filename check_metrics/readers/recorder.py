@@ -2,7 +2,9 @@
 
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate, chain, islice
+from operator import ne
 from pathlib import Path
 
 from check_metrics.history import CutRecord, History, Series
@@ -14,8 +16,11 @@ MAX_NOTES = 10
 
 
 class Recorder:
-    def __init__(self, step_key: str | None = None) -> None:
-        self.step_key = step_key
+    def __init__(self, step_key: str | None = None, patterns: Sequence[str] = ()) -> None:
+        self.step_key, self.patterns = step_key, patterns
+        # The file is not sure to be a log of metrics, so in a folder one that is comes first.
+        self.is_guess = False
+        self.counts_log_calls = False
         self.tracks: defaultdict[str, Track] = defaultdict(Track)
         # Metrics from sources that hold one value a step, in which nothing can have restarted.
         self.settled: dict[str, Series | float] = {}
@@ -44,6 +49,17 @@ class Recorder:
             track.rows.append(row)
             track.steps.append(step)
             track.values.append(value)
+
+    def add_columns(self, steps: "array[int]", columns: "Mapping[str, array[float]]") -> None:
+        """`add` for many rows that all hold the same metrics."""
+        changes = map(ne, steps, chain([self._step], steps))
+        rows = array("q", islice(accumulate(changes, initial=self._row), 1, None))
+        self._row, self._step = rows[-1], steps[-1]
+        for name, values in columns.items():
+            track = self.tracks[name]
+            track.rows += rows
+            track.steps += steps
+            track.values += values
 
     def start_file(self) -> None:
         self._step = None
@@ -95,6 +111,7 @@ class Recorder:
         history = History._from_clean(metrics, map(printable, notes))
         history.problems = tuple(map(printable, self.problems))
         history.cut_records = tuple(self.cut_records)
+        history.counts_log_calls = self.counts_log_calls
         return history
 
 

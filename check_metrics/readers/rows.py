@@ -7,17 +7,21 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from check_metrics.errors import SourceError, did_you_mean
+from check_metrics.errors import Advice, Setting, SourceError, did_you_mean
 from check_metrics.readers.recorder import Recorder
 from check_metrics.readers.text import MAX_DEPTH, NoMetricsError
 from check_metrics.readers.values import number, whole_step
 
 # In order of preference. Letter case, spaces and hyphens do not matter.
 _STEP_KEYS = (
-    *("_step", "step", "global_step", "trainer/global_step", "train/global_step"),
+    # ms-swift's rows hold "10/438". Only its closing summary has a "global_step".
+    *("_step", "global_step/max_steps"),
+    *("step", "global_step", "trainer/global_step", "train/global_step"),
     *("training/global_step", "train_step", "training_step", "iteration", "iter", "steps"),
     *("global_steps", "timestep", "timesteps", "time/total_timesteps", "training_iteration"),
+    *("current_steps", "current_step", "total_timesteps"),
 )
+_FINER_THAN_EPOCH = re.compile(r"(^|[_/])(steps?|iters?|iterations?|batch|batch_idx)$")
 _NAME_KEYS = ("metric", "tag", "key", "name")
 _COUNTER = re.compile(r"step|epoch|iter|episode|update|batch|round", re.IGNORECASE)
 # Rows of settings may come before the first row with a step.
@@ -53,7 +57,10 @@ def find_step_key(keys: Collection[str], wanted: str | None) -> str | None:
     prefixed = [key for form, key in folded.items() if form.endswith(("/step", "/global_step"))]
     # `timing_s/step` and the like are durations.
     prefixed = [key for key in prefixed if not re.search("tim(e|ing)|perf", key)]
-    return prefixed[0] if len(prefixed) == 1 else None
+    if len(prefixed) == 1:
+        return prefixed[0]
+    # Keras, Ultralytics and Spinning Up write a row for each epoch, and count nothing finer.
+    return None if any(map(_FINER_THAN_EPOCH.search, folded)) else folded.get("epoch")
 
 
 def find_header(text: str, wanted: str | None) -> Header | None:
@@ -100,17 +107,26 @@ def no_step_error(path: Path, keys: Collection[str], wanted: str | None) -> NoMe
         hint = did_you_mean(wanted, keys) or f" It has {listed}."
         return NoMetricsError(f"{path} has no {wanted!r} to take steps from.{hint}")
     counter = min(filter(_COUNTER.search, keys), key=lambda k: "step" not in fold(k), default="")
-    example = f", as in --step-key {counter!r:.60}" if counter else ""
+    example = (", as in ", Setting.STEP_KEY, f" {counter!r:.60}") if counter else ()
     return NoMetricsError(
-        f"{path} has no step numbers among {listed}. Name what counts steps with "
-        f"--step-key{example}, or have the trainer log a 'step'."
+        Advice(
+            f"{path} has no step numbers among {listed}. Name what counts steps with ",
+            Setting.STEP_KEY,
+            *example,
+            ", or have the trainer log a 'step'.",
+        )
     )
 
 
 def bad_step_error(path: Path, where: str, key: str, value: Any) -> SourceError:
-    return SourceError(
-        f"{path}, {where}: {key!r} is {value!r:.60}, but steps are whole numbers. "
-        "Mend it, or name what counts steps with --step-key."
+    # An epoch was only a last resort, so a file with fractional ones is no log by step.
+    return (NoMetricsError if fold(key) == "epoch" else SourceError)(
+        Advice(
+            f"{path}, {where}: {key!r} is {value!r:.60}, but steps are whole numbers. "
+            "Mend it, or name what counts steps with ",
+            Setting.STEP_KEY,
+            ".",
+        )
     )
 
 
@@ -145,6 +161,7 @@ def record_rows(path: Path, rows: Iterable[tuple[int, Row]], unit: str, recorder
             raise no_step_error(path, keys, recorder.step_key)
         return
     _note_other_counter(keys, step_key, recorder)
+    recorder.is_guess |= recorder.step_key is None and fold(step_key) == "epoch"
     stepless += _record(path, chain(head, flat), unit, step_key, find_long_form(keys), recorder)
     if stepless and not recorder.tracks and keys[step_key] is None:
         raise no_step_error(path, keys.keys() - {step_key}, None)
@@ -167,10 +184,11 @@ def record_cut_row(
 
 def _note_other_counter(latest: Row, step_key: str, recorder: Recorder) -> None:
     if step_key == "_step" and recorder.step_key is None:
-        own = find_step_key(latest.keys() - {step_key}, None)
+        recorder.counts_log_calls = True
+        own = find_step_key(latest.keys() - {step_key, "epoch"}, None)
         if own and latest[own] != latest[step_key]:
             recorder.notes.append(
-                f"Steps are W&B's '_step'. To count by {own!r} instead, use --step-key."
+                f"Steps are W&B's '_step'. To count by {own!r} instead, make it the step key."
             )
 
 

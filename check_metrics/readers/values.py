@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Collection
 from typing import Any
 
 from check_metrics.history import MAX_STEP
@@ -30,9 +30,11 @@ def number(value: Any) -> float | None:
 
 
 def whole_step(value: Any) -> int | None:
-    """The step that 7, 7.0 or "7" stands for. None if it is no whole number of 64 bits."""
+    """The step that 7, 7.0, "7" or "7/100" stands for. None if it is no whole number of 64 bits."""
     if isinstance(value, str):
         text = value.strip()
+        if "/" in text and (of_total := re.fullmatch(r"(\d+) ?/ ?\d+", text)):
+            text = of_total[1]
         value = int(text) if text.isdecimal() and len(text) < 20 else number(text)
     if type(value) is float and value.is_integer():
         value = int(value)
@@ -48,7 +50,7 @@ def standing(earlier: float, later: float) -> float:
     return later if math.isfinite(earlier) else earlier
 
 
-def looks_cut(last: str, earlier: Sequence[str]) -> bool:
+def looks_cut(last: str, earlier: Collection[str]) -> bool:
     """Whether the text that ends a file is a number cut short, to judge by those before it."""
     if not earlier:
         return False
@@ -56,6 +58,8 @@ def looks_cut(last: str, earlier: Sequence[str]) -> bool:
         return bool(last) and all(number(text) is not None for text in earlier)
     if last.endswith("."):
         return not any(text.endswith(".") for text in earlier)
+    if "e" not in last.lower() and all("e" in text.lower() for text in earlier):
+        return last[-1].isdigit()
     fewest = min(map(_decimals, earlier))
     # Shortest reprs differ by a digit or two, so only a clear shortfall counts.
     return fewest >= 3 and _decimals(last) < min(fewest, 8) and last[-1].isdigit()

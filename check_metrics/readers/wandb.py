@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from check_metrics.errors import SourceError
+from check_metrics.errors import Advice, Setting, SourceError
 from check_metrics.readers import json_lines
 from check_metrics.readers.recorder import Recorder
 from check_metrics.readers.rows import Row, record_rows
@@ -155,8 +155,12 @@ def _chunks(path: Path) -> Iterator[tuple[int, int, bytes | None]]:
 def _after_header(path: Path, block: bytes) -> int:
     if not _HEADER.startswith(block[: len(_HEADER)]):
         raise SourceError(
-            f"{path} does not start as a .wandb file of version 0 does. If it is another kind of "
-            "file, name that with --format; if it is a newer one, export the history as CSV."
+            Advice(
+                f"{path} does not start as a .wandb file of version 0 does. If it is another kind "
+                "of file, name that with ",
+                Setting.FORMAT,
+                ". If it is a newer one, export the history as CSV.",
+            )
         )
     return len(_HEADER)
 

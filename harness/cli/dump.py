@@ -3,8 +3,6 @@
 import json
 import math
 import sys
-from collections import Counter
-from itertools import pairwise
 from pathlib import Path
 from typing import Annotated
 
@@ -12,6 +10,7 @@ import typer
 
 from check_metrics import ConvergeError, History, SourceError
 from check_metrics.errors import did_you_mean
+from check_metrics.pace import Pace, commonest
 from check_metrics.readers import FORMATS, record
 from check_metrics.readers.recorder import printable
 
@@ -31,6 +30,10 @@ def dump(
     step_key: Annotated[
         str | None, typer.Option(metavar="KEY", help="The column or key that counts steps.")
     ] = None,
+    pattern: Annotated[
+        list[str] | None,
+        typer.Option(metavar="REGEX", help="A console log's metric lines, with named groups."),
+    ] = None,
     error_on_conflicts: Annotated[
         bool, typer.Option("--error-on-conflicts", help="Refuse two values at one step.")
     ] = False,
@@ -40,7 +43,7 @@ def dump(
     ] = None,
 ) -> None:
     """Print the metrics in a trainer's logs as a JSON history."""
-    logged = record(source, format=format, step_key=step_key)
+    logged = record(source, format=format, step_key=step_key, patterns=pattern or ())
     if error_on_conflicts and (conflict := logged.first_conflict()):
         raise SourceError(
             f"Conflict in {source}: {conflict}. Without --error-on-conflicts the later one wins."
@@ -101,12 +104,13 @@ def _describe(logged: dict[int, float] | float) -> tuple[str, str, str, str, str
     if not logged:
         return "0", "-", "-", "-", "-", "-", ""
     first, last = next(iter(logged)), next(reversed(logged))
-    gaps = Counter(later - earlier for earlier, later in pairwise(logged))
+    pace = Pace(logged)
+    every = "irregular" if pace.is_irregular else str(commonest(pace.gaps))
     finite = [value for value in logged.values() if math.isfinite(value)]
     return (
         str(len(logged)),
-        f"{first}..{last}" if gaps else str(first),
-        str(gaps.most_common(1)[0][0]) if gaps else "-",
+        f"{first}..{last}" if pace.gaps else str(first),
+        every if pace.gaps else "-",
         f"{logged[last]:.6g}",
         f"{min(finite):.6g}" if finite else "-",
         f"{max(finite):.6g}" if finite else "-",

@@ -67,7 +67,7 @@ def test_a_broken_line_is_damage_only_if_metrics_follow(read, line):
 
 
 def test_lines_are_whole_across_blocks(read, monkeypatch):
-    monkeypatch.setattr("check_metrics.readers.console._BLOCK_CHARS", 100)
+    monkeypatch.setattr("check_metrics.readers.console.lines.BLOCK_BYTES", 100)
     log = "".join("x" * step + f"\n{RAY}{VERL.format(step)}\n" for step in range(200))
     assert read("a.log", log)["timing_s/step"] == dict.fromkeys(range(200), 31.625)
 

@@ -102,7 +102,7 @@ def test_a_last_line_cut_at_any_byte_is_left_out(read):
         ("a.jsonl", LINES + "[1]\n", "line 3 is '.1.', but each line must be an object"),
         ("a.jsonl", LINES + '{"step": 2.5, "a": 1}\n', "line 3: 'step' is 2.5"),
         ("a.jsonl", LINES + '{"step": 1e30, "a": 1}\n', "steps are whole numbers"),
-        ("a.jsonl", '{"epoch": 1, "loss": 1}\n', "no step numbers.*--step-key 'epoch'"),
+        ("a.jsonl", '{"round": 1, "loss": 1}\n', "no step numbers.*--step-key 'round'"),
         ("a.jsonl", '{"step": null, "loss": 1}\n', "no step numbers"),
         ("a.jsonl", '{"metric": "a", "series": [[null, 1]]}\n', r"a \[step, value\] pair"),
         ("a.jsonl", LINES + '{"a":' * 100 + "1" + "}" * 100, "over 64 deep"),

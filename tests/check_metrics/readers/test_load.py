@@ -89,7 +89,7 @@ def test_a_link_back_to_the_folder_is_followed_once(tmp_path):
     [
         ({"a/log.jsonl": ROW, "b/log.jsonl": ROW}, "several logs: a/log.jsonl, b/log.jsonl"),
         ({"a/trainer_state.json": state(1), "b/trainer_state.json": state(1)}, "runs: a, b"),
-        ({"log.csv": "epoch,a\n1,2\n"}, "no step numbers"),
+        ({"log.csv": "time,a\n1,2\n"}, "no step numbers"),
         ({"log.jsonl": ROW + "oops\n" + ROW, "run.log": "step:1 - a:2\n"}, "line 2"),
     ],
 )

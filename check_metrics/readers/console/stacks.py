@@ -1,4 +1,4 @@
-"""Console logs, streamed: metric lines among colour codes, Ray prefixes and progress bars.
+"""The metric lines of RL stacks. Their form is known, so a damaged one is refused.
 
 verl:          step:3 - actor/grad_norm:np.float64(2.0) - critic/score/mean:-0.1375
 slime, miles:  rollout 3: {'rollout/raw_reward': 0.5, 'rollout/truncated': 0.0}
@@ -10,15 +10,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from check_metrics.errors import SourceError
+from check_metrics.readers.console.dicts import Items, dict_items
+from check_metrics.readers.console.lines import lines_with
 from check_metrics.readers.recorder import Recorder
 from check_metrics.readers.rows import Row, record_cut_row, record_rows
-from check_metrics.readers.text import open_text
 from check_metrics.readers.values import looks_cut
 
-_BLOCK_CHARS = 2**20
-COLOUR = re.compile(r"\x1b\[[0-9;?]*+[A-Za-z]")
-# It opens with a literal, which lets the search skip through other output quickly.
-_CANDIDATE = re.compile(r":(?:(?<=step:) ?\d++ - |(?<=\d:) \{['\"])")
 _VERL = re.compile(r"(?<![a-z_/.-])step: ?(\d{1,18}) - ")
 _SLIME = re.compile(r"(?<![a-z_/.])(?:step|rollout|perf|eval|passrate|multi_turn) (\d{1,18}): \{")
 
@@ -29,20 +26,6 @@ _VERL_ITEM = re.compile(
     rf"(\S.{{0,999}}?): ?(?:({_NUMBER}|[\w.]++\([^()]*+\))(?=$|{_GLUED})"
     r"|([A-Za-z_]\w*+|'[^']*+'|\[[^\[\]]*+\])(?=$| - ))"
 )
-
-
-def _repr_pattern(depth: int) -> str:
-    """A Python repr, up to the comma or bracket that ends it."""
-    quoted = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
-    inner = ""
-    for _ in range(depth):
-        inner = rf"""|[(\[{{](?:[^()\[\]{{}}'"]++|{quoted}{inner})*+[)\]}}]"""
-    return rf"""(?:[^,()\[\]{{}}'"]++|{quoted}{inner})++"""
-
-
-_SLIME_ITEM = re.compile(rf"""\s*+(?:'([^']*+)'|"([^"]*+)"|\d++): ({_repr_pattern(6)})([,}}])""")
-
-Items = dict[str, str]
 
 
 class _BrokenLineError(Exception):
@@ -56,7 +39,7 @@ def read(path: Path, recorder: Recorder) -> None:
 def _rows(path: Path, recorder: Recorder) -> Iterator[tuple[int, Row]]:
     broken: tuple[int, str, Row] | None = None
     recent: deque[Items] = deque(maxlen=50)
-    for line, text, is_ended in _candidates(path):
+    for line, text, is_ended in lines_with(path, (b"step:", b": {")):
         verl, slime = _VERL.search(text), _SLIME.search(text)
         opening = min(filter(None, (verl, slime)), key=re.Match.start, default=None)
         if opening is None:
@@ -64,7 +47,7 @@ def _rows(path: Path, recorder: Recorder) -> Iterator[tuple[int, Row]]:
         readable: Row = {"step": int(opening[1])}
         try:
             items = (_verl_items if opening is verl else _slime_items)(text[opening.end() :])
-            if not is_ended and opening is verl and items and _stops_short(items, recent):
+            if not is_ended and opening is verl and items and stops_short(items, recent):
                 readable = {**items, **readable}
                 raise _BrokenLineError
         except _BrokenLineError:
@@ -81,26 +64,6 @@ def _rows(path: Path, recorder: Recorder) -> Iterator[tuple[int, Row]]:
             yield line, {**items, "step": int(opening[1])}
     if broken:
         record_cut_row(path, f"line {broken[0]}", broken[2], recorder, len(broken[2]) > 1)
-
-
-def _candidates(path: Path) -> Iterator[tuple[int, str, bool]]:
-    """Lines that may hold metrics: the number, the text, and whether a line end follows."""
-    line = 1
-    # Returns are kept, so that lines are numbered as an editor or grep numbers them.
-    with open_text(path, newline="") as file:
-        while block := file.read(_BLOCK_CHARS):
-            block = COLOUR.sub("", block + file.readline(4 * _BLOCK_CHARS))
-            flat = block.replace("\r", "\n")
-            counted = end = 0
-            while found := _CANDIDATE.search(flat, end):
-                start = max(end, flat.rfind("\n", end, found.start()) + 1)
-                end = flat.find("\n", found.end())
-                is_ended = end >= 0
-                end = end if is_ended else len(flat)
-                line += block.count("\n", counted, start)
-                counted = start
-                yield line, flat[start:end].rstrip("\0 \t"), is_ended
-            line += block.count("\n", counted)
 
 
 def _verl_items(text: str) -> Items:
@@ -122,22 +85,17 @@ def _verl_items(text: str) -> Items:
 
 
 def _slime_items(text: str) -> Items:
-    items: Items = {}
-    position = 0
-    while item := _SLIME_ITEM.match(text, position):
-        if name := item[1] or item[2]:
-            items[name] = item[3]
-        if item[4] == "}":
-            return items
-        position = item.end()
+    items, is_closed = dict_items(text)
+    if is_closed:
+        return items
     # Their metrics all have a prefix. Any other dict was someone's debugging.
     if re.match(r"['\"](\w*$|\w+/)", text):
         raise _BrokenLineError
     return {}
 
 
-def _stops_short(items: Items, recent: deque[Items]) -> bool:
-    """A verl line has no closing mark, so an unended one is judged by the lines before it."""
+def stops_short(items: Items, recent: deque[Items]) -> bool:
+    """A line with no closing mark and no newline is judged by the lines before it."""
     name, value = next(reversed(items.items()))
     alike = [earlier for earlier in recent if name in earlier]
     if alike and all(next(reversed(earlier)) != name for earlier in alike):

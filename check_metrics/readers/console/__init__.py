@@ -1,0 +1,26 @@
+"""Console logs, streamed: metric lines among colour codes, Ray prefixes and progress bars."""
+
+from pathlib import Path
+
+from check_metrics.readers.console.lines import COLOUR
+from check_metrics.readers.recorder import Recorder
+
+__all__ = ["COLOUR", "read"]
+
+
+def read(path: Path, recorder: Recorder) -> None:
+    """By the user's patterns if there are any, or else by the strictest shape that it holds.
+
+    RL stacks also print their models' answers, and "Step 1: x = 2.5" in one is no metric.
+    """
+    if recorder.patterns:
+        from check_metrics.readers.console import patterns
+
+        patterns.read(path, recorder)
+        return
+    from check_metrics.readers.console import shapes, stacks
+
+    stacks.read(path, recorder)
+    if not recorder.tracks and not recorder.cut_records:
+        recorder.is_guess = True
+        shapes.read(path, recorder)

@@ -1,0 +1,132 @@
+"""Metric lines in the shapes that most trainers print: a step, then names and numbers.
+
+nanoGPT:      step 10: train loss 4.2, val loss 4.3
+its speedrun: step:10/500 val_loss:3.2 train_time:1000ms
+Megatron-LM:  iteration 10/ 500 | lm loss: 1.2E+01 | grad norm: 1.25 |
+torchtitan:   step: 10  loss:  3.5  tps: 1,234
+Hugging Face: {'loss': 0.5, 'epoch': 0.1}
+"""
+
+import re
+from collections import deque
+from pathlib import Path
+from typing import NamedTuple
+
+from check_metrics.readers.console.dicts import Items, TrainerDicts, dict_items
+from check_metrics.readers.console.lines import NON_FINITE, NUMERAL, Line, lines_with
+from check_metrics.readers.console.stacks import stops_short
+from check_metrics.readers.out_of_order import EVALUATION
+from check_metrics.readers.recorder import Recorder
+from check_metrics.readers.rows import find_step_key, record_rows
+from check_metrics.readers.values import number, whole_step
+
+_WORDS = (b"step", b"iter", b"update", b"epoch", b"episode", b"%|")
+# Longer lines are dumps of settings or of text.
+_MAX_LINE = 20_000
+
+
+def _opening(words: str) -> re.Pattern[str]:
+    return re.compile(
+        rf"(?<![\w/.-])(?<!per )(?<!max )(?<!every )(?:{words})(?:\(\w++\))?\s*+[:=#]?[\s\[]*+"
+        r"(\d{1,3}(?:,\d{3}){1,5}(?!\d)|\d{1,18}+)(?!\w|[.:-]\d)(?:\s*+(?:/|of)\s*+\d[\d,]*+)?",
+        re.IGNORECASE,
+    )
+
+
+_STEP = _opening(r"(?:global|train)[_/]step|step|iter|iteration|update")
+_EPOCH = _opening("epoch|episode")
+_DICT = re.compile(r"\{(?=['\"])")
+_WORD = r"(?:[\w/@.%-]|\([^()\s]{1,20}\))++"
+_ITEM = re.compile(
+    # In "number of nan iterations", nan is part of the name.
+    rf"(?<![\w/@.%-])(?=[^\W\d])({_WORD}(?: (?:of nan|(?![-+.\d]|{NON_FINITE}){_WORD})){{0,7}}+)"
+    r"(?:\s*+([:=])\s*+|\s++)(?:(?:tensor|np\.\w++)\()?\[?"
+    rf"([-+]?(?:{NUMERAL}|{NON_FINITE}))(?![:.-]?\d)"
+    r"(?:[A-Za-z%]{1,5}(?:/\w++)?| (?:ms|s|sec|[KMG]i?B|it/s)(?=\s|$|[,;|)]))?(?![\w=])"
+)
+_HEADING = re.compile(r"[^\d|]{0,40}?(?:[|:,\]]\s*+)?")
+_PROSE = re.compile(r"(?:^| )(?:in|to|at|of|is|by|for|from|with|than|and|took)$|(?: \S++){4}")
+
+
+class _Printed(NamedTuple):
+    step: int
+    items: Items
+    # The word that marks the line as an evaluation's, such as "validation".
+    phase: str = ""
+
+
+def read(path: Path, recorder: Recorder) -> None:
+    dicts = TrainerDicts()
+    by_epoch = Recorder()
+    recent: deque[Items] = deque(maxlen=50)
+    phased: dict[str, str] = {}
+    for line in lines_with(path, _WORDS):
+        if len(line.text) > _MAX_LINE:
+            continue
+        dicts.see_bar(line.text)
+        target, printed = recorder, _dict_line(path, line, dicts, recorder)
+        if printed is None and (printed := _plain_line(line.text, _STEP)) is None:
+            target, printed = by_epoch, _plain_line(line.text, _EPOCH)
+        if printed is None:
+            continue
+        step, items, phase = printed
+        if phase:
+            phased |= {f"{phase} {name}": name for name in items}
+            items = {f"{phase} {name}": text for name, text in items.items()}
+        values = {name: float(text.replace(",", "")) for name, text in items.items()}
+        is_open = not line.is_ended and line.text[-1] not in "|})"
+        if is_open and stops_short(items, recent):
+            recorder.cut_off(path, f"line {line.number}", step, values, may_be_whole=True)
+        else:
+            target.add(step, values.items())
+            recent.append(items)
+    if not recorder.tracks:
+        record_rows(path, dicts.rows(recorder.notes), "line", recorder)
+    if not recorder.tracks:
+        recorder.tracks = by_epoch.tracks
+    elif by_epoch.tracks.keys() - recorder.tracks.keys():
+        recorder.notes.append(f"In {path.name}, lines with an epoch and no step went unread.")
+    # An evaluation's metric keeps its printed name, unless training prints that name too.
+    for name, bare in phased.items():
+        if name in recorder.tracks and bare not in recorder.tracks:
+            recorder.tracks[bare] = recorder.tracks.pop(name)
+
+
+def _dict_line(path: Path, line: Line, dicts: TrainerDicts, recorder: Recorder) -> _Printed | None:
+    """A dict that holds its step, or follows one. One with only an epoch goes to `dicts`."""
+    if not (brace := _DICT.search(line.text)):
+        return None
+    items, is_closed = dict_items(line.text, brace.end())
+    row = {name: text.strip("'\" ") for name, text in items.items()}
+    key = find_step_key(row.keys() - {"epoch", "steps"}, recorder.step_key)
+    before = _STEP.search(line.text, 0, brace.start())
+    step = whole_step(row.pop(key) if key else before and before[1].replace(",", ""))
+    values = {name: value for name, text in row.items() if (value := number(text)) is not None}
+    if not is_closed:
+        if not line.is_ended:
+            recorder.cut_off(path, f"line {line.number}", step, values)
+    elif step is None:
+        dicts.add(line.number, values)
+    elif values:
+        return _Printed(step, {name: repr(value) for name, value in values.items()})
+    return None
+
+
+def _plain_line(text: str, opening: re.Pattern[str]) -> _Printed | None:
+    if not (found := opening.search(text)):
+        return None
+    after = _ITEM.findall(text, found.end())
+    first = text.find(after[0][0], found.end()) if after else found.end()
+    if not _HEADING.fullmatch(text, found.end(), first):
+        return None
+    # Before the step stand loggers' prefixes, with their process ids and line numbers.
+    marks = text.find("=", 0, found.start()) >= 0 or text.find(": ", 0, found.start()) >= 0
+    before = _ITEM.findall(text, 0, found.start()) if marks else []
+    items = {name: value for name, mark, value in before if mark and not value.isdecimal()}
+    items |= {name: value for name, mark, value in after if mark or not _PROSE.search(name)}
+    # "Step 2: add 5" and "Step 3: x = 4" are someone's arithmetic.
+    marked = (len(name) > 1 for name, mark, _ in after if mark)
+    if all(map(str.isdecimal, items.values())) and not (items and any(marked)):
+        return None
+    phases = EVALUATION.findall(text[max(found.start() - 24, 0) : first].replace("validate", "val"))
+    return _Printed(int(found[1].replace(",", "")), items, phases[-1] if phases else "")
