@@ -28,6 +28,7 @@ def lint(
     project = Project()
     store = open_store(project)
     templates = project.catalog.select(selectors or [], suite)
+    project.require_known_suites()
     findings = [
         finding
         for template in templates

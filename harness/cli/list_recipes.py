@@ -20,6 +20,7 @@ def list_recipes(
     templates = [
         t.overridden(overrides or []) for t in project.catalog.select(selectors or [], suite)
     ]
+    project.require_known_suites()
     for template in templates:
         plan_run(template, project)
     if as_json:

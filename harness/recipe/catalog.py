@@ -1,18 +1,20 @@
 """Finds recipes by name, glob, file or suite."""
 
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from check_metrics.errors import did_you_mean
+from harness import yaml_files
 from harness.errors import RecipeError
-from harness.recipe.layers import shown
-from harness.recipe.template import RecipeTemplate, UnfinishedRecipe, read_templates
-
-BASELINES_FOLDER = "baselines"
-_SUFFIXES = (".yaml", ".yml")
+from harness.recipe import discovery
+from harness.recipe.discovery import BASELINES_FOLDER as BASELINES_FOLDER
+from harness.recipe.layers import Layer, read_layers, shown
+from harness.recipe.shared import EVERY_RECIPE, applies, read_blocks
+from harness.recipe.template import RecipeTemplate, UnfinishedRecipe, templates_of
 
 
 def bundled_folder() -> Path:
@@ -25,6 +27,7 @@ def bundled_folder() -> Path:
 class _Contents:
     recipes: dict[str, RecipeTemplate] = field(default_factory=dict)
     errors: list[RecipeError] = field(default_factory=list)
+    misspelt_suite: RecipeError | None = None
 
 
 class Catalog:
@@ -32,10 +35,24 @@ class Catalog:
 
     def __init__(self, project: Path) -> None:
         self.project = project
-        own = project / "recipes"
+        # Many recipes may extend one file, or share one _suites.yaml.
+        self._read = cache(yaml_files.read_mapping)
+        self._blocks: dict[Path, list[Layer]] = {}
+
+    @cached_property
+    def folder(self) -> Path:
+        own = self._own
         # Recording a baseline for a bundled recipe makes this folder, and must not hide the recipe.
-        has_own = own.is_dir() and [path.name for path in own.iterdir()] != [BASELINES_FOLDER]
-        self.folder = own if has_own else bundled_folder()
+        has_own = own.recipes or own.errors or own.holds_more_than_baselines
+        return self.project / discovery.RECIPES_FOLDER if has_own else bundled_folder()
+
+    @property
+    def errors(self) -> list[RecipeError]:
+        return self._contents.errors
+
+    @cached_property
+    def suites(self) -> set[str]:
+        return {name for found in self._contents.recipes.values() for name in found.outline.suites}
 
     def all(self) -> list[RecipeTemplate]:
         # A broken file may hold a recipe that was asked for, so it is never passed over.
@@ -48,7 +65,9 @@ class Catalog:
         found = [match for text in selectors for match in self._matches(text)] or self.all()
         if not found:
             raise RecipeError(f"There is no recipe in {shown(self.folder)}. Add a YAML file there.")
-        unique = list({(match.path.resolve(), match.name): match for match in found}.values())
+        unique = found
+        if len(selectors) > 1:
+            unique = list({(match.path.resolve(), match.name): match for match in found}.values())
         if suite is None:
             return unique
         if members := [match for match in unique if suite in match.outline.suites]:
@@ -66,15 +85,29 @@ class Catalog:
 
     def selector_of(self, template: RecipeTemplate) -> str:
         """What to type to get this recipe again."""
-        if template.path.is_relative_to(self.folder) and not template.path.name.startswith("_"):
-            return template.name
-        return shown(template.path) + (f"::{template.name}" if template.matrix_row else "")
+        path, name = template.path, template.name
+        is_listed = path.is_relative_to(self.folder) and not any(
+            part.startswith(("_", ".")) for part in path.parts[len(self.folder.parts) :]
+        )
+        # A command line would take such a name for an option, or for a file.
+        if is_listed and not name.startswith("-") and not _names_a_file(name):
+            return name
+        file = "./" * shown(path).startswith("-") + shown(path)
+        return file + (f"::{name}" if template.matrix_row else "")
+
+    def read(self, path: Path) -> list[RecipeTemplate]:
+        """The recipes of one file, with what their suites share."""
+        return templates_of(read_layers(path, self._read), self._blocks_for(path.parent))
 
     def _matches(self, selector: str) -> list[RecipeTemplate]:
         file, _, pattern = selector.partition("::")
-        if file.lower().endswith(_SUFFIXES):
-            templates = read_templates((self.project / file).resolve())
-            candidates, pattern = _by_name(templates, {}), pattern or "*"
+        if _names_a_file(selector):
+            path = Path(os.path.normpath(self.project / file))
+            is_inside = path.is_relative_to(self.folder) and ".." not in Path(file).parts
+            path = path if is_inside else self._listed(os.path.realpath(self.project / file))
+            candidates, pattern = _by_name(self.read(path), {}), pattern or "*"
+            if self._blocks_for(path.parent) and self._contents.misspelt_suite:
+                raise self._contents.misspelt_suite
         elif selector in self._contents.recipes:
             return [self._contents.recipes[selector]]
         else:
@@ -87,42 +120,87 @@ class Catalog:
             raise RecipeError(f"No recipe matches {selector!r}.{hint}")
         return matches
 
+    def _listed(self, real: str) -> Path:
+        """A file in a linked folder is the same recipe by either of its paths."""
+        paths = (path for path in self._own.recipes if path.name == Path(real).name)
+        return next((path for path in paths if os.path.realpath(path) == real), Path(real))
+
+    def _blocks_for(self, folder: Path) -> list[Layer]:
+        """Those of each _suites.yaml from the top folder down to this one."""
+        if not folder.is_relative_to(self.folder):
+            return self._blocks_for(self.folder)
+        if folder not in self._blocks:
+            above = [] if folder == self.folder else self._blocks_for(folder.parent)
+            file = discovery.suites_file_in(folder)
+            self._blocks[folder] = above + (read_blocks(file) if file else [])
+        return self._blocks[folder]
+
+    @cached_property
+    def _own(self) -> discovery.Listing:
+        own = self.project / discovery.RECIPES_FOLDER
+        found = discovery.list_folder(own) if os.path.lexists(own) else discovery.Listing()
+        if not found.recipes and (error := discovery.misnamed_folder(self.project)):
+            found.errors.append(error)
+        return found
+
     @cached_property
     def _contents(self) -> _Contents:
-        contents, unfinished, extended = _Contents(), {}, set[Path]()
-        for path in self._files():
+        is_own = self.folder == self.project / discovery.RECIPES_FOLDER
+        listing = self._own if is_own else discovery.list_folder(self.folder)
+        contents = _Contents(errors=list(listing.errors))
+        unfinished, extended, claimed = {}, set[Path](), dict[str, RecipeTemplate]()
+        for path in listing.recipes:
             try:
-                templates = read_templates(path)
+                templates = self.read(path)
                 extended.update(layer.path for layer in templates[0].layers[1:])
-                _by_name(templates, contents.recipes)
+                _by_name(templates, claimed)
+                contents.recipes |= {template.name: template for template in templates}
             except UnfinishedRecipe as error:
                 unfinished[path.resolve()] = error
+            except _SameName as error:
+                contents.recipes.pop(error.name, None)  # It goes to neither.
+                contents.errors.append(error)
             except RecipeError as error:
                 contents.errors.append(error)
         contents.errors += [error for path, error in unfinished.items() if path not in extended]
+        if not contents.errors and (unused := self._unused_block(contents.recipes.values())):
+            # The checks in it may be meant for any recipe, so none is complete.
+            return _Contents(errors=[unused], misspelt_suite=unused)
         return contents
 
-    def _files(self) -> Iterable[Path]:
-        for path in sorted(self.folder.rglob("*")):
-            parts = path.relative_to(self.folder).parts
-            hidden = BASELINES_FOLDER in parts or any(part[0] in "_." for part in parts)
-            if path.suffix.lower() in _SUFFIXES and not hidden:
-                yield path
+    def _unused_block(self, templates: Iterable[RecipeTemplate]) -> RecipeError | None:
+        suites = {name for template in templates for name in template.outline.suites}
+        for block in (block for blocks in self._blocks.values() for block in blocks):
+            if not applies(block, suites):
+                name = str(block.under[0])
+                hint = did_you_mean(name, suites) or f' Remove it, or use "{EVERY_RECIPE}" for all.'
+                fault = f"No recipe is in the suite {name!r}.{hint}"
+                return RecipeError(f"{shown(block.path)}: {fault}")
+        return None
+
+
+class _SameName(RecipeError):
+    name: str
+
+
+def _names_a_file(selector: str) -> bool:
+    return selector.partition("::")[0].lower().endswith(yaml_files.SUFFIXES)
 
 
 def _by_name(
     templates: Iterable[RecipeTemplate], known: dict[str, RecipeTemplate]
 ) -> dict[str, RecipeTemplate]:
-    """Adds the templates to `known`. A name that two recipes claim goes to neither."""
+    """Adds the templates to `known`."""
     for template in templates:
-        if other := known.pop(template.name, None):
+        if (other := known.setdefault(template.name, template)) is not template:
             fix = (
                 "Put a matrix variable in the name."
                 if other.path == template.path
                 else f"The other is in {shown(other.path)}. Rename one."
             )
-            raise RecipeError(
+            error = _SameName(
                 f"{shown(template.path)}: name: Two recipes are called {template.name!r}. {fix}"
             )
-        known[template.name] = template
+            error.name = template.name
+            raise error
     return known

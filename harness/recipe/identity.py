@@ -6,10 +6,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from harness.recipe.model import Recipe
+from harness.secrets import mask_data
 
-_TRAINING_KEYS = {"stack", "resources", "max_steps", "params", "command", "env"}
+_TRAINING_KEYS = {"stack", "resources", "max_steps", "params", "command", "env", "setup"}
 # These decide what a logged step or metric means.
-_READING_KEYS = {"metrics", "metrics_patterns", "step_key", "first_step"}
+_READING_KEYS = {"metrics", "metrics_patterns", "step_key", "first_step", "after", "after_metrics"}
 
 
 def training_of(outline: Recipe) -> dict[str, Any]:
@@ -25,6 +26,9 @@ def fingerprint(training: dict[str, Any]) -> str:
 
 
 def differences(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
+    """Secrets are masked on both sides, so a new password is no difference."""
+    before, after = mask_data(before), mask_data(after)
+
     def show(training: dict[str, Any], key: str) -> str:
         return json.dumps(training[key])[:120] if key in training else "unset"
 

@@ -1,5 +1,7 @@
 """A recipe file and the files that it extends, merged."""
 
+import os
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,14 +16,17 @@ MAX_LAYERS = 20
 class Layer:
     path: Path
     values: dict[str, Any]
+    under: KeyPath = ()  # where these values are in the file
 
 
-def read_layers(path: Path) -> tuple[Layer, ...]:
+def read_layers(
+    path: Path, read: Callable[[Path], dict[str, Any]] = yaml_files.read_mapping
+) -> tuple[Layer, ...]:
     """The file, then its parent, and so on."""
     layers: list[Layer] = []
     while True:
         try:
-            values = yaml_files.read_mapping(path)
+            values = dict(read(path))
             if "format_version" in values:
                 raise BadValue((), "It is the record of a past run. Run its recipe with --seed.")
             parent = values.pop("extends", None)
@@ -35,18 +40,18 @@ def read_layers(path: Path) -> tuple[Layer, ...]:
 
 def merge(layers: tuple[Layer, ...]) -> dict[str, Any]:
     """Mappings are merged key by key. Anything else, lists included, is replaced."""
-    merged: dict[str, Any] = {}
+    values: dict[str, Any] = {}
     for layer in reversed(layers):
         # A fixed name belongs to one file; a name template serves the files that extend it.
-        if "{{" not in str(merged.get("name")):
-            merged.pop("name", None)
-        merged = _merged(merged, layer.values)
-    return merged
+        if "{{" not in str(values.get("name")):
+            values.pop("name", None)
+        values = merged(values, layer.values)
+    return values
 
 
-def file_of(key: KeyPath, layers: tuple[Layer, ...]) -> Path:
-    """The file that set this key, or as much of it as is set."""
-    return max(layers, key=lambda layer: _levels_present(key, layer.values)).path
+def layer_of(key: KeyPath, layers: Sequence[Layer]) -> Layer:
+    """The layer that set this key, or as much of it as is set."""
+    return max(layers, key=lambda layer: _levels_present(key, layer.values))
 
 
 def shown(path: Path) -> str:
@@ -56,24 +61,24 @@ def shown(path: Path) -> str:
 
 
 def _parent_file(parent: object, layers: list[Layer]) -> Path:
-    if not isinstance(parent, str):
+    if not isinstance(parent, str) or "\0" in parent:
         raise BadValue(("extends",), "Give the path of one file, relative to this one.")
-    path = (layers[-1].path.parent / parent).resolve()
-    if not path.is_file():
+    path = Path(os.path.realpath(layers[-1].path.parent / parent))
+    if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises for a name that is too long)
         raise BadValue(("extends",), f"There is no {shown(path)}. Paths are relative to this file.")
     if path in (layer.path.resolve() for layer in layers):
         raise BadValue(("extends",), f"{shown(path)} extends this file in turn. Break the cycle.")
     if len(layers) == MAX_LAYERS:
-        raise BadValue(("extends",), f"A chain may have {MAX_LAYERS} files. Shorten it.")
+        raise BadValue(("extends",), f"This passes the limit of {MAX_LAYERS} files in a chain.")
     return path
 
 
-def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    merged = dict(base)
+def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    values = dict(base)
     for key, value in changes.items():
         both_mappings = isinstance(value, dict) and isinstance(base.get(key), dict)
-        merged[key] = _merged(base[key], value) if both_mappings else value
-    return merged
+        values[key] = merged(base[key], value) if both_mappings else value
+    return values
 
 
 def _levels_present(key: KeyPath, values: Any) -> int:

@@ -2,7 +2,7 @@
 
 import re
 from datetime import UTC, date, datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -10,6 +10,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -18,6 +19,7 @@ from check_metrics.controls import NAME_PATTERN, NAME_RULE
 from harness.durations import Duration
 
 MAX_CONTROLS = 20
+MAX_COMMANDS = 100
 MAX_SEED = 2**31 - 1
 
 
@@ -48,20 +50,59 @@ Regex = Annotated[Argument, Field(min_length=1), AfterValidator(_compiles)]
 VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
 
-class Settings(BaseModel):
-    """A block of a file that people edit: a key that is not known is a mistake."""
+def _command_lines(value: object) -> object:
+    """One command may be given without the list around it."""
+    if isinstance(value, list) and value and not any(isinstance(word, list) for word in value):
+        value = [value]
+    for line in value if isinstance(value, list) else [value]:
+        program = line[0] if isinstance(line, list) and line else None
+        if isinstance(line, str) or (isinstance(program, str) and re.match(r"[^/\s]+\s", program)):
+            raise ValueError(
+                "No shell runs this, so write each command as a list: [python, prepare.py], "
+                "or [bash, -c, 'a | b']"
+            )
+    return value
 
-    model_config = ConfigDict(extra="forbid", frozen=True)
+
+def _reason(text: str) -> str:
+    if not text.strip():
+        raise ValueError("Give a reason")
+    return " ".join(text.split())
+
+
+Commands = Annotated[
+    list[Annotated[list[Argument], Field(min_length=1)]],
+    BeforeValidator(_command_lines),
+    Field(max_length=MAX_COMMANDS),
+]
+Waivers = dict[str, Annotated[Argument, AfterValidator(_reason)]]
+
+
+class Settings(BaseModel):
+    """A block of a file that people edit: a key that is not known is a mistake.
+
+    The text under each key is its description in `converge schema` and in the manual.
+    """
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, use_attribute_docstrings=True, defer_build=True
+    )
 
 
 class Resources(Settings):
     nodes: Annotated[Count, Field(ge=1)] = 1
-    gpus: Count = 0  # on each node
+    """How many machines the run needs."""
+    gpus: Count = 0
+    """How many GPUs the run needs on each node."""
 
 
 class RecipeCheck(Settings):
     check: str
+    """A condition on the run's metrics, such as `mean(data["reward"], last=5) > 0.9`."""
     advisory: bool = False
+    """Show this check's result, but never let it change the verdict."""
+    waive: Waivers = {}
+    """Lint rules that this check may break, each with a reason: `{single-step: It is exact.}`."""
 
     @model_validator(mode="before")
     @classmethod
@@ -71,30 +112,71 @@ class RecipeCheck(Settings):
         return value if isinstance(value, dict | cls) else {"check": value}
 
 
+class LogSearch(Settings):
+    text: Annotated[Argument, Field(pattern=r"^[^\r\n]+$", max_length=2000)] | None = None
+    """Text to find within one line, exactly as written. A bare entry of the list means this."""
+    regex: Regex | None = None
+    """A Python regular expression to find within one line. It is never read as a template."""
+    advisory: bool = False
+    """Show this check's result, but never let it change the verdict."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, value: object) -> object:
+        if isinstance(value, dict) and not value.keys() & cls.model_fields:
+            raise ValueError("Give text or {regex: ...}. Put quotes around text that has a colon")
+        return value if isinstance(value, dict | cls) else {"text": value}
+
+    @model_validator(mode="after")
+    def _one_of_the_two(self) -> Self:
+        if (self.text is None) == (self.regex is None):
+            raise ValueError("Give either text or regex")
+        if self.regex and re.search(self.regex, ""):
+            raise ValueError(f"{self.regex!r:.60} matches an empty line, so it tells nothing")
+        return self
+
+
+class LogChecks(Settings):
+    must_appear: list[LogSearch] = []
+    """The run fails unless each of these is on some line of its output."""
+    must_not_appear: list[LogSearch] = []
+    """The run fails if any of these is on a line of its output."""
+
+
 class BaselineSettings(Settings):
-    nights: Annotated[Count, Field(ge=3, le=365)] | None = None  # in place of a pinned file
-    keep: list[str] = []  # globs of metrics to keep step by step, besides the checked ones
+    nights: Annotated[Count, Field(ge=3, le=365)] | None = None
+    """Use this many of the latest trusted nights as the baseline, in place of a pinned file."""
+    keep: list[str] = []
+    """Globs of metrics that a baseline keeps step by step, besides those that checks read."""
 
 
 class Control(Settings):
     """A second run with the same seed, and with overrides that must not change the result."""
 
     set: dict[str, Any] = {}
-    stop: dict[str, Any] = {}  # overrides of a first launch, which a second one then resumes
+    """The control's overrides, with the keys of `--set`."""
+    stop: dict[str, Any] = {}
+    """Overrides for a first launch that stops early. A second launch then resumes from it."""
 
 
 class CompareSettings(Settings):
     steps: Annotated[Count, Field(ge=1)] | None = None
+    """How many steps each side trains, unless `--steps` is given."""
     nightly: bool = False
+    """Have the nightly compare this recipe with the last commit on which it was green."""
     expect: Literal["same", "no-worse"] = "same"
+    """`same` fails on any change to training. `no-worse` lets paired seeds judge a change."""
     ignore: list[Argument] = []
+    """Globs of metrics that are not compared."""
 
 
 class Quarantine(Settings):
     """The recipe still runs and keeps its true status, but does not gate the recipes beside it."""
 
     reason: Argument
-    until: date  # the last day, in UTC
+    """Why the recipe is quarantined, such as a link to its bug."""
+    until: date
+    """The last day of the quarantine, in UTC, such as `2027-01-31`."""
 
     def in_force(self, today: date | None = None) -> bool:
         return (today or datetime.now(UTC).date()) <= self.until
@@ -119,41 +201,99 @@ class Quarantine(Settings):
 
 
 class Recipe(Settings):
+    """What to train, and what must hold."""
+
     name: Argument
+    """The recipe's name, unique in the project. It defaults to the file's name."""
     description: str = ""
+    """One line for people who read the list or the report."""
     stack: str
+    """The trainer: `command` for any program, `builtin`, or another installed stack."""
     suites: list[Argument] = []
+    """The suites that the recipe is in, for `--suite`, budgets and `_suites.yaml`."""
     owners: list[Argument] = []
+    """Who is told when the recipe turns red. The site's `notify.owners` says how to reach them."""
     seed: Annotated[Count, Field(le=MAX_SEED)] | None = None
+    """Run at this seed, in the nightly too. `--seed` wins. Reruns and baselines use fresh seeds."""
     resources: Resources = Resources()
+    """The machines that one run needs."""
     max_steps: Annotated[Count, Field(ge=1)] | None = None
-    timeout: Duration | None = None  # for each segment
+    """How many steps the run must train, and MAX_STEPS in checks. A shorter run is incomplete."""
+    timeout: Duration | None = None
+    """The longest that one segment may take, `setup` and `after` included: `90s`, `1h30m`."""
     segments: Annotated[Count, Field(ge=1, le=1000)] = 1
-    stall_timeout: Duration | None = None  # the longest wait for a step, start-up included
+    """Split a long run into up to this many jobs, each of which resumes from a checkpoint."""
+    stall_timeout: Duration | None = None
+    """Stop the run if no new step is logged for this long. `setup` and start-up count."""
     params: dict[str, Any] = {}
+    """The trainer's settings, as its stack defines them. On `command`, only templates read them."""
     command: list[Argument] = []
+    """On the `command` stack: the program and its arguments. No shell reads them."""
+    setup: Commands = []
+    """Commands to run in the job before the trainer, in each segment. Each is a list of words."""
+    after: Commands = []
+    """Commands to run once when training has ended. If one fails, the run is incomplete."""
     env: dict[VariableName, Argument] = {}
+    """Environment variables for the trainer, `setup` and `after`. For secrets, use `pass_env`."""
     pass_env: list[VariableName] = []
+    """Variables that the job takes from `converge`'s environment. Their values are never stored."""
     metrics: str | None = None
+    """The file or folder, in the run's folder, that the trainer logs to. `command` requires it."""
     metrics_format: str | None = None
+    """The format of `metrics`, as `--format` takes it, where its name and content leave it open."""
     metrics_patterns: list[Regex] = []
+    """Regular expressions whose named groups read metrics from a text log. Never templates."""
+    after_metrics: str | None = None
+    """A file or folder, in the run's folder, where `after` writes metrics for the checks."""
     step_key: str | None = None
+    """The field or column that holds the step, where the source leaves it open."""
     first_step: Count | None = None
+    """The number of the trainer's first step, if it is not the stack's usual 0 or 1."""
     progress: str | None = None
+    """The metric whose last step shows how far the run got."""
     final_steps: dict[str, Count] = {}
+    """The last step of metrics that count steps in their own way, by the start of their names."""
     checks: list[RecipeCheck] = []
+    """What must hold of the run's metrics. Each is a check's text, or a mapping with `check`."""
+    log_checks: LogChecks = LogChecks()
+    """What the output of the trainer, `setup` and `after` must and must not contain."""
     controls: Annotated[dict[str, Control], Field(max_length=MAX_CONTROLS)] = {}
+    """Named runs with settings that must not change the result, for `matches_control`."""
     compare: CompareSettings = CompareSettings()
+    """How `converge compare` treats this recipe."""
     hardware: HardwareClass | None = None
+    """The class of hardware that it needs, such as `h100`. Each class has its own baseline."""
     baseline: BaselineSettings = BaselineSettings()
+    """Where the healthy runs for baseline checks come from, and what is kept of them."""
     false_alarm: Annotated[float, Field(ge=1e-9, le=0.2)] | None = None
+    """The chance that baseline checks turn a healthy run red. It overrides the suite's rate."""
     quarantine: Quarantine | None = None
+    """Until a date, the recipe runs and keeps its status, but does not turn its suite red."""
+    waive: Waivers = {}
+    """Lint rules that the whole recipe may break, each with a reason."""
 
     def quarantine_in_force(self, today: date | None = None) -> Quarantine | None:
         return self.quarantine if self.quarantine and self.quarantine.in_force(today) else None
 
     def check_texts(self, advisory: bool) -> list[str]:
         return [entry.check for entry in self.checks if entry.advisory == advisory]
+
+    @field_validator("baseline")
+    @classmethod
+    def _nights_differ(cls, baseline: BaselineSettings, info: ValidationInfo) -> BaselineSettings:
+        if baseline.nights and info.data.get("seed") is not None:
+            raise ValueError(
+                "Nights at one fixed seed do not show how much healthy runs vary. Remove `seed`, "
+                "or remove `nights` and use `converge baseline record`"
+            )
+        return baseline
+
+    @field_validator("pass_env")
+    @classmethod
+    def _not_set_too(cls, names: list[str], info: ValidationInfo) -> list[str]:
+        for name in info.data.get("env", {}).keys() & names:
+            raise ValueError(f"{name} is under `env` too. Remove one")
+        return names
 
     @field_validator("name")
     @classmethod

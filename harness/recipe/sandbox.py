@@ -26,7 +26,7 @@ MAX_SIZE = 1_000_000  # characters and items in one value
 MAX_STEPS = 200_000
 CHARACTERS_PER_STEP = 100
 _LONE_EXPRESSION = re.compile(r"\{\{(?![-+])((?:(?!\}\}|\{\{).)*)(?<![-+])\}\}", re.DOTALL)
-_PERCENT_FIELD = re.compile(r"%(?:\([^%]*\))?([^a-zA-Z%(]*)")
+_PERCENT_FIELD = re.compile(r"[%)]([-+#*.\d ]+)")
 _PADDING = {"center", "ljust", "rjust", "zfill", "to_bytes", "batch", "slice"}
 
 
@@ -129,6 +129,8 @@ class _Metered(NodeTransformer):
                 node.node = inner.node
         elif isinstance(node, nodes.CallBlock):
             node.call = node.call.node  # type: ignore[assignment]  # It must stay a call.
+        elif isinstance(node, nodes.For):
+            node.body.insert(0, nodes.ExprStmt(self.visit(nodes.Const(None, lineno=node.lineno))))
         is_target = getattr(node, "ctx", "load") != "load"
         if not isinstance(node, nodes.Expr) or is_target or isinstance(node, _NO_VALUES):
             return node
@@ -160,6 +162,8 @@ def _require_bits(bits: float) -> None:
 
 def _before_call(name: str, arguments: list[Any]) -> None:
     """Pays for a filter, or for a method, whose object is the first argument."""
+    if name in ("length", "default"):
+        return
     size = sum(measure(arguments, MAX_STEPS))
     spend(size**2 / 100_000)  # Some, such as wordwrap and rfind, take quadratic time.
     subject, *others = arguments or [None]
@@ -184,11 +188,15 @@ def _before_call(name: str, arguments: list[Any]) -> None:
 
 
 def _before_percent(text: str | bytes, values: Any) -> None:
-    fields = _PERCENT_FIELD.findall(text if isinstance(text, str) else text.decode("latin-1"))
+    # A field's width follows its % or its (name), and a name may hold anything.
+    text = text if isinstance(text, str) else text.decode("latin-1")
+    fields = _PERCENT_FIELD.findall(text)
     listed = values if isinstance(values, list | tuple) else [values]
     number = max((abs(value) for value in listed if isinstance(value, int)), default=0)
-    widths = sum(_widths(field) + number * field.count("*") for field in fields)
-    _require_size(widths + len(fields) * max((sum(measure(value)) for value in listed), default=0))
+    widest = max((sum(measure(value)) for value in listed), default=0)
+    spend(len(fields))
+    _require_size(sum(_widths(field) + number * field.count("*") for field in fields))
+    _require_size(text.count("%(") * widest)
 
 
 def _widths(specification: str) -> float:

@@ -1,8 +1,7 @@
 """One recipe as written: a file, one row of its matrix, and any overrides."""
 
-import copy
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -11,17 +10,21 @@ from typing import Any
 from pydantic import ValidationError
 
 from check_metrics.errors import did_you_mean
-from harness.errors import BadValue, RecipeError, first_fault
+from harness.errors import BadValue, KeyPath, RecipeError, first_fault
+from harness.recipe import sandbox
 from harness.recipe.identity import fingerprint, training_of
-from harness.recipe.layers import Layer, file_of, merge, read_layers, shown
+from harness.recipe.layers import Layer, layer_of, merge, shown
 from harness.recipe.model import Recipe
 from harness.recipe.overrides import Override
-from harness.recipe.render import Verbatim, render
+from harness.recipe.render import Verbatim, is_template, render
+from harness.recipe.shared import ADDED_LISTS, applies, value_at, with_shared
+from harness.yaml_files import copied
 
 MAX_MATRIX_ROWS = 1000
+# The rows of one file share these: once for their values, and once for their templates' steps.
+MAX_MATRIX_SIZE = 500_000
 # What templates see of a run that does not exist yet. None of it depends on the machine.
 _NO_RUN = {"seed": 0, "run_dir": "/RUN_DIR", "recipe_dir": "/RECIPE_DIR", "python": "python"}
-_NOT_RENDERED = ("metrics_patterns",)
 
 
 class UnfinishedRecipe(RecipeError):
@@ -42,6 +45,8 @@ class RecipeTemplate:
     matrix_row: dict[str, Any]
     overrides: tuple[Override, ...] = ()
     tree: TreeCopy | None = None
+    shared: tuple[Layer, ...] = ()  # the blocks of _suites.yaml that apply to it
+    steps: int = sandbox.MAX_STEPS  # that its templates may take
 
     @property
     def path(self) -> Path:
@@ -70,10 +75,22 @@ class RecipeTemplate:
         return recipe if recipe.seed is None else recipe.model_copy(update={"seed": seed})
 
     def overridden(self, settings: Iterable[str]) -> "RecipeTemplate":
-        return replace(self, overrides=tuple(map(Override.parse, settings)))
+        overrides = tuple(map(Override.parse, settings))
+        return replace(self, overrides=overrides) if overrides or self.overrides else self
 
     def in_copy(self, source: Path, copy: Path) -> "RecipeTemplate":
         return replace(self, tree=TreeCopy(source.resolve(), copy.resolve()))
+
+    def with_checks(self, checks: Iterable[str]) -> "RecipeTemplate":
+        """With these in place of its own and its suites'. They do not count as an override."""
+        own, *parents = self.layers
+        values = own.values | {"checks": [*map(Verbatim, checks)]}
+        return replace(
+            self,
+            layers=(replace(own, values=values), *parents),
+            shared=tuple(replace(b, values=b.values | {"checks": []}) for b in self.shared),
+            overrides=tuple(change for change in self.overrides if change.key[0] != "checks"),
+        )
 
     def as_filed(self) -> "RecipeTemplate":
         return self.overridden([]) if self.overrides else self
@@ -84,37 +101,86 @@ class RecipeTemplate:
         for override in reversed(self.overrides):
             if override.touches(fault.key):
                 return kind(f"{shown(self.path)} with --set {override.text}: {fault}")
-        origin = file_of(fault.key, self.layers)
-        via = "" if origin == self.path else f" (extended by {shown(self.path)})"
-        return kind(f"{shown(origin)}{via}: {fault}")
+        origin, key = self.origin_of(fault.key)
+        via = "" if origin.path == self.path else f" (extended by {shown(self.path)})"
+        via = f" (for {shown(self.path)})" if origin.under else via
+        return kind(f"{shown(origin.path)}{via}: {BadValue(origin.under + key, fault.reason)}")
+
+    def origin_of(self, key: KeyPath) -> tuple[Layer, KeyPath]:
+        """The layer that holds this key of the recipe, and the key there."""
+        own = layer_of(key, self.layers)
+        for name in ADDED_LISTS if self.shared else ():
+            if key[: len(name)] == name and isinstance((*key, "")[len(name)], int):
+                entry = value_at(key[: len(name) + 1], self._written)
+                for layer in (own, *self.shared):
+                    if entry in (entries := value_at(name, layer.values) or []):
+                        return layer, (*name, entries.index(entry), *key[len(name) + 1 :])
+        return layer_of(key, (own, *reversed(self.shared))), key
+
+    @cached_property
+    def _written(self) -> dict[str, Any]:
+        values = with_shared(merge(self.layers), self.shared)
+        values.pop("matrix", None)
+        return values
 
     def _resolve(self, run: dict[str, Any]) -> Recipe:
-        values = copy.deepcopy(merge(self.layers))
-        values.pop("matrix", None)
         try:
+            values = copied(self._written)
             for override in self.overrides:
                 override.apply(values)
-            # A key with nothing after it is a key left at its default.
-            values = {key: value for key, value in values.items() if value is not None}
-            values.setdefault("name", Verbatim(self.path.stem))
+            values = self._prepared(values)
             _require_known_keys(values)
-            # Braces mean something else in a regular expression.
-            patterns = {key: values.pop(key) for key in _NOT_RENDERED if key in values}
-            return Recipe.model_validate(render(values, {**self.matrix_row, **run}) | patterns)
+            return Recipe.model_validate(render(values, {**self.matrix_row, **run}, self.steps))
         except ValidationError as error:
             raise self.error(first_fault(Recipe, error.errors())) from None
         except BadValue as fault:
             raise self.error(fault) from None
 
+    def _prepared(self, values: dict[str, Any]) -> dict[str, Any]:
+        # A key with nothing after it is a key left at its default.
+        values = {key: value for key, value in values.items() if value is not None}
+        values.setdefault("name", Verbatim(self.path.stem))
+        # Braces mean something else in a regular expression.
+        if isinstance(patterns := values.get("metrics_patterns"), list):
+            values["metrics_patterns"] = [*map(_verbatim, patterns)]
+        searches = values.get("log_checks")
+        for entries in searches.values() if isinstance(searches, dict) else ():
+            for entry in entries if isinstance(entries, list) else ():
+                if isinstance(entry, dict) and "regex" in entry:
+                    entry["regex"] = _verbatim(entry["regex"])
+        return values
 
-def read_templates(path: Path) -> list[RecipeTemplate]:
+    def _in_suites(self, blocks: Sequence[Layer]) -> "RecipeTemplate":
+        """With the blocks that apply to it. Its own files must settle which those are."""
+        suites = self._written.get("suites") or []
+        if is_template(suites) or (isinstance(suites, list) and any(map(is_template, suites))):
+            known = {**self._written, **self.matrix_row}
+            try:
+                suites = render({"suites": suites}, known, self.steps)["suites"]
+            except BadValue as fault:
+                raise self.error(fault) from None
+        names = suites if isinstance(suites, list) else []
+        template = replace(self, shared=tuple(block for block in blocks if applies(block, names)))
+        if template.outline.suites != [*map(str, names)]:
+            reason = "Beside a _suites.yaml, this can use only the matrix and plain values."
+            raise self.error(BadValue(("suites",), reason))
+        return template
+
+
+def templates_of(layers: tuple[Layer, ...], blocks: Sequence[Layer] = ()) -> list[RecipeTemplate]:
     """The recipes of one file, one for each row of its matrix."""
-    layers = read_layers(path)
     rows = merge(layers).get("matrix")
-    rows = [{}] if rows is None else rows
-    if fault := _matrix_fault(rows):
-        raise RecipeTemplate(layers, {}).error(BadValue(("matrix",), fault))
-    return [RecipeTemplate(layers, row) for row in rows]
+    templates = [RecipeTemplate(layers, {})]
+    if rows is not None:
+        if fault := _matrix_fault(rows, [*layers, *blocks]):
+            raise templates[0].error(BadValue(("matrix",), fault))
+        steps = min(sandbox.MAX_STEPS, MAX_MATRIX_SIZE // len(rows))
+        templates = [RecipeTemplate(layers, row, steps=steps) for row in rows]
+    return [template._in_suites(blocks) for template in templates] if blocks else templates
+
+
+def _verbatim(value: object) -> object:
+    return Verbatim(value) if isinstance(value, str) else value
 
 
 def _require_known_keys(values: dict[str, Any]) -> None:
@@ -127,10 +193,16 @@ def _require_known_keys(values: dict[str, Any]) -> None:
         raise BadValue((key,), f"No such key.{hint}")
 
 
-def _matrix_fault(rows: object) -> str | None:
+def _matrix_fault(rows: object, layers: Sequence[Layer]) -> str | None:
     if not (isinstance(rows, list) and rows and all(isinstance(row, dict) for row in rows)):
         return "Give a list of rows, such as [{gpus: 4}, {gpus: 8}]."
     if len(rows) > MAX_MATRIX_ROWS:
-        return f"A matrix may have {MAX_MATRIX_ROWS:,} rows. Split the file."
+        return f"This is over the limit of {MAX_MATRIX_ROWS:,} rows. Split the file."
+    items, characters = sandbox.measure([layer.values | {"matrix": None} for layer in layers])
+    if len(rows) * (items + characters / sandbox.CHARACTERS_PER_STEP) > MAX_MATRIX_SIZE:
+        return (
+            f"{len(rows):,} rows of this recipe are over the limit of {MAX_MATRIX_SIZE:,} values, "
+            f"where {sandbox.CHARACTERS_PER_STEP} characters count as one. Split the file."
+        )
     taken = {name for row in rows for name in row} & {*_NO_RUN, "params", "resources"}
     return f"{min(taken)!r} already means something in templates. Rename it." if taken else None

@@ -20,18 +20,6 @@ checks:
 """
 
 
-@pytest.fixture
-def write(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def write(name, content):
-        path = tmp_path / "recipes" / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-
-    return write
-
-
 def planned(name, *overrides):
     project = Project()
     return plan_run(project.catalog.one(name).overridden(overrides), project, seed=7)

@@ -10,13 +10,14 @@ from pydantic import BeforeValidator, Field, ValidationError
 from harness import yaml_files
 from harness.durations import Duration
 from harness.errors import BadValue, ConfigError, first_fault
+from harness.recipe.discovery import SITE_FILE as SITE_FILE
+from harness.recipe.discovery import site_file_in
 from harness.recipe.layers import shown
 from harness.recipe.model import Count, HardwareClass, Settings
 from harness.recipe.site.clusters import RaySettings, SlurmSettings
 from harness.recipe.site.notify import NotifySettings
 from harness.recipe.site.runners import DEFAULT_RUNNERS, CiRunner
 
-SITE_FILE = "converge.yaml"
 _DAYS = {"day": 1, "night": 1, "week": 7, "month": 30, "quarter": 91, "year": 365}
 
 
@@ -52,8 +53,8 @@ class Site(Settings):
 
 def read_site(project: Path) -> Site:
     named = os.environ.get("CONVERGE_CONFIG")
-    path = project / (named or SITE_FILE)
-    if not named and not path.exists():
+    path = project / named if named else site_file_in(project, Site.model_fields)
+    if path is None:
         return Site()
     try:
         return Site.model_validate(yaml_files.read_mapping(path, may_be_empty=True))

@@ -5,7 +5,6 @@ from collections import defaultdict
 from pathlib import Path, PurePath
 
 from harness.errors import RecipeError
-from harness.recipe.catalog import BASELINES_FOLDER
 from harness.recipe.project import Project
 from harness.runs.plan import plan_run
 from harness.tools.importers.bash_syntax import read_inside
@@ -52,7 +51,7 @@ def import_checkout(given: Path, project: Project) -> Outcome:
 
 def _recipe(checkout: Path, script: str, suites: list[str], configs: Configs) -> ImportedRecipe:
     file = PurePath(script).relative_to(SUITES_FOLDER).with_suffix(".yaml")
-    if BASELINES_FOLDER in file.parts or any(part[0] in "_." for part in file.parts):
+    if any(part[0] in "_." for part in file.parts):
         raise CannotImport(f"The harness would not look for a recipe at {file}. Rename it.")
     try:
         conversion = Conversion(trace_script(checkout, script), configs)
