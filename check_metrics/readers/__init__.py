@@ -10,6 +10,7 @@ from check_metrics.readers.folders import lies_in, read_folder
 from check_metrics.readers.formats import FORMATS, ReadOptions, read_file, read_pipe
 from check_metrics.readers.recorder import Recorder, printable
 from check_metrics.readers.runs import broken_ending_around
+from check_metrics.readers.services import is_address, read_address
 
 __all__ = ["FORMATS", "load"]
 
@@ -22,10 +23,10 @@ def load(
     patterns: Iterable[str] = (),
     within: str | os.PathLike[str] | None = None,
 ) -> History:
-    """The history in a file or a folder. `format` and `step_key` settle what cannot be told.
+    """The history in a file, in a folder, or at a wandb:// or mlflow:// address.
 
-    `patterns` are regular expressions for the metric lines of a console log. The group `step`
-    holds the step, and each other named group is a metric.
+    `format` and `step_key` settle what cannot be told. `patterns` are regular expressions for
+    the metric lines of a console log: the group `step` holds the step, and the others metrics.
 
     No link is followed out of the folder `within`, since it may lead to another run's metrics.
     For a folder, that is the folder itself unless given. A caller that gives `within` answers
@@ -50,6 +51,8 @@ def record(
         raise SourceError(f"{name!r} is not a path. Name a file or a folder of logs.")
     path = Path(name)
     try:
+        if is_address(name):
+            return read_address(name, step_key)
         return _read(path, options, None if within is None else Path(within))
     except FileNotFoundError as error:
         missing = Path(error.filename or path)

@@ -26,6 +26,7 @@ _MAX_LOOSE_FILES = 1000
 _KINDS = {
     "tensorboard": "TensorBoard events",
     "wandb": "W&B logs",
+    "mlflow": "MLflow metrics",
     "trainer_state": "trainer_state.json",
     "data": "JSON or CSV files",
     "console": "console logs",
@@ -137,6 +138,10 @@ def _kind(path: Path) -> str | None:
         return "trainer_state"
     if path.name == "wandb-history.jsonl":
         return "wandb"
+    if path.name == "meta.yaml":
+        from check_metrics.readers.services import mlflow_files
+
+        return "mlflow" if mlflow_files.is_run(path) else None
     format = format_by_name(path)
     return "data" if format in ("json", "jsonl", "csv") else format
 
@@ -147,6 +152,10 @@ def _read_kind(kind: str, folder: Path, paths: list[Path], options: ReadOptions)
         recorder = Recorder(step_key)
         reader(kind).read_run(folder, paths, recorder)
         return recorder
+    if kind == "mlflow":
+        from check_metrics.readers.services import mlflow_files
+
+        return mlflow_files.read_run(folder, paths, step_key)
     if kind == "trainer_state":
         return _read_trainer_state(folder, paths, step_key)
     if len(paths) > _MAX_LOOSE_FILES:
