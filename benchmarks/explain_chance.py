@@ -19,10 +19,10 @@ import numpy as np
 import pandas as pd
 
 from check_metrics import History
+from check_metrics.baseline.blocks import others_to_store
 from check_metrics.controls import without_controls
 from check_metrics.schedule import Schedule
 from harness.judge.divergence import find_departures
-from harness.runs.baselines.blocks import others_to_store
 from harness.runs.folder import find_folders, read_folder
 
 # Baseline runs, and attempts.

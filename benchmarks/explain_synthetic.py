@@ -15,10 +15,10 @@ import numpy as np
 from scipy.signal import lfilter
 
 from check_metrics import History
+from check_metrics.baseline.blocks import others_to_store
 from check_metrics.baseline.file import baseline_text
 from check_metrics.schedule import Schedule
 from harness.judge.divergence import find_departures
-from harness.runs.baselines.blocks import others_to_store
 
 HEALTHY, STEPS, SHIFTS, EACH = 200, 200, (2, 4, 8, 30), 10
 SHAPES = ((3, 1), (5, 1), (5, 3), (16, 1))

@@ -32,6 +32,12 @@ def attempt_label(index: int) -> str:
     return f"Rerun {index}: " if index else ""
 
 
+def require_runs(baseline: Sequence[History], remedy: str) -> None:
+    if len(baseline) < MIN_RUNS:
+        count = f"The baseline has {len(baseline)} of the {MIN_RUNS} runs it needs. "
+        raise CannotCompare("incomplete", (count if baseline else "") + remedy)
+
+
 def align(
     node: BaselineCheck,
     attempts: Sequence[History],
@@ -61,9 +67,7 @@ def align(
     for index, read in enumerate(judged):
         if read.fault:
             raise CannotCompare("incomplete", attempt_label(index) + read.fault)
-    if len(baseline) < MIN_RUNS:
-        count = f"The baseline has {len(baseline)} of the {MIN_RUNS} runs it needs. "
-        raise CannotCompare("incomplete", (count if baseline else "") + remedy)
+    require_runs(baseline, remedy)
     reference = [_Read(node, run, schedule, final) for run in baseline]
     for number, read in enumerate(reference, start=1):
         if read.fault:

@@ -1,6 +1,7 @@
 """Evaluates one baseline check, from aligned curves to its row in the verdict."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,15 +19,43 @@ from check_metrics.verdict import BaselineEvidence, CheckResult, Reading, worst
 
 # The share of healthy verdicts that may come out suspect, and so cost reruns.
 SCREEN = 0.1
-# A run has fallen back when it has lost this share of what the baseline learns.
-FALL_BACK = 0.5
 
 
 @dataclass(frozen=True)
-class _Seen:
+class Seen:
+    """What one look found. `share` is its part of the verdict's error rates."""
+
     evidence: BaselineEvidence
     finding: rule.Finding
     share: float
+
+    @property
+    def surprise(self) -> tuple[float, float]:
+        """Sorts the clearest first."""
+        return self.finding.p_value / self.share, -abs(self.evidence.deviations)
+
+    @property
+    def value(self) -> float:
+        values, collapsed = self.evidence.values, self.finding.collapsed
+        return sum(values) / len(values) if collapsed is None else values[collapsed]
+
+    @property
+    def message(self) -> str:
+        evidence, finding = self.evidence, self.finding
+        values = ", ".join(f"{value:.4g}" for value in evidence.values)
+        sentences = [
+            f"At {describe_span(evidence.first_step, evidence.last_step)}: {values}, where "
+            f"{evidence.runs} baseline runs had {evidence.low:.4g} to {evidence.high:.4g} "
+            f"({evidence.deviations:+.1f} deviations, p = {finding.p_value:.2g})."
+        ]
+        if finding.collapsed is not None:
+            which = f"Rerun {finding.collapsed}" if finding.collapsed else "The first run"
+            sentences.append(f"{which} collapsed, which healthy runs beside it do not excuse.")
+        if finding.status == "suspect":
+            more = RERUNS_TO_DECIDE + 1 - len(evidence.values)
+            sentences.append(f"It takes {counted(more, 'more seed')} to decide.")
+        sentences.append(f"The smallest detectable shift is {evidence.shift_text}.")
+        return " ".join(sentences)
 
 
 def compare(
@@ -48,30 +77,53 @@ def compare(
             math.log1p(node.tolerance) if node.log else node.tolerance,
             least_spread(window, quantum, 1.0 if node.log else float(np.abs(window).mean())),
         )
-        share = look.share / shared_by
-        levels = (max(SCREEN, false_alarm) * share, false_alarm * share)
-        steps = [grid.first[look.start], grid.last[look.stop - 1]]
-        fell_back = None if look.is_early else _fell_back(sample, aligned, steps[-1], node)
-        finding = rule.decide(sample, *levels, fell_back)
-        evidence = _evidence(sample, finding, rule.detectable_shift(sample, *levels), steps, node)
-        seen.append(_Seen(evidence, finding, share))
-    status = worst(one.finding.status for one in seen)
-    # A passing check shows the same look every night; any other shows the one that decided.
-    deciding = [one for one in seen if one.finding.status == status != "pass"] or seen[:1]
-    shown = min(deciding, key=lambda one: one.finding.p_value / one.share)
-    collapsed = shown.finding.collapsed
-    values = shown.evidence.values
+        span = (grid.first[look.start], grid.last[look.stop - 1])
+        fell_back = None if look.is_early else _fell_back(sample, aligned, span[1], node)
+        seen.append(see(sample, span, false_alarm, look.share / shared_by, fell_back, node.log))
+    shown = deciding(seen)
+    points = len(aligned.windows[len(baseline)])
     return CheckResult(
         check=text,
-        status=status,
-        value=sum(values) / len(values) if collapsed is None else values[collapsed],
-        margin=_unscaled_shift(shown.finding.margin, node),
-        message=_message(shown),
-        readings=(
-            Reading(node.metric, grid.first[0], grid.last[-1], len(aligned.windows[len(baseline)])),
-        ),
+        status=shown.finding.status,
+        value=shown.value,
+        margin=_unscaled_shift(shown.finding.margin, node.log),
+        message=shown.message,
+        readings=(Reading(node.metric, grid.first[0], grid.last[-1], points),),
         baseline=tuple(one.evidence for one in seen),
     )
+
+
+def see(
+    sample: rule.Sample,
+    span: tuple[int, int],
+    false_alarm: float,
+    share: float,
+    fell_back: list[bool] | None,
+    log: bool = False,
+) -> Seen:
+    levels = (max(SCREEN, false_alarm) * share, false_alarm * share)
+    finding = rule.decide(sample, *levels, fell_back)
+    baseline, judged = (np.exp(v) if log else v for v in (sample.baseline, sample.judged))
+    evidence = BaselineEvidence(
+        first_step=span[0],
+        last_step=span[1],
+        values=tuple(judged.tolist()),
+        runs=len(baseline),
+        low=float(baseline.min()),
+        high=float(baseline.max()),
+        deviations=(float(sample.judged.mean()) - sample.center) / sample.spread,
+        p_value=finding.p_value,
+        detectable_shift=_unscaled_shift(rule.detectable_shift(sample, *levels), log),
+        log=log,
+    )
+    return Seen(evidence, finding, share)
+
+
+def deciding(seen: Sequence[Seen]) -> Seen:
+    """A passing check shows the same look every night; any other shows the one that decided."""
+    status = worst(one.finding.status for one in seen)
+    worst_ones = [one for one in seen if one.finding.status == status != "pass"] or seen[:1]
+    return min(worst_ones, key=lambda one: one.surprise)
 
 
 def _looks(node: BaselineCheck, points: int) -> list[Look]:
@@ -84,62 +136,19 @@ def _scaled(values: Array, node: BaselineCheck) -> Array:
     return np.log(values) if node.log else np.clip(values, -LARGEST, LARGEST)
 
 
-def _unscaled_shift(shift: float, node: BaselineCheck) -> float:
+def _unscaled_shift(shift: float, log: bool) -> float:
     # Few runs at a strict rate can put a limit past what a float holds.
-    return math.expm1(min(shift, 100)) if node.log else shift
+    return math.expm1(min(shift, 100)) if log else shift
 
 
 def _fell_back(
     sample: rule.Sample, aligned: Aligned, until: int, node: BaselineCheck
 ) -> list[bool]:
-    """Which attempts learnt, and by this look had lost much of it again."""
-
     def so_far(series: Series) -> Array:
         values = np.array([value for step, value in series.items() if step <= until])
         return _scaled(values[np.isfinite(values) & ((values > 0) | (not node.log))], node)
 
     if len(sample.judged) <= RERUNS_TO_DECIDE:
         return []
-    learnt = sample.center - float(np.mean([so_far(run)[0] for run in aligned.baseline]))
-    direction, much = math.copysign(1, learnt), FALL_BACK * abs(learnt)
-    return [
-        direction * (sample.center - value) > much
-        and direction * (looks.best_tenth(so_far(run), direction) - value) > much
-        for run, value in zip(aligned.judged, sample.judged.tolist(), strict=True)
-    ]
-
-
-def _evidence(
-    sample: rule.Sample, finding: rule.Finding, shift: float, steps: list[int], node: BaselineCheck
-) -> BaselineEvidence:
-    baseline, judged = (np.exp(v) if node.log else v for v in (sample.baseline, sample.judged))
-    return BaselineEvidence(
-        first_step=steps[0],
-        last_step=steps[-1],
-        values=tuple(judged.tolist()),
-        runs=len(baseline),
-        low=float(baseline.min()),
-        high=float(baseline.max()),
-        deviations=(float(sample.judged.mean()) - sample.center) / sample.spread,
-        p_value=finding.p_value,
-        detectable_shift=_unscaled_shift(shift, node),
-        log=node.log,
-    )
-
-
-def _message(shown: _Seen) -> str:
-    evidence, finding = shown.evidence, shown.finding
-    values = ", ".join(f"{value:.4g}" for value in evidence.values)
-    sentences = [
-        f"At {describe_span(evidence.first_step, evidence.last_step)}: {values}, where "
-        f"{evidence.runs} baseline runs had {evidence.low:.4g} to {evidence.high:.4g} "
-        f"({evidence.deviations:+.1f} deviations, p = {finding.p_value:.2g})."
-    ]
-    if finding.collapsed is not None:
-        which = f"Rerun {finding.collapsed}" if finding.collapsed else "The first run"
-        sentences.append(f"{which} collapsed, which healthy runs beside it do not excuse.")
-    if finding.status == "suspect":
-        more = RERUNS_TO_DECIDE + 1 - len(evidence.values)
-        sentences.append(f"It takes {counted(more, 'more seed')} to decide.")
-    sentences.append(f"The smallest detectable shift is {evidence.shift_text}.")
-    return " ".join(sentences)
+    start = float(np.mean([so_far(run)[0] for run in aligned.baseline]))
+    return rule.fallen_back(sample, start, list(map(so_far, aligned.judged)))

@@ -1,7 +1,7 @@
 """The baseline file: JSON with one line for each run of each metric, to be read in a review.
 
-Checks read the whole curves under "metrics". Other metrics may follow under "others", as block
-means. That key is optional, so files with and without it have the same format version.
+"metrics" holds the whole curves of the metrics that checks name. "others" holds the rest, as block
+means. Format 2 adds shorter ways to write a curve to those of format 1, so one reader serves both.
 """
 
 import json
@@ -12,12 +12,15 @@ from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
-from check_metrics.history import History, json_number
+from check_metrics.history import History, Series, json_number
 from check_metrics.versioned import damaged, read_versioned
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 VERSION_KEY = "baseline_format"
-SIGNIFICANT_DIGITS = 6
+SIGNIFICANT_DIGITS, FEWEST_DIGITS = 6, 3
+# Rounding moves a value by at most this share of the range that the runs span at its step.
+ROUNDING_SHARE = 1 / 50
+MAX_RUNS = 1000
 _LAYOUT_KEYS = ("first", "last", "points")
 _TRAIT_KEYS: dict[str, Any] = {"grain": float, "patchy": bool, "has_nan": bool}
 
@@ -65,9 +68,14 @@ def read_baseline_file(path: Path) -> BaselineFile:
     about = read_versioned(path, FORMAT_VERSION, mend, VERSION_KEY)
     del about[VERSION_KEY]
     try:
-        tables = about.pop("metrics")
+        tables, count = about.pop("metrics"), about.pop("runs", None)
+        if count is not None and not 0 < count <= MAX_RUNS:
+            raise ValueError(f"it counts {count} runs")
         by_metric = [
-            [(name, dict(zip(table["steps"], values, strict=True))) for values in table["runs"]]
+            [
+                (name, curve)
+                for curve in _read_curves(tables.get(table.get("same_as"), table), count)
+            ]
             for name, table in tables.items()
         ]
         runs = [History(dict(run)) for run in zip(*by_metric, strict=True)]
@@ -85,20 +93,89 @@ def baseline_text(
     metrics: Sequence[str],
     others: Others | None = None,
 ) -> str:
-    tables = []
+    tables: dict[str, str] = {}
+    first_with: dict[str, str] = {}
     for metric in metrics:
         curves = [series if isinstance(series := run.get(metric), dict) else {} for run in runs]
-        steps = sorted(set[int]().union(*curves))
-        rows = ",\n".join(
-            f"        {_compact([_rounded(curve.get(step)) for step in steps])}" for curve in curves
-        )
-        tables.append(
-            f'    {json.dumps(metric)}: {{\n      "steps": {_compact(steps)},\n'
-            f'      "runs": [\n{rows}\n      ]\n    }}'
-        )
-    head = json.dumps({VERSION_KEY: FORMAT_VERSION, **about}, indent=2).removesuffix("\n}")
+        text = _curves_text(curves)
+        twin = first_with.setdefault(text, metric)
+        tables[metric] = text if twin == metric else _compact({"same_as": twin})
+    entries = ",\n".join(f"    {json.dumps(metric)}: {text}" for metric, text in tables.items())
+    head = _laid_out({VERSION_KEY: FORMAT_VERSION, **about, "runs": len(runs)}).removesuffix("\n}")
     tail = "" if others is None else f',\n  "others": {_others_text(others)}'
-    return head + ',\n  "metrics": {\n' + ",\n".join(tables) + "\n  }" + tail + "\n}\n"
+    return head + ',\n  "metrics": {\n' + entries + "\n  }" + tail + "\n}\n"
+
+
+def _laid_out(value: Any, indent: str = "") -> str:
+    """Indented JSON, in which a list of numbers or a small record takes one line."""
+    items = list(value.values()) if isinstance(value, dict) else value
+    line, inner = json.dumps(value), indent + "  "
+    if not isinstance(items, list) or not items:
+        return line
+    if not any(isinstance(item, dict) for item in items) and (len(indent) > 2 or items is value):
+        return line
+    keys = [f"{json.dumps(key)}: " for key in value] if items is not value else [""] * len(items)
+    body = ",\n".join(
+        inner + key + _laid_out(item, inner) for key, item in zip(keys, items, strict=True)
+    )
+    return f"{line[0]}\n{body}\n{indent}{line[-1]}"
+
+
+def _curves_text(curves: list[Series]) -> str:
+    """Steps and values that all the runs share are written once."""
+    digits = _digits_by_value(curves)
+    rows = [[_rounded(v, digits.get(v, SIGNIFICANT_DIGITS)) for v in c.values()] for c in curves]
+    steps = [_steps_entry(list(curve)) for curve in curves]
+    if any(own != steps[0] for own in steps):
+        lines = [
+            _compact({"steps": own, "values": row}) for own, row in zip(steps, rows, strict=True)
+        ]
+        head = ""
+    elif all(row == rows[0] for row in rows):
+        return _compact({"steps": steps[0], "every_run": rows[0]})
+    else:
+        lines, head = list(map(_compact, rows)), f'"steps":{_compact(steps[0])},'
+    return f'{{{head}"runs":[\n      ' + ",\n      ".join(lines) + "\n    ]}"
+
+
+def _steps_entry(steps: list[int]) -> list[int] | dict[str, int]:
+    gaps = {later - earlier for earlier, later in pairwise(steps)}
+    return {"first": steps[0], "every": gaps.pop()} if len(gaps) == 1 else steps
+
+
+def _digits_by_value(curves: list[Series]) -> dict[float, int]:
+    """A value is rounded alike wherever it occurs, so that ties and the resolution survive."""
+    by_step: dict[int, list[float]] = {}
+    for curve in curves:
+        for step, value in curve.items():
+            if math.isfinite(value):
+                by_step.setdefault(step, []).append(value)
+    digits: dict[float, int] = {}
+    for values in by_step.values():
+        # The range of the middle half, so that one wild run does not coarsen the others.
+        values.sort()
+        allowed = ROUNDING_SHARE * (
+            values[-1 - (len(values) + 1) // 4] - values[(len(values) + 1) // 4]
+        )
+        for value in set(values):
+            count = digits.get(value, FEWEST_DIGITS)
+            while count < SIGNIFICANT_DIGITS and abs(float(f"{value:.{count}g}") - value) > allowed:
+                count += 1
+            digits[value] = count
+    return digits
+
+
+def _read_curves(table: dict[str, Any], count: Any) -> list[dict[Any, Any]]:
+    curves = []
+    for row in [table["every_run"]] * count if "every_run" in table else table["runs"]:
+        steps, values = (
+            (row["steps"], row["values"]) if isinstance(row, dict) else (table["steps"], row)
+        )
+        if isinstance(steps, dict):
+            first, every = steps["first"], steps["every"]
+            steps = range(first, first + every * len(values), every)
+        curves.append(dict(zip(steps, values, strict=True)))
+    return curves
 
 
 def _others_text(others: Others) -> str:
@@ -148,10 +225,10 @@ def _read_others(stored: dict[str, Any]) -> Others:
     return Others(found, list(map(str, stored["omitted"])))
 
 
-def _rounded(value: float | None) -> float | str | None:
-    if value is None:
-        return None
-    rounded = float(f"{value:.{SIGNIFICANT_DIGITS}g}")
+def _rounded(value: float, digits: int = SIGNIFICANT_DIGITS) -> float | str:
+    if value.is_integer() and abs(value) < 1e9:
+        return int(value)
+    rounded = float(f"{value:.{digits}g}")
     return int(rounded) if rounded.is_integer() and abs(rounded) < 1e9 else json_number(rounded)
 
 

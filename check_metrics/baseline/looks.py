@@ -4,7 +4,7 @@ Curves are arrays of runs by steps.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -31,6 +31,17 @@ def whole_curve(points: int) -> list[Look]:
     body = Look(int(points * 0.25), points, 0.45)
     early = Look(0, math.ceil(points * 0.4), 0.2, is_early=True)
     return [late, body, early] if points > 1 else one_window(points)
+
+
+def over_blocks(points: Array) -> list[Look]:
+    """The same looks, moved to the nearest edges of blocks that hold this many points each."""
+    count, edges = len(points), np.cumsum([0, *points])
+    moved = []
+    for look in whole_curve(int(edges[-1]) if count > 1 else 1):
+        start = min(int(np.abs(edges - look.start).argmin()), count - 1)
+        stop = max(int(np.abs(edges - look.stop).argmin()), start + 1)
+        moved.append(replace(look, start=start, stop=stop))
+    return moved
 
 
 def one_window(points: int) -> list[Look]:

@@ -6,11 +6,13 @@ normal prediction interval.
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
 from check_metrics.baseline import RERUNS_TO_DECIDE
+from check_metrics.baseline.looks import best_tenth
 from check_metrics.statistics.spread import Array, spread_between
 from check_metrics.verdict import Status
 
@@ -21,6 +23,8 @@ FAR_OUT_SHARE = 3e-5
 # Further out than this many spreads, a worse run adds no variance to hide behind.
 CLIP_SPREADS = 12.0
 POWER = 0.8
+# A run has fallen back when it has lost this share of what the baseline learns.
+FALL_BACK = 0.5
 
 
 @dataclass(frozen=True)
@@ -33,11 +37,11 @@ class Sample:
     tolerance: float
     least_spread: float
 
-    @property
+    @cached_property
     def center(self) -> float:
         return float(self.baseline.mean())
 
-    @property
+    @cached_property
     def spread(self) -> float:
         return max(spread_between(self.baseline), self.least_spread)
 
@@ -97,6 +101,20 @@ def decide(
                     return Finding("fail", contrast.p_value, margin, collapsed=index)
     status = "fail" if pooled.p_value < level else "pass"
     return Finding(status, pooled.p_value, pooled.limit(level) - pooled.excess)
+
+
+def fallen_back(sample: Sample, start: float, curves: list[Array]) -> list[bool]:
+    """Which attempts learnt, and by this look had lost much of it again.
+
+    `start` is the baseline's first value, and `curves` are the attempts' up to this look.
+    """
+    learnt = sample.center - start
+    direction, much = math.copysign(1, learnt), FALL_BACK * abs(learnt)
+    return [
+        direction * (sample.center - value) > much
+        and direction * (best_tenth(curve, direction) - value) > much
+        for curve, value in zip(curves, sample.judged.tolist(), strict=True)
+    ]
 
 
 def detectable_shift(sample: Sample, screen: float, false_alarm: float) -> float:

@@ -34,7 +34,12 @@ BASELINE_CHECKS = dict.fromkeys(
     ("not_below_baseline", "not_above_baseline", "near_baseline"),
     Signature(("value",), keywords=(*RANGE, *WINDOWS, "tolerance", "log"), reads_every_step=True),
 )
-CONTROL_CHECK = "matches_control"
+CONTROL_CHECK, EVERY_METRIC_CHECK, FINITE_CHECK = (
+    "matches_control",
+    "matches_baseline",
+    "all_finite",
+)
+WHOLE_CHECKS = (*BASELINE_CHECKS, CONTROL_CHECK, EVERY_METRIC_CHECK, FINITE_CHECK)
 FUNCTIONS = {
     **REDUCTIONS,
     **BASELINE_CHECKS,
@@ -44,6 +49,8 @@ FUNCTIONS = {
         required=2,
         reads_every_step=True,
     ),
+    EVERY_METRIC_CHECK: Signature(("value",), keywords=("tolerance", "ignore")),
+    FINITE_CHECK: Signature(("value",), keywords=("ignore",)),
     "abs": Signature(("value",), keywords=()),
 }
 

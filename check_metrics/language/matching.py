@@ -2,13 +2,13 @@
 
 import math
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 
 from check_metrics.controls import has_control, prefix_of, without_controls
 from check_metrics.history import History, Series
 from check_metrics.language.measure import Measurer
 from check_metrics.language.nodes import ControlCheck
 from check_metrics.language.windows import Selection, describe_span, select
+from check_metrics.names import is_checksum
 from check_metrics.schedule import Schedule
 from check_metrics.verdict import CheckResult, Reading
 
@@ -64,7 +64,9 @@ def match_control(
     steps = [step for points in compared.values() for step in points]
     span = describe_span(min(steps), max(steps))
     message = f"{len(pairs)} metrics agree with {name} at {span}." if len(pairs) > 1 else ""
-    return CheckResult(text, "pass", value, margin, message, (furthest.reading,))
+    # The reading names the metric that came closest to parting, and counts the points of all.
+    reading = Reading(furthest.reading.metric, min(steps), max(steps), len(steps))
+    return CheckResult(text, "pass", value, margin, message, (reading,))
 
 
 def _points_to_compare(
@@ -76,7 +78,7 @@ def _points_to_compare(
         wanted = {
             metric: series
             for metric, series in run.items()
-            if isinstance(series, dict) and not any(fnmatchcase(metric, g) for g in node.ignore)
+            if isinstance(series, dict) and _is_comparable(metric, node)
         }
     else:
         wanted = {node.metric: measurer.series(node.metric) or {}}
@@ -84,6 +86,11 @@ def _points_to_compare(
     if node.metric in chosen and (lack := chosen[node.metric].lack):
         measurer.missing.append(lack)
     return {m: found.points for m, found in chosen.items() if found.points}, measurer.missing
+
+
+def _is_comparable(metric: str, node: ControlCheck) -> bool:
+    """A checksum is of no use where a tolerance applies."""
+    return not (node.ignores(metric) or (is_checksum(metric) and (node.rtol or node.atol)))
 
 
 def _selection(metric: str, series: Series, node: ControlCheck, schedule: Schedule) -> Selection:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 
 from check_metrics.language.windows import Window
 
@@ -81,8 +82,30 @@ class BaselineCheck:
         return {"not_below_baseline": -1, "not_above_baseline": 1}.get(self.function, 0)
 
 
+@dataclass(frozen=True, kw_only=True)
+class _OfManyMetrics:
+    ignore: tuple[str, ...] = ()
+
+    def ignores(self, metric: str) -> bool:
+        return any(metric == glob or fnmatchcase(metric, glob) for glob in self.ignore)
+
+
 @dataclass(frozen=True)
-class ControlCheck:
+class EveryMetricCheck(_OfManyMetrics):
+    """`matches_baseline(data)`. Its tolerance is a share of each metric's level."""
+
+    tolerance: float = 0.0
+
+
+@dataclass(frozen=True)
+class FiniteCheck(_OfManyMetrics):
+    """`all_finite(data["loss"])`, or with no metric, on `data`. A whole check."""
+
+    metric: str | None
+
+
+@dataclass(frozen=True)
+class ControlCheck(_OfManyMetrics):
     """`matches_control(data["loss"], "resumed")`, or with no metric, on `data`. A whole check."""
 
     control: str
@@ -90,21 +113,21 @@ class ControlCheck:
     window: Window
     rtol: float
     atol: float
-    ignore: tuple[str, ...] = ()
 
 
 Number = Constant | LoneNumber | Point | Reduction | Arithmetic
 Condition = Comparison | Logged | Logic
-Check = Condition | BaselineCheck | ControlCheck
+NeedsBaseline = BaselineCheck | EveryMetricCheck
+Check = Condition | NeedsBaseline | ControlCheck | FiniteCheck
 Read = LoneNumber | Point | Reduction | Logged | BaselineCheck
 
 
 def reads_of(*roots: Check | Number) -> Iterator[Read]:
-    """The nodes that read a metric, from left to right. A control check reads two runs instead."""
+    """The nodes that read one metric, from left to right. Checks that take `data` have none."""
     for node in roots:
         if isinstance(node, Arithmetic | Comparison | Logic):
             yield from reads_of(*node.operands)
-        elif not isinstance(node, Constant | ControlCheck):
+        elif not isinstance(node, Constant | _OfManyMetrics):
             yield node
             if isinstance(node, Reduction) and node.threshold is not None:
                 yield from reads_of(node.threshold)

@@ -11,7 +11,10 @@ from check_metrics.language import nodes
 from check_metrics.language.arguments import (
     BASELINE_CHECKS,
     CONTROL_CHECK,
+    EVERY_METRIC_CHECK,
+    FINITE_CHECK,
     FUNCTIONS,
+    WHOLE_CHECKS,
     StepArguments,
     bind,
 )
@@ -52,10 +55,17 @@ class _Parser:
         self.schedule = schedule
 
     def check(self, tree: ast.expr) -> nodes.Check:
-        if isinstance(tree, ast.Call) and bind(tree)[0] in BASELINE_CHECKS:
-            return self.baseline_check(tree)
-        if isinstance(tree, ast.Call) and bind(tree)[0] == CONTROL_CHECK:
-            return self.control_check(tree)
+        if isinstance(tree, ast.Call):
+            function, arguments = bind(tree)
+            if function in BASELINE_CHECKS:
+                return self.baseline_check(function, arguments)
+            if function == CONTROL_CHECK:
+                return self.control_check(arguments)
+            if function == EVERY_METRIC_CHECK:
+                return self.every_metric_check(arguments)
+            if function == FINITE_CHECK:
+                metric, ignore = self.subject(function, arguments)
+                return nodes.FiniteCheck(metric, ignore=ignore)
         condition = self.condition(tree, may_be_constant=True)
         if not nodes.metrics_of(condition):
             raise Refusal(tree, _READS_NO_METRIC)
@@ -131,7 +141,7 @@ class _Parser:
         function, arguments = bind(tree)
         if function == "abs":
             return self.arithmetic(tree, "abs", [arguments["value"]])
-        if function in (*BASELINE_CHECKS, CONTROL_CHECK):
+        if function in WHOLE_CHECKS:
             raise Refusal(tree, f"{function}() is a whole check. Write it alone, with no bound.")
         steps = self.steps_of(arguments["value"])
         trimmed = self.constant(arguments["ignore_top_p"]) if "ignore_top_p" in arguments else 0.0
@@ -141,8 +151,7 @@ class _Parser:
         window = steps.window(function, arguments)
         return nodes.Reduction(function, steps.metric, window, threshold, trimmed)
 
-    def baseline_check(self, tree: ast.Call) -> nodes.BaselineCheck:
-        function, arguments = bind(tree)
+    def baseline_check(self, function: str, arguments: dict[str, ast.expr]) -> nodes.BaselineCheck:
         steps = self.steps_of(arguments["value"])
         tolerance = self.tolerance(arguments.get("tolerance"), 0.0)
         log = arguments.get("log", ast.Constant(False))
@@ -151,30 +160,43 @@ class _Parser:
         window = steps.window(function, arguments)
         return nodes.BaselineCheck(function, steps.metric, window, tolerance, log.value)
 
-    def control_check(self, tree: ast.Call) -> nodes.ControlCheck:
-        function, arguments = bind(tree)
+    def every_metric_check(self, arguments: dict[str, ast.expr]) -> nodes.EveryMetricCheck:
+        metric, ignore = self.subject(EVERY_METRIC_CHECK, arguments)
+        if metric is not None:
+            advice = f"For one metric, use {', '.join(BASELINE_CHECKS)}."
+            raise Refusal(arguments["value"], f"Write matches_baseline(data). {advice}")
+        if (tolerance := self.tolerance(arguments.get("tolerance"), 0.0)) >= 1:
+            raise Refusal(arguments["tolerance"], "This is a share, below 1, such as 0.02.")
+        return nodes.EveryMetricCheck(tolerance, ignore=ignore)
+
+    def subject(
+        self, function: str, arguments: dict[str, ast.expr]
+    ) -> tuple[str | None, tuple[str, ...]]:
+        """The one metric that is read, or None for all of `data`, and the globs to ignore."""
         subject, ignore = arguments["value"], arguments.get("ignore")
-        if isinstance(subject, ast.Name) and subject.id == "data":
-            metric, steps = None, StepArguments("", self.schedule, self.constant)
-        else:
-            steps = self.steps_of(subject)
-            metric = steps.metric
+        if not (isinstance(subject, ast.Name) and subject.id == "data"):
             if ignore:
-                raise Refusal(ignore, "ignore goes with every metric: matches_control(data, ...).")
+                raise Refusal(ignore, f"ignore goes with every metric: {function}(data, ...).")
+            return self.steps_of(subject).metric, ()
+        globs = ignore.elts if isinstance(ignore, ast.List | ast.Tuple) else filter(None, [ignore])
+        return None, tuple(_text(g, 'Give names or globs in quotes: ["time/*"].') for g in globs)
+
+    def control_check(self, arguments: dict[str, ast.expr]) -> nodes.ControlCheck:
+        metric, ignore = self.subject(CONTROL_CHECK, arguments)
+        steps = StepArguments(metric or "", self.schedule, self.constant)
         control = _text(arguments["control"], 'A control\'s name goes in quotes, as in "resumed".')
         if not re.fullmatch(NAME_PATTERN, control):
             raise Refusal(arguments["control"], NAME_RULE)
         rtol = self.tolerance(arguments.get("rtol"), DEFAULT_RTOL)
         if rtol >= 1:
             raise Refusal(arguments["rtol"], "This is a share, below 1, such as 1e-3.")
-        globs = ignore.elts if isinstance(ignore, ast.List | ast.Tuple) else filter(None, [ignore])
         return nodes.ControlCheck(
             control,
             metric,
-            steps.window(function, arguments),
+            steps.window(CONTROL_CHECK, arguments),
             rtol,
             self.tolerance(arguments.get("atol"), DEFAULT_ATOL),
-            tuple(_text(glob, 'Give names or globs in quotes: ["time/*"].') for glob in globs),
+            ignore=ignore,
         )
 
     def tolerance(self, tree: ast.expr | None, default: float) -> float:

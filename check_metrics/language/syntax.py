@@ -62,7 +62,25 @@ def syntax_tree(line: str) -> ast.expr:
         raise CheckError(f"A check may nest {MAX_DEPTH} levels deep. Split this one up.")
     if b"#" in line.encode()[tree.end_col_offset :]:
         raise _error(line, line.rindex("#"), 1, "What follows a # would go unchecked. Remove it.")
-    return tree
+    plain: ast.expr = _GetAsSubscript().visit(tree)
+    return plain
+
+
+class _GetAsSubscript(ast.NodeTransformer):
+    """`data.get("m", {})` reads as `data["m"]`. The default is never used in place of evidence."""
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        self.generic_visit(node)
+        match node:
+            case ast.Call(
+                ast.Attribute(ast.Name("data") | ast.Subscript() as source, "get"),
+                [key, *default],
+                [],
+            ):
+                match default:
+                    case [] | [ast.Dict([]) | ast.List([]) | ast.Constant()]:
+                        return ast.copy_location(ast.Subscript(source, key, ast.Load()), node)
+        return node
 
 
 def _depth(tree: ast.AST) -> int:

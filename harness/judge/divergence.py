@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from check_metrics import History
+from check_metrics.baseline.blocks import as_arrays
 from check_metrics.baseline.file import Blocks, Others
-from check_metrics.names import is_machine_quantity
+from check_metrics.names import is_machine_quantity, is_training_level
 from check_metrics.schedule import Schedule
 from check_metrics.statistics.window_tests import Prior, fit_priors
 from check_metrics.verdict import CheckResult
 from harness.judge.metric_range import Curve, MetricRange
-from harness.runs.baselines.blocks import as_arrays
 from harness.runs.explanation import Departure, Direction, Explanation
 
 # The chance that a healthy run has any departure at all, among however many metrics.
@@ -76,7 +76,7 @@ def new_metrics(attempts: Sequence[History], known: Collection[str]) -> list[Dep
     found = {}
     for history in attempts:
         for metric, logged in history.items():
-            if metric not in known and logged != {} and not is_machine_quantity(metric):
+            if metric not in known and logged != {} and is_training_level(metric):
                 step = next(iter(logged)) if isinstance(logged, dict) else 0
                 found[metric] = Departure(metric=metric, step=step, direction="new")
     return [found[metric] for metric in sorted(found)]

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from check_metrics import History, Verdict
 from check_metrics.baseline import MIN_RUNS
-from check_metrics.baseline.file import Others
 from check_metrics.controls import without_controls
+from check_metrics.names import is_checksum
 from harness.runs.baselines.reference import BaselineSource
 from harness.runs.explanation import Departure, Explanation
 
@@ -43,18 +43,16 @@ def compare_with_baseline(
     if len(baseline.runs) < MIN_RUNS:
         return Explanation(departures=parted, obstacle=baseline.remedy)
     # They import numpy and scipy.
+    from check_metrics.baseline.blocks import known_blocks, metrics_in
     from harness.judge.divergence import find_departures, new_metrics
-    from harness.runs.baselines.blocks import metrics_in, summarise
 
     attempts = [without_controls(attempt) for attempt in attempts]
-    whole, stored = summarise(baseline.runs, metrics_in(baseline.runs)), baseline.others
-    others = stored or Others({})
-    known = Others({**others.blocks, **whole.blocks}, [*others.omitted, *whole.omitted])
+    known, stored = known_blocks(baseline.runs, baseline.others), baseline.others
     schedule = source.plan.schedule
     found = find_departures(attempts, known, len(baseline.runs), schedule, verdict.checks)
     absent = [one for one in found.departures if one.direction == "absent"]
     departures = [one for one in found.departures if one.direction != "absent"]
-    logged, notes = set(metrics_in(attempts)), []
+    logged, notes = {m for m in metrics_in(attempts) if not is_checksum(m)}, []
     if stored is not None:
         absent += new_metrics(attempts, {*known.blocks, *known.omitted})
     elif unknown := len(logged - known.blocks.keys()):

@@ -6,11 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
+from check_metrics.baseline.blocks import Steps, block_means
 from check_metrics.baseline.file import Blocks
 from check_metrics.names import is_learning_rate
 from check_metrics.statistics import window_tests
 from check_metrics.statistics.spread import ROUNDING, ROUNDING_FACTOR, Array, variance_between
-from harness.runs.baselines.blocks import Steps, block_means
 
 Curve = tuple[Steps, Array]
 

@@ -137,3 +137,31 @@ def test_the_json_form_round_trips():
     shuffled = {"m": {10: float("-inf"), "2": "NaN", 1: 0.5, 3: None}, "score": "Infinity"}
     assert list(History(shuffled).to_dict()["m"]) == ["1", "2", "10"]
     assert History(shuffled).to_dict() == form
+
+
+def test_all_finite_reads_every_metric_and_names_the_earliest():
+    run = {"loss": {1: 1, 2: "NaN"}, "norm": {1: "Infinity", 2: 1}, "reward": {1: 0.5}, "n": 3}
+
+    def result(text, history=run):
+        return check(history, [text]).checks[0]
+
+    assert result("all_finite(data)").status == "fail"
+    assert result("all_finite(data)").message.startswith("'norm' is Infinity at step 1. 'loss'")
+    assert result('all_finite(data, ignore=["lo*", "norm"])').status == "pass"
+    assert result('all_finite(data["reward"])').status == "pass"
+    assert result('all_finite(data["absent"])').status == "incomplete"
+    assert result("all_finite(data)", {}).status == "incomplete"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'mean(data.get("m", {})) > 1',
+        'data.get("m")["2"] > 1',
+        'data.get("m", {}).get("2", 9) > 1',
+        '"2" in data.get("m", {})',
+    ],
+)
+def test_get_reads_a_metric_and_its_default_is_never_evidence(text):
+    assert check({"m": {1: 2, 2: 2}}, [text]).status == "pass"
+    assert check({"other": {1: 2, 2: 2}}, [text]).status == "incomplete"

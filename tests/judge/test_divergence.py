@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from check_metrics import History
+from check_metrics.baseline.blocks import others_to_store
 from check_metrics.judge import Judge
 from check_metrics.schedule import Schedule
 from harness.judge.divergence import CHANCE_RATE, find_departures
 from harness.reports.wording import line_of, rows_of
-from harness.runs.baselines.blocks import others_to_store
 
 pytestmark = pytest.mark.filterwarnings("error")
 

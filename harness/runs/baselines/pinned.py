@@ -15,6 +15,8 @@ from pydantic import BaseModel, ValidationError
 from check_metrics import ConvergeError, History
 from check_metrics.baseline.file import Others, baseline_text, read_baseline_file
 from check_metrics.controls import without_controls
+from check_metrics.language.nodes import EveryMetricCheck
+from check_metrics.names import headline_metrics, is_checksum
 from harness.errors import first_fault
 from harness.files import write_whole
 from harness.recipe.catalog import BASELINES_FOLDER
@@ -101,7 +103,7 @@ def pin(
     commit: str | None,
     reason: str | None,
 ) -> Pinned:
-    from harness.runs.baselines.blocks import others_to_store  # It imports numpy.
+    from check_metrics.baseline.blocks import others_to_store  # It imports numpy.
 
     earlier = require_reason(plan, project, reason)
     revision = Revision(
@@ -109,7 +111,7 @@ def pin(
         reason=reason or "The project's first baseline.",
         commit=commit,
         seeds=list(seeds),
-        levels={m: level for m in plan.checked_metrics if (level := level_of(m, runs))},
+        levels={m: level for m in main_metrics(plan, runs) if (level := level_of(m, runs))},
     )
     about = About(
         recipe=plan.recipe.name,
@@ -129,6 +131,13 @@ def pin(
     except OSError as error:
         raise BaselineError(f"{shown(path)} cannot be written: {error.strerror}.") from None
     return Pinned(path, about, read_baseline_file(path).runs, others)
+
+
+def main_metrics(plan: RunPlan, runs: Sequence[History]) -> list[str]:
+    """Those that checks name, and the ones that `matches_baseline(data)` shows."""
+    takes_all = any(isinstance(node, EveryMetricCheck) for node in plan.checks)
+    headlines = headline_metrics(without_controls(runs[0])) if takes_all else []
+    return list(dict.fromkeys([*plan.checked_metrics, *headlines]))
 
 
 def level_of(metric: str, runs: Sequence[History]) -> Level | None:
@@ -156,11 +165,11 @@ def _metrics_to_keep(plan: RunPlan, runs: Sequence[History]) -> list[str]:
     points = {}
     for metric in sorted(without_controls(runs[0])):
         curves = [series for run in runs if isinstance(series := run.get(metric), dict) and series]
-        if len(curves) == len(runs):
+        if len(curves) == len(runs) and not is_checksum(metric):
             points[metric] = sum(map(len, curves))
     if sum(points.values()) <= SMALL_ENOUGH_POINTS:
         return list(points)
-    asked = plan.checked_metrics
+    asked = main_metrics(plan, runs)
     globs = plan.recipe.baseline.keep
     kept = [m for m in points if m in asked or any(fnmatchcase(m, glob) for glob in globs)]
     # The file's runs are counted by their curves, so it needs one.

@@ -10,7 +10,7 @@ from check_metrics import CheckError, ConvergeError, History, Verdict
 from check_metrics.baseline import DEFAULT_FALSE_ALARM, MAX_FALSE_ALARM, MIN_RUNS
 from check_metrics.baseline.file import Others
 from check_metrics.judge import Judge
-from check_metrics.language.nodes import BaselineCheck
+from check_metrics.language.nodes import NeedsBaseline
 from harness.recipe.identity import differences, training_of
 from harness.recipe.layers import shown
 from harness.recipe.model import Recipe
@@ -73,14 +73,16 @@ class Reference:
 def reference_for(plan: RunPlan, project: Project) -> Reference:
     """Never raises for a baseline that is absent, outdated or out of reach: checks report that."""
     source = BaselineSource(plan, project)
-    if not any(isinstance(node, BaselineCheck) for node in plan.checks):
+    if not any(isinstance(node, NeedsBaseline) for node in plan.checks):
         return Reference(Judge(plan.schedule), source=source)
     runs, remedy = source.baseline.runs, source.baseline.remedy
     notes = []
     if runs and plan.template.overrides:
         changes = ", ".join(override.text for override in plan.template.overrides)
         notes.append(f"This run overrides {changes}, and is judged against the recipe's baseline.")
-    judge = Judge(plan.schedule, runs, false_alarm_of(plan, project), remedy)
+    judge = Judge(
+        plan.schedule, runs, false_alarm_of(plan, project), remedy, source.baseline.others
+    )
     return Reference(judge, tuple(notes), remedy if len(runs) < MIN_RUNS else None, source)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from check_metrics import History
 from check_metrics.baseline import MIN_RUNS
 from check_metrics.judge import Judge
-from check_metrics.language.nodes import BaselineCheck, ControlCheck
+from check_metrics.language.nodes import ControlCheck, NeedsBaseline
 from check_metrics.verdict import Status, worst
 from harness.runs.plan import RunPlan
 
@@ -40,7 +40,7 @@ def examine(plan: RunPlan, runs: Mapping[str, History]) -> Health:
         ):
             if isinstance(node, ControlCheck):
                 continue  # A baseline's runs have no controls.
-            if result.status == "pass" or (entry.advisory and not isinstance(node, BaselineCheck)):
+            if result.status == "pass" or (entry.advisory and not isinstance(node, NeedsBaseline)):
                 continue
             if result.status == "fail" and result.value is not None:
                 misses.setdefault(entry.check, []).append(label)

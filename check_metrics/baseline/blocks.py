@@ -1,4 +1,4 @@
-"""Reduces a baseline's curves to block means: enough to say when a run left their range."""
+"""Reduces a baseline's curves to block means: enough to judge and to explain a run."""
 
 import math
 from collections.abc import Collection, Iterable, Sequence
@@ -7,15 +7,17 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from check_metrics import History
 from check_metrics.baseline.file import SIGNIFICANT_DIGITS, Blocks, Others
 from check_metrics.controls import is_control_metric
-from check_metrics.history import Series
+from check_metrics.history import History, Series
+from check_metrics.names import is_checksum
 from check_metrics.statistics.spread import Array
 
 Steps = NDArray[np.int64]
 
 MAX_BLOCKS, MIN_BLOCKS = 48, 12
+# A file keeps about this many means of a metric: 48 blocks of 5 runs, or 16 blocks of 16.
+MEANS_OF_A_METRIC = 256
 MAX_RUNS, MIN_RUNS_KEPT = 16, 5
 # A file holds at most this many means, which is about 700 kB.
 MAX_MEANS = 100_000
@@ -43,16 +45,24 @@ def summarise(runs: Sequence[History], metrics: Iterable[str], most: int = MAX_B
     return Others(found, omitted)
 
 
+def known_blocks(runs: Sequence[History], stored: Others | None) -> Others:
+    """Every metric of a baseline: those that its runs hold step by step, and the `stored` ones."""
+    whole = summarise(runs, (metric for metric in metrics_in(runs) if not is_checksum(metric)))
+    stored = stored or Others({})
+    return Others({**stored.blocks, **whole.blocks}, [*stored.omitted, *whole.omitted])
+
+
 def others_to_store(runs: Sequence[History], whole: Collection[str]) -> Others:
     """Every metric but the `whole` ones. To fit, blocks widen, then runs go, and metrics last."""
-    metrics = [metric for metric in metrics_in(runs) if metric not in whole]
-    room = MAX_MEANS // max(len(metrics), 1)
+    checksums = list(filter(is_checksum, metrics_in(runs)))
+    metrics = [m for m in metrics_in(runs) if m not in whole and not is_checksum(m)]
+    room = min(MAX_MEANS // max(len(metrics), 1), MEANS_OF_A_METRIC)
     kept = runs[: min(max(room // MIN_BLOCKS, MIN_RUNS_KEPT), MAX_RUNS)]
     most = min(max(room // len(kept), MIN_BLOCKS), MAX_BLOCKS)
     fitting = MAX_MEANS // (most * max(len(kept), _FINER_IF_SHARED))
     others = summarise(kept, metrics[:fitting], most)
     rounded = {metric: _rounded(blocks) for metric, blocks in others.blocks.items()}
-    return Others(rounded, [*others.omitted, *metrics[fitting:]])
+    return Others(rounded, [*others.omitted, *metrics[fitting:], *checksums])
 
 
 def metrics_in(runs: Sequence[History]) -> list[str]:

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from check_metrics import History, SourceError
+from check_metrics.baseline import blocks
 from check_metrics.baseline.file import baseline_text, read_baseline_file
-from harness.runs.baselines import blocks
 
 
 def noisy_runs(runs, metrics, steps):
@@ -40,16 +40,16 @@ def test_the_file_gives_back_each_runs_means_and_judging_sees_only_whole_curves(
     assert kept.means[2][-1] == pytest.approx(np.mean(last_block), abs=1e-3)
 
 
-def test_sixteen_seeds_of_a_miniature_take_under_6_kb_a_metric(tmp_path):
+def test_sixteen_seeds_of_a_miniature_take_under_2_kb_a_metric(tmp_path):
     runs = noisy_runs(16, 11, 200)
     written(tmp_path / "all.json", runs)
     written(tmp_path / "one.json", [{"m0": run["m0"]} for run in runs])
-    assert (tmp_path / "all.json").stat().st_size - (tmp_path / "one.json").stat().st_size < 60_000
+    assert (tmp_path / "all.json").stat().st_size - (tmp_path / "one.json").stat().st_size < 20_000
 
 
 @pytest.mark.parametrize(
     ("room", "shape", "omitted"),
-    [(3840, (8, 48), 0), (960, (8, 12), 0), (600, (5, 12), 0), (300, (5, 12), 5)],
+    [(3840, (8, 32), 0), (960, (8, 12), 0), (600, (5, 12), 0), (300, (5, 12), 5)],
 )
 def test_to_fit_the_cap_blocks_widen_then_runs_go_then_metrics(monkeypatch, room, shape, omitted):
     monkeypatch.setattr(blocks, "MAX_MEANS", room)
@@ -66,3 +66,16 @@ def test_damaged_blocks_are_refused_with_the_remedy(tmp_path, damage):
     path.write_text(json.dumps(document))
     with pytest.raises(SourceError, match=r"is damaged.*record it again"):
         read_baseline_file(path)
+
+
+def test_whole_curves_are_rounded_only_where_the_runs_differ_by_far_more(tmp_path):
+    runs = noisy_runs(8, 1, 50)
+    for run in runs:
+        run["m0"] |= {1: 10.8258, 60: float("nan")}
+        run |= {"twin": run["m0"], "lr": {1: 1.23456e-6, 3: 2e-6}}
+    histories, path = [History(run) for run in runs], tmp_path / "b.json"
+    path.write_text(baseline_text({}, histories, ["m0", "twin", "lr"]))
+    assert path.stat().st_size < 8 * 50 * 8
+    for read, run in zip(read_baseline_file(path).runs, runs, strict=True):
+        assert (read["m0"][1], read["lr"]) == (10.8258, run["lr"])
+        assert read["twin"] == pytest.approx(run["m0"], abs=0.003, nan_ok=True)
