@@ -32,8 +32,11 @@ def explain(
 ) -> None:
     """Say what went wrong first in a red run."""
     from harness.recipe.project import Project
+    from harness.reports.change_wording import changes_line
     from harness.reports.terminal.run import print_explanation
     from harness.reports.wording import line_of
+    from harness.runs.changes import since_last_green
+    from harness.runs.store import StoreError, open_store
     from harness.runs.store.lookup import attempts_of
 
     project = Project()
@@ -45,15 +48,20 @@ def explain(
     elif explanation.obstacle:
         with suppress(ConvergeError):  # There may be a baseline by now.
             explanation = _compared(attempts, project)
+    changes = None
+    with suppress(StoreError):  # A run folder can be explained while the store is down.
+        changes = since_last_green(record, open_store(project)) if record.status != "pass" else None
     if as_json:
         about = record.model_dump(mode="json", include={"id", "recipe", "status", "run_dir"})
-        found = explanation.model_dump(mode="json")
+        found = explanation.model_dump(mode="json") | {"changes": changes and changes.to_dict()}
         print_json(about | {"line": line_of(explanation)} | found | {"hints": []})
         return
     console = make_console()
     which = f"run {record.id[:8]}, {record.started:%Y-%m-%d %H:%M} UTC"
     say(console, f"{record.recipe} ({which}): {record.status}", "bold")
     print_explanation(console, explanation)
+    if changes:
+        say(console, changes_line(changes))
 
 
 def _compared(attempts: "Attempts", project: "Project") -> "Explanation":

@@ -24,6 +24,7 @@ from harness.recipe.identity import training_of
 from harness.recipe.layers import shown
 from harness.recipe.project import Project
 from harness.runs.plan import RunPlan
+from harness.secrets import mask_data
 
 # Up to this many points in all, a file keeps every metric whole. Past it, those that are asked for.
 SMALL_ENOUGH_POINTS = 5000
@@ -116,7 +117,7 @@ def pin(
     about = About(
         recipe=plan.recipe.name,
         hardware=hardware_of(plan, project) or "",
-        training=training_of(plan.template.outline),
+        training=mask_data(training_of(plan.template.outline)),
         revisions=[*(earlier.about.revisions if earlier else []), revision],
     )
     path = _own_path(plan, project)
