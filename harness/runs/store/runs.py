@@ -54,7 +54,6 @@ class Notice:
     first_red: str
     channel: str
     recipe: str
-    hardware: str | None
     issue: int | None = None
 
 

@@ -57,6 +57,5 @@ notices = sa.Table(
     sa.Column("first_red", sa.String(32), primary_key=True),  # the run that began the failure
     sa.Column("channel", sa.String(200), primary_key=True),
     sa.Column("recipe", sa.String(200), nullable=False),
-    sa.Column("hardware", sa.String(60)),
     sa.Column("issue", sa.Integer),  # its number, on GitHub
 )

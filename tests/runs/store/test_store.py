@@ -163,7 +163,7 @@ def test_a_store_of_the_first_release_is_migrated_whole(url):
     store = Store(url)
     plain, leaky = store.records([record(1).id, record(2).id])
     assert (plain, leaky.log_tail) == (record(1), ["https://me:REDACTED@host"])
-    first, second = (Notice(run.id, "github", run.recipe, None, 7) for run in (plain, leaky))
+    first, second = (Notice(run.id, "github", run.recipe, 7) for run in (plain, leaky))
     store.update_notices([first], [])
     store.update_notices([second], [first])
     assert store.notices() == [second]

@@ -13,6 +13,5 @@ def upgrade() -> None:
         sa.Column("first_red", sa.String(32), primary_key=True),
         sa.Column("channel", sa.String(200), primary_key=True),
         sa.Column("recipe", sa.String(200), nullable=False),
-        sa.Column("hardware", sa.String(60)),
         sa.Column("issue", sa.Integer),
     )

@@ -1,0 +1,1 @@
+"""Tells the owners of a recipe, once, that it has turned red."""
