@@ -9,6 +9,9 @@ from harness.files import write_whole
 from harness.launchers.base import Job
 from harness.runs.probing import ProbeSettings, probe_files, probed, read_probe
 
+# The probe follows lines in another way from Python 3.12 on, and must run under 3.9 too.
+PYTHON = os.environ.get("PROBE_TEST_PYTHON", sys.executable)
+
 
 @pytest.fixture
 def tree(tmp_path):
@@ -20,10 +23,10 @@ def tree(tmp_path):
 def launch(tmp_path, tree):
     """Runs train.py under the probe, and gives the probe's log and the finished process."""
 
-    def run(script, *, run_dir="run", env=None, arguments=(), python=sys.executable, **settings):
+    def run(script, *, run_dir="run", env=None, arguments=(), **settings):
         (tree / "train.py").write_text(textwrap.dedent(script).lstrip("\n"))
         folder = tmp_path / run_dir
-        command = [python, "train.py", *arguments]
+        command = [PYTHON, "train.py", *arguments]
         job = Job("job", command, env or {}, tree, folder, folder / "run.log", 1, 0, None)
         job = probed(job, ProbeSettings(root=tree, **settings))
         for name, text in probe_files().items():

@@ -7,19 +7,33 @@ import functools
 import itertools
 import math
 import os
+import sys
 import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from .log import ProcessLog
-from .tensors import Size, Tensor, TensorMeter, mixed, total
+from .nudging import Nudger
+from .tensors import Size, Tensor, TensorMeter, total
 
 # The most weights that are copied to measure an update. Larger models give an even sample.
 MAX_COPIED = 2**24
 _CLIPPERS = ("clip_grad_norm_", "clip_grad_value_", "clip_grads_with_norm_")
+_Result = TypeVar("_Result")
+
+
+def _uncompiled(method: Callable[..., _Result]) -> Callable[..., _Result]:
+    """Between the graphs of a compiled function, torch would compile the probe's own code."""
+    disabled = functools.cache(lambda: sys.modules["torch._dynamo"].disable(method))
+
+    def call(*args: Any) -> _Result:
+        is_loaded = hasattr(sys.modules.get("torch._dynamo"), "disable")
+        return (disabled() if is_loaded else method)(*args)  # type: ignore[no-any-return]
+
+    return call
 
 
 class _Watch:
@@ -55,7 +69,7 @@ class _Calls(threading.local):
 
 class OptimizerHooks:
     def __init__(self, torch: Any, log: ProcessLog, metrics: Path | None, nudge: int) -> None:
-        self._torch, self._log, self._metrics, self._nudge = torch, log, metrics, nudge
+        self._torch, self._log, self._metrics = torch, log, metrics
         self._meter = TensorMeter(torch)
         self._watches: dict[int, _Watch] = {}
         self._numbers = itertools.count()
@@ -63,6 +77,7 @@ class OptimizerHooks:
         # By parameter: the gradient that was clipped, its version after that, and its size before.
         self._clipped: dict[int, tuple[Any, int, Size]] = {}
         self._is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
+        self._nudger = Nudger(torch, self._meter, log, nudge, self._is_compiling) if nudge else None
 
     def install(self) -> None:
         base, utils = self._torch.optim.Optimizer, self._torch.nn.utils
@@ -81,7 +96,9 @@ class OptimizerHooks:
         def __init__(optimizer: Any, *args: Any, **kwargs: Any) -> None:
             create(optimizer, *args, **kwargs)
             with self._log.guard("nudge the weights"):
-                self._nudge_all(_trained(optimizer), self._watch_of(optimizer))
+                self._watch_of(optimizer)
+                if self._nudger and _groups(optimizer):
+                    self._nudger.at_creation(_trained(optimizer))
 
         return __init__
 
@@ -125,24 +142,33 @@ class OptimizerHooks:
                 return clip(parameters, *args, **kwargs)
             if isinstance(parameters, Iterator):
                 parameters = list(parameters)
-            sizes: dict[int, Size] = {}
-            with self._log.guard("measure the gradient before clipping"):
-                listed = [parameters] if self._torch.is_tensor(parameters) else list(parameters)
-                sizes = self._gradient_sizes(listed)
-                sizes.update(self._sizes_before_clip(listed))  # It may be clipped twice.
+            sizes = self._before_clip(parameters)
             self._calls.is_clipping = True
             try:
                 result = clip(parameters, *args, **kwargs)
             finally:
                 self._calls.is_clipping = False
-            with self._log.guard("measure the gradient before clipping"):
-                for parameter in listed if sizes else ():
-                    if (gradient := _gradient(parameter)) is not None:
-                        key = id(parameter)
-                        self._clipped[key] = weakref.ref(gradient), gradient._version, sizes[key]
+            self._after_clip(sizes)
             return result
 
         return clipped
+
+    @_uncompiled
+    def _before_clip(self, parameters: Any) -> list[tuple[Tensor, Size]]:
+        with self._log.guard("measure the gradient before clipping"):
+            listed = [parameters] if self._torch.is_tensor(parameters) else list(parameters)
+            sizes = self._gradient_sizes(listed) | self._sizes_before_clip(listed)  # an earlier one
+            return [
+                (parameter, sizes[id(parameter)]) for parameter in listed if id(parameter) in sizes
+            ]
+        return []
+
+    @_uncompiled
+    def _after_clip(self, sizes: list[tuple[Tensor, Size]]) -> None:
+        with self._log.guard("measure the gradient before clipping"):
+            for parameter, size in sizes:
+                gradient = _gradient(parameter)
+                self._clipped[id(parameter)] = weakref.ref(gradient), gradient._version, size
 
     def _watch_of(self, optimizer: Any) -> _Watch:
         """Kept outside the optimizer, which may be pickled, and need not be hashable."""
@@ -157,6 +183,7 @@ class OptimizerHooks:
         cuda = self._torch.cuda
         return bool(cuda.is_initialized() and cuda.is_current_stream_capturing())
 
+    @_uncompiled
     def _begin(self, optimizer: Any) -> _Step | None:
         """None if this step is not logged."""
         with self._log.guard("measure the weights"):
@@ -218,11 +245,14 @@ class OptimizerHooks:
                     sizes[id(parameter)] = size
         return sizes
 
+    @_uncompiled
     def _measure_gradients(self, call: _Step) -> None:
         with self._log.guard("measure the gradient"):
             parameters = call.parameters()
             unclipped = self._sizes_before_clip(parameters)
-            self._nudge_all([g for g in map(_gradient, parameters) if g is not None], call.watch)
+            if self._nudger:
+                gradients = [g for g in map(_gradient, parameters) if g is not None]
+                self._nudger.before_step(gradients, call.watch.steps)
             # GradScaler leaves it to a fused optimizer to unscale the gradient.
             grad_scale = getattr(call.optimizer, "grad_scale", None)
             scale = float(grad_scale) if self._torch.is_tensor(grad_scale) else 1.0  # type: ignore[arg-type]
@@ -230,6 +260,7 @@ class OptimizerHooks:
             call.gradients = {key: _scaled(size, 1 / scale) for key, size in sizes.items()}
             call.unclipped = {key: _scaled(size, 1 / scale) for key, size in unclipped.items()}
 
+    @_uncompiled
     def _finish(self, call: _Step) -> None:
         watch, meter = call.watch, self._meter
         record: dict[str, Any] = {"lr": call.lr}
@@ -244,8 +275,9 @@ class OptimizerHooks:
                 record.update(grad_norm=_norm(gradient), grad_projection=gradient.projection)
             update = self._update(parameters, call.copies or {})
             record.update(update_norm=_norm(update), update_projection=update.projection)
+            if self._nudger:
+                self._nudger.after_step(parameters, watch.steps)
             watch.steps += 1
-            self._nudge_all(parameters, watch)
             record["weights"] = meter.fingerprint(map(meter.flat, parameters))
         if call.description:
             self._log.write(optimizer=watch.number, **call.description)
@@ -260,20 +292,22 @@ class OptimizerHooks:
             if id(parameter) in copies
         ]
         sizes = self._meter.sizes(
-            self._meter.flat(parameter)[::stride] - before for parameter, stride, before in pairs
+            self._meter.minus(self._meter.flat(parameter)[::stride], before)
+            for parameter, stride, before in pairs
         )
         return total(_scaled(size, math.sqrt(pairs[i][1])) for i, size in enumerate(sizes))
 
-    def _nudge_all(self, tensors: list[Tensor], watch: _Watch) -> None:
-        if self._nudge:
-            for tensor in tensors:
-                self._meter.nudge(tensor, mixed(self._nudge) + watch.steps)
+
+def _groups(optimizer: Any) -> list[dict[str, Any]]:
+    """A parameter group opts out with `"probe": False`."""
+    return [
+        group for group in optimizer.param_groups if group["params"] and group.get("probe", True)
+    ]
 
 
 def _trained(optimizer: Any) -> list[Tensor]:
-    """A parameter group opts out with `"probe": False`. A master copy needs no `requires_grad`."""
-    groups = [group for group in optimizer.param_groups if group.get("probe", True)]
-    listed = {id(parameter): parameter for group in groups for parameter in group["params"]}
+    """A master copy may have a gradient without `requires_grad`."""
+    listed = {id(each): each for group in _groups(optimizer) for each in group["params"]}
     return [p for p in listed.values() if p.requires_grad or _gradient(p) is not None]
 
 
@@ -285,7 +319,7 @@ def _gradient(parameter: Tensor) -> Tensor:
 
 def _learning_rate(optimizer: Any) -> float:
     """The largest of the groups'. A change to another shows in the update."""
-    rates = (group.get("lr") for group in optimizer.param_groups if group["params"])
+    rates = (group.get("lr") for group in _groups(optimizer))
     return max((float(rate) for rate in rates if rate is not None), default=0.0)
 
 

@@ -68,6 +68,9 @@ class TensorMeter:
         flat = self.local(tensor).reshape(-1)
         return flat.cpu() if flat.device.type == "mps" else flat  # It has no float64.
 
+    def minus(self, after: Tensor, before: Tensor) -> Tensor:
+        return after.float() - before if after.element_size() < 4 else after - before
+
     def sizes(self, vectors: Iterable[Tensor]) -> list[Size]:
         """Sums in float64, where the square of a float32 is exact."""
         counts, sums = [], []

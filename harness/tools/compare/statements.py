@@ -30,6 +30,7 @@ class PythonSource:
         self._statements = list(_statements(tree.body))
         self._owner = {line: found for found in self._statements for line in found.lines}
         self._tokens: dict[int, list[str]] = defaultdict(list)
+        self._indents: dict[int, int] = {}  # of the lines that begin a statement or a clause
         self._read_tokens(text)
 
     def _read_tokens(self, text: str) -> None:
@@ -41,6 +42,7 @@ class PythonSource:
             elif token.type not in _LAYOUT:
                 if starts_line:  # Indentation is part of what the code means.
                     self._tokens[line].append(" " * column)
+                    self._indents[line] = column
                     if token.string in ("else", "finally") and line not in self._owner:
                         following = (s for s in self._statements if s.lines.start > line)
                         if first := next(following, None):
@@ -63,12 +65,14 @@ class PythonSource:
         """The line that stands for code removed above line `at`. It began at `removed` before."""
         was = before._owner[removed]
         earlier = [found for found in self._statements if found.lines.start < at]
-        later = self._statements[len(earlier) :]
-        if earlier and (at in earlier[-1].lines or removed > was.lines.start):
+        if earlier and removed > was.lines.start:
             return [earlier[-1].lines.start]  # Part of a statement went.
         # Reaching the next statement of the same block means passing the gap.
-        if later and later[0].column >= was.column:
-            return [later[0].lines.start]
+        following = min(
+            (line for line in self._indents if line >= at and line in self._owner), default=0
+        )
+        if following and self._indents[following] >= before._indents.get(removed, 0):
+            return [following]
         around = [found for found in earlier if found.column <= was.column]
         return [found.lines.start for found in around[-1:]]
 

@@ -1,0 +1,171 @@
+import pytest
+
+from harness.git import git
+from harness.tools.compare.coverage import changed_lines, not_executed
+
+BASE = '''\
+"""A trainer."""
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import typed
+
+
+def used(x, scale=1):
+    """It is called."""
+    total = sum(
+        [
+            x,  # the first
+            2,
+        ]
+    )
+    if x > 5:
+        total += 100
+        total += 200
+    else:
+        total += 1
+        total += 2
+    try:
+        total *= scale
+    except TypeError:
+        total = 0
+    return total
+
+
+def unused(x, scale=2):
+    x += 3
+    return x
+
+
+used(1)
+'''
+
+
+def commit(tree):
+    git(tree, "add", "--all")
+    git(tree, "-c", "user.name=t", "-c", "user.email=t@example.com", "commit", "-qm", "A commit")
+
+
+@pytest.fixture
+def repository(tree):
+    git(tree, "init", "-q")
+    for name, text in {"train.py": BASE, "kernel.cu": "a\nb\nc\n", "old.py": "x = 1\n"}.items():
+        (tree / name).write_text(text)
+    commit(tree)
+    return tree
+
+
+def edited(*pairs):
+    text = BASE
+    for old, new in pairs:
+        assert text.count(old) == 1, old
+        text = text.replace(old, new)
+    return text
+
+
+@pytest.fixture
+def missed(repository, launch):
+    """The text of the changed lines, and of those among them that a real run did not execute."""
+
+    def of(text):
+        found, done = launch(text, lines_of=("train.py",))
+        assert done.returncode == 0, done.stderr
+        changed = changed_lines(repository, "HEAD")
+        groups = changed, not_executed(changed, repository, found.executed)
+        lines = text.splitlines()
+        return [[lines[n - 1].strip() for n in sorted(g.get("train.py", ()))] for g in groups]
+
+    return of
+
+
+def test_only_changed_code_that_did_not_run_is_listed(missed):
+    text = edited(
+        ("            2,", "            # a comment\n\n            3,"),
+        ("+= 100", "+= 101"),
+        ("total += 1\n", "total += 5\n"),
+        ("except TypeError", "except ValueError"),
+    )
+    assert missed(text) == [
+        ["3,", "total += 101", "total += 5", "except ValueError:"],
+        ["total += 101", "except ValueError:"],
+    ]
+
+
+def test_a_signature_counts_only_if_the_function_was_called(missed):
+    text = edited(("scale=1", "scale=3"), ("scale=2", "scale=4"))
+    assert missed(text) == [
+        ["def used(x, scale=3):", "def unused(x, scale=4):"],
+        ["def unused(x, scale=4):"],
+    ]
+
+
+def test_words_and_layout_need_no_test(missed):
+    text = edited(
+        ('    """It is called."""\n', ""),
+        ("A trainer.", "Another\ntrainer."),
+        ("# the first", "# the 1st"),
+        ("import typed", "import retyped"),
+        ("    x += 3\n", "    global y\n    x+=3  # three\n\n"),
+    )
+    assert missed(text) == [[], []]
+    assert missed(text.replace("\n", "\r\n")) == [[], []]
+
+
+def test_indentation_is_code(missed):
+    assert missed(edited(("        total += 2\n", "    total += 2\n")))[0] == ["total += 2"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "stand_in", "ran"),
+    [
+        ("        total += 100\n", "", "total += 200", False),
+        ("        total += 200\n", "", "total += 100", False),  # though `else` ran
+        ("        total += 2\n", "", "total += 1", True),
+        ("x += 3", "# x += 3", "return x", False),
+        ("            2,\n", "", "total = sum(", True),
+        ("def unused(x, scale=2):\n    x += 3\n    return x\n", "", "used(1)", True),
+    ],
+)
+def test_removed_code_is_tested_through_its_block(missed, old, new, stand_in, ran):
+    assert missed(edited((old, new))) == [[stand_in], [] if ran else [stand_in]]
+
+
+def test_what_cannot_be_traced_never_reads_as_tested(repository):
+    (repository / "kernel.cu").write_text("a\nc\n")
+    (repository / "old.py").rename(repository / "moved.py")
+    new = {
+        "run me.sh": b"a\nb\n",
+        "table.bin": b"\0\1",
+        "broken.py": b"def (\n",
+        "new\N{SNOWMAN}.py": b"\xef\xbb\xbf# A comment.\nx = 'new'\n",
+        "empty.py": b"",
+        "test_it.py": b"assert True\n",
+        "README.md": b"Words.\n",
+    }
+    for name, content in new.items():
+        (repository / name).write_bytes(content)
+    expected = {
+        "broken.py": [1],
+        "kernel.cu": [1],
+        "new\N{SNOWMAN}.py": [2],
+        "run me.sh": [1, 2],
+        "table.bin": [1],
+    }
+    uncommitted = changed_lines(repository, "HEAD")
+    assert not_executed(uncommitted, repository, {"moved.py": {1}}) == expected
+    commit(repository)
+    assert not_executed(changed_lines(repository, "HEAD~", "HEAD"), repository, None) == expected
+
+
+def test_a_file_that_is_gone_or_became_a_link_does_not_confuse_the_rest(repository):
+    (repository / "kernel.cu").unlink()
+    (repository / "old.py").unlink()
+    (repository / "old.py").symlink_to("train.py")
+    (repository / "train.py").write_text(edited(("used(1)\n", "used(2)")))
+    changed = changed_lines(repository, "HEAD")
+    assert (changed["kernel.cu"], changed["train.py"]) == ({1}, {34})
+
+
+def test_an_unchanged_tree_has_no_changed_lines(repository):
+    (repository / "train.py").write_text(BASE)
+    assert changed_lines(repository, "HEAD") == {}
