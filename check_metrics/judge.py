@@ -12,7 +12,7 @@ from typing import Any
 
 from check_metrics.baseline import DEFAULT_FALSE_ALARM, MAX_FALSE_ALARM, MIN_RUNS
 from check_metrics.baseline.alignment import CannotCompare, align, attempt_label
-from check_metrics.baseline.file import is_baseline_file, read_baseline_file
+from check_metrics.baseline.file import BaselineFile, Others, is_baseline_file, read_baseline_file
 from check_metrics.controls import (
     NAME_PATTERN,
     NAME_RULE,
@@ -26,6 +26,7 @@ from check_metrics.errors import CheckError
 from check_metrics.history import History, json_number
 from check_metrics.language import nodes
 from check_metrics.language.evaluate import evaluate
+from check_metrics.language.finite import all_finite
 from check_metrics.language.matching import match_control
 from check_metrics.language.parser import parse
 from check_metrics.readers import load
@@ -63,9 +64,17 @@ def check(
     `controls` holds, by name, the runs that `matches_control` compares `history` with.
     """
     schedule = Schedule(max_steps, first_step, progress, final_steps or {})
-    read = partial(_history, schedule=schedule)
-    runs = [run for source in _listed(baseline) for run in _baseline_runs(source, schedule)]
-    judge = Judge(schedule, runs, false_alarm)
+
+    def read(source: Source) -> History:
+        return by_training_step(_history(source), schedule)
+
+    files = [_baseline_file(source) for source in _listed(baseline)]
+    judge = Judge(
+        schedule,
+        [read(run) for file in files for run in file.runs],
+        false_alarm,
+        others=next((file.others for file in files if file.others), None),
+    )
     attempts = [read(source) for source in (history, *_listed(reruns))]
     if controls:
         if misnamed := [name for name in controls if not re.fullmatch(NAME_PATTERN, str(name))]:
@@ -82,6 +91,7 @@ class Judge:
     baseline: Sequence[History] = ()
     false_alarm: float = DEFAULT_FALSE_ALARM
     remedy: str = _REMEDY
+    others: Others | None = None  # the metrics that the baseline holds only as block means
 
     def __post_init__(self) -> None:
         if not 0 < self.false_alarm <= MAX_FALSE_ALARM:
@@ -98,7 +108,7 @@ class Judge:
         if not self.schedule.checked and (checked := nodes.metrics_of(*parsed[: len(gating)])):
             judge = replace(self, schedule=replace(self.schedule, checked=checked))
             return judge.verdict(attempts, gating, advisory)
-        sharing = sum(isinstance(node, nodes.BaselineCheck) for node in parsed[: len(gating)])
+        sharing = sum(isinstance(node, nodes.NeedsBaseline) for node in parsed[: len(gating)])
         results = []
         for index, (text, node) in enumerate(zip(texts, parsed, strict=True)):
             result_of = partial(self._result, text, node, sharing=sharing)
@@ -132,6 +142,16 @@ class Judge:
                     for i in controlled or [0]
                 }
             )
+        if isinstance(node, nodes.FiniteCheck):
+            return _worst_of(
+                {i: all_finite(text, node, run, self.schedule) for i, run in enumerate(attempts)}
+            )
+        if isinstance(node, nodes.EveryMetricCheck):
+            from check_metrics.baseline.every_metric import match_baseline
+
+            held_to = (self.baseline, self.others)
+            rates = (self.false_alarm, max(sharing, 1))
+            return match_baseline(text, node, attempts, held_to, self.schedule, *rates, self.remedy)
         if not isinstance(node, nodes.BaselineCheck):
             # A fixed bound must hold on every attempt.
             return _worst_of(
@@ -175,16 +195,17 @@ def _worst_of(by_attempt: dict[int, CheckResult]) -> CheckResult:
     return replace(result, message=attempt_label(index) + result.message)
 
 
-def _history(source: Source, schedule: Schedule) -> History:
+def _history(source: Source) -> History:
     if isinstance(source, str | os.PathLike):
-        source = load(source)
-    return by_training_step(source if isinstance(source, History) else History(source), schedule)
+        return load(source)
+    return source if isinstance(source, History) else History(source)
 
 
-def _baseline_runs(source: Source, schedule: Schedule) -> list[History]:
+def _baseline_file(source: Source) -> BaselineFile:
+    """A single run is taken as a baseline of one."""
     if isinstance(source, str | os.PathLike) and is_baseline_file(Path(source)):
-        return read_baseline_file(Path(source)).runs
-    return [_history(source, schedule)]
+        return read_baseline_file(Path(source))
+    return BaselineFile({}, [_history(source)])
 
 
 def _listed(items: Any) -> list[Any]:

@@ -17,11 +17,14 @@ _MAX_OVERTAKEN = 8
 
 
 def is_same_launch(rewinds: Mapping[str, Rewind], survivors: Mapping[str, Survivors]) -> bool:
-    """`survivors` stand as they did just before the first of these rewinds."""
+    """`survivors` stand as they did just before the row that holds these rewinds."""
     others = {name: kept for name, kept in survivors.items() if name not in rewinds}
     rules = (_came_late, _training_carries_on, _is_another_kind_of_row, _follows_an_outer_count)
     return all(
-        survivors[name].steps and any(rule(survivors[name], rewind, others) for rule in rules)
+        # An earlier restart may have dropped all that this step went back behind.
+        not survivors[name].steps
+        or survivors[name].steps[-1] < rewind.step
+        or any(rule(survivors[name], rewind, others) for rule in rules)
         for name, rewind in rewinds.items()
     )
 

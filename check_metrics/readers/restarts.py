@@ -6,9 +6,9 @@ stop together, to within their logging intervals, or are at one step at one time
 
 import math
 from bisect import bisect_left
-from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
-from functools import partial
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from check_metrics.history import Series, json_number
@@ -62,9 +62,8 @@ def settle(
         groups[name if name in apart else name.startswith(_CLOCKED)][name] = kept
     notes: list[str] = []
     for group in groups.values():
-        launches = _launches({name: rewinds[name] for name in group}, purges)
-        ends = [*(launch.row for launch in launches), math.inf][1:]
-        notes += filter(None, map(partial(_drop_tails, group), launches, ends))
+        for launch, end in _launches(group, rewinds, purges):
+            notes += filter(None, [_drop_tails(group, launch, end)])
     if len(notes) > _RESTARTS_NOTED:
         notes = [f"There were {len(notes)} restarts, of which the last follows.", notes[-1]]
     series, replaced = _finish(survivors)
@@ -103,29 +102,40 @@ def _finish(survivors: Mapping[str, Survivors]) -> tuple[dict[str, Series], list
     return series, replaced
 
 
-def _launches(rewinds: Mapping[str, list[Rewind]], purges: Sequence[Purge]) -> list[_Launch]:
-    """Groups rewinds: after a restart every metric goes back, each when it is next logged."""
-    events: list[tuple[int, str, Rewind | Purge]] = [(purge.row, "", purge) for purge in purges]
-    events += [(rewind.row, name, rewind) for name, found in rewinds.items() for rewind in found]
-    launches: list[_Launch] = []
-    for row, name, event in sorted(events, key=lambda event: event[0]):
-        if isinstance(event, Purge):
-            launches.append(_Launch(row, {}, event.step))
-            continue
-        if not launches or event.previous_row >= launches[-1].row:
-            launches.append(_Launch(row, {}))
-        launches[-1].rewinds[name] = event
-    return launches
+def _launches(
+    survivors: Mapping[str, Survivors], rewinds: Mapping[str, list[Rewind]], purges: Sequence[Purge]
+) -> Iterator[tuple[_Launch, float]]:
+    """Each restart, with the survivors as they stood before it, and the row at which it ends.
+
+    After a restart every metric goes back, each when it is next logged.
+    """
+    found: list[tuple[int, str, Rewind | Purge]] = [(purge.row, "", purge) for purge in purges]
+    found += [(rewind.row, name, rewind) for name in survivors for rewind in rewinds[name]]
+    events = deque(sorted(found, key=lambda event: event[0]))
+    while events:
+        row, _, opener = events[0]
+        for kept in survivors.values():
+            kept.advance(row)
+        if isinstance(opener, Purge):
+            events.popleft()
+            launch = _Launch(row, {}, opener.step)
+        else:
+            in_row = takewhile(lambda event: event[0] == events[0][0], events)
+            first = {name: event for _, name, event in in_row if isinstance(event, Rewind)}
+            if is_same_launch(first, survivors):
+                while events and events[0][0] == row:
+                    _, name, event = events.popleft()
+                    assert isinstance(event, Rewind)
+                    survivors[name].excuse(event)
+                continue
+            launch = _Launch(row, {events.popleft()[1]: opener})
+        while events and isinstance(event := events[0][2], Rewind) and event.previous_row < row:
+            launch.rewinds[events.popleft()[1]] = event
+        yield launch, events[0][0] if events else math.inf
 
 
 def _drop_tails(survivors: Mapping[str, Survivors], launch: _Launch, end: float) -> str | None:
     """Applies one restart, whose launch logs until row `end`. Returns the note on it."""
-    for kept in survivors.values():
-        kept.advance(launch.row)
-    if launch.purge_from is None and is_same_launch(launch.rewinds, survivors):
-        for name, rewind in launch.rewinds.items():
-            survivors[name].excuse(rewind)
-        return None
     alive = {name: kept for name, kept in survivors.items() if kept.steps}
     axes = _axes(launch, alive)
     # Where the axes stand that carry on as if nothing had happened.

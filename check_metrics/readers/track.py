@@ -131,7 +131,8 @@ class Survivors:
     def excuse(self, rewind: Rewind) -> None:
         """The step went back there with no restart, so the points before it stay."""
         self._rewinds.discard(rewind.position)
-        self.excused.append(rewind)
+        if self.steps and rewind.step <= self.steps[-1]:
+            self.excused.append(rewind)
 
     def has_step(self, step: int) -> bool:
         index = bisect_left(self.steps, step)

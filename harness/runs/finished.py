@@ -5,8 +5,9 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from check_metrics import SourceError, load
+from check_metrics import SourceError
 from check_metrics.schedule import Schedule
+from harness.runs.source import MetricsSource
 
 
 def finished_command(
@@ -16,13 +17,31 @@ def finished_command(
     return [sys.executable, "-P", "-m", "harness.runs.finished", question]
 
 
+def ask_if_finished(source: MetricsSource) -> list[str]:
+    question = json.dumps(asdict(source), default=str)
+    return [sys.executable, "-P", "-m", "harness.runs.finished", question]
+
+
 def _is_finished(question: str) -> bool:
-    metrics, format, step_key, schedule = json.loads(question)
+    fields = json.loads(question)
+    if isinstance(fields, list):
+        path, format, step_key, given = fields
+        try:
+            return (
+                Schedule(**given).shortfall(
+                    MetricsSource(Path("/"), Path(path), format, step_key).read()
+                )
+                is None
+            )
+        except (SourceError, ValueError):
+            return False
+    run_dir, path = Path(fields.pop("run_dir")), Path(fields.pop("path"))
+    schedule = Schedule(**fields.pop("schedule"))
     try:
-        history = load(metrics, format=format, step_key=step_key)
+        history = MetricsSource(run_dir, path, **fields, **{"schedule": schedule}).read()
     except SourceError:
         return False
-    return Schedule(**schedule).shortfall(history) is None
+    return schedule.shortfall(history) is None
 
 
 if __name__ == "__main__":

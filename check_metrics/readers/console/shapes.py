@@ -23,6 +23,8 @@ from check_metrics.readers.values import number, whole_step
 _WORDS = (b"step", b"iter", b"update", b"epoch", b"episode", b"%|")
 # Longer lines are dumps of settings or of text.
 _MAX_LINE = 20_000
+# Between the step and the first value there may stand "on validation set", but no paragraph.
+_MAX_HEADING = 40
 
 
 def _opening(words: str) -> re.Pattern[str]:
@@ -44,7 +46,6 @@ _ITEM = re.compile(
     rf"([-+]?(?:{NUMERAL}|{NON_FINITE}))(?![:.-]?\d)"
     r"(?:[A-Za-z%]{1,5}(?:/\w++)?| (?:ms|s|sec|[KMG]i?B|it/s)(?=\s|$|[,;|)]))?(?![\w=])"
 )
-_HEADING = re.compile(r"[^\d|]{0,40}?(?:[|:,\]]\s*+)?")
 _PROSE = re.compile(r"(?:^| )(?:in|to|at|of|is|by|for|from|with|than|and|took)$|(?: \S++){4}")
 
 
@@ -117,7 +118,7 @@ def _plain_line(text: str, opening: re.Pattern[str]) -> _Printed | None:
         return None
     after = _ITEM.findall(text, found.end())
     first = text.find(after[0][0], found.end()) if after else found.end()
-    if not _HEADING.fullmatch(text, found.end(), first):
+    if first - found.end() > _MAX_HEADING:
         return None
     # Before the step stand loggers' prefixes, with their process ids and line numbers.
     marks = text.find("=", 0, found.start()) >= 0 or text.find(": ", 0, found.start()) >= 0

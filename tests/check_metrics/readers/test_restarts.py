@@ -160,3 +160,70 @@ def test_a_clean_resume_of_nemo_rl_keeps_the_first_segment(tmp_path, events):
     assert history["train/reward"] == flat(range(1, 6), OLD) | flat(range(6, 11), NEW)
     assert history["accuracy"] == {5: OLD, 10: NEW}
     assert history["timing/setup/total"] == {0: NEW}
+
+
+@pytest.mark.parametrize(
+    "per_rollout", [(4, 2, 4, 2, 4, 2), (4, 4, 4, 4, 4, 2), (3, 1, 2, 5, 1, 4)]
+)
+def test_an_optimizer_step_that_jumps_about_is_no_restart(read_rows, per_rollout):
+    rows = []
+    for rollout, count in enumerate(per_rollout):
+        rows.append((rollout, {"rollout/reward": OLD}))
+        rows += [(rollout * count + n, {"train/loss": rollout + n / 8}) for n in range(count)]
+    history = read_rows(rows)
+    assert history["rollout/reward"] == flat(range(6), OLD)
+    restarted = read_rows([*rows, (3, {"rollout/reward": NEW}), (6, {"train/loss": NEW})])
+    assert max(restarted["rollout/reward"]) == 3
+    assert max(restarted["train/loss"]) == 6
+
+
+@pytest.mark.parametrize(
+    "arrivals",
+    [
+        {14: [10], 16: [5], 19: [15], 20: [20]},
+        {7: [5], 12: [10], 20: [20, 15]},
+        {20: [20, 5, 15, 10]},
+    ],
+)
+def test_evaluations_may_finish_in_any_order(read_rows, arrivals):
+    rows = []
+    for step in range(1, 21):
+        rows += launch([step], OLD) + [(s, {"eval/acc": s / 4}) for s in arrivals.get(step, [])]
+    history = read_rows(rows)
+    assert history["train/reward"] == flat(range(1, 21), OLD)
+    assert list(history["eval/acc"].items()) == [(s, s / 4) for s in (5, 10, 15, 20)]
+    assert list(read_rows(rows + launch([11, 12], NEW))["eval/acc"]) == [5, 10]
+
+
+@pytest.mark.parametrize(("epochs", "every"), [(1, 10), (3, 10), (12, 1)])
+def test_validation_by_epoch_may_share_a_key_with_training(read_rows, epochs, every):
+    rows = []
+    for epoch in range(epochs):
+        steps = range((4 * epoch + 1) * every, (4 * epoch + 5) * every, every)
+        rows += [(step, {"train/loss": OLD, "time/s": step / 4}) for step in steps]
+        rows.append((epoch + 1, {"acc/top1": NEW, "time/s": 0.125}))
+    history = read_rows(rows)
+    assert len(history["train/loss"]) == 4 * epochs
+    assert len(history["acc/top1"]) == epochs
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (range(10, 201, 10), [175]),
+        (range(10, 201, 10), [105, 115]),
+        ([n * n + n % 3 for n in range(1, 30)], [3, 7]),
+    ],
+)
+def test_a_restart_onto_steps_that_were_never_logged_is_still_one(read_rows, old, new):
+    history = read_rows(launch(old, OLD) + launch(new, NEW))
+    assert max(history["train/reward"]) == new[-1]
+
+
+def test_a_clock_that_carries_on_does_not_hide_a_restart(read_rows):
+    steps = [*range(1, 21), 11, 12, 13]
+    rows = []
+    for tick, step in enumerate(steps):
+        rows += [(1000 + 2 * tick + n, {"gpu/use": OLD}) for n in (0, 1)]
+        rows += launch([step], OLD if tick < 20 else NEW)
+    assert max(read_rows(rows)["train/reward"]) == 13
