@@ -30,9 +30,7 @@ _RECIPE_KEY = re.compile(
     rb"""|extends["']?[ \t]*[:=][^\n]{0,500}\.ya?ml)""",
     re.MULTILINE,
 )
-_STORED = re.compile(
-    rb'"(\w+_format|format_version)":'
-)  # as a baseline is, which quotes its recipe
+_STORED = re.compile(rb'"(\w+_format|format_version)":')  # A baseline quotes its recipe.
 _SITE_NAME = re.compile(r"\.?converge\.(ya?ml|toml|ini|cfg|conf|json)(\.\w+)?\s*", re.IGNORECASE)
 
 

@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, date, datetime
+from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -287,6 +288,18 @@ class Recipe(Settings):
                 "or remove `nights` and use `converge baseline record`"
             )
         return baseline
+
+    @field_validator("after_metrics")
+    @classmethod
+    def _inside_the_run(cls, name: str | None, info: ValidationInfo) -> str | None:
+        if name is None:
+            return None
+        path = PurePosixPath(name.removeprefix(f"{(info.context or {}).get('run_dir')}/"))
+        if path.is_absolute() or ".." in path.parts or not path.parts or "\0" in name:
+            raise ValueError("Name a file or folder inside the run's own folder, such as eval.json")
+        if str(path) in ("metrics.json", "verdict.json", "recipe.yaml"):
+            raise ValueError(f"The harness writes {path} itself. Use another name")
+        return str(path)
 
     @field_validator("pass_env")
     @classmethod

@@ -130,7 +130,8 @@ class RecipeTemplate:
                 override.apply(values)
             values = self._prepared(values)
             _require_known_keys(values)
-            return Recipe.model_validate(render(values, {**self.matrix_row, **run}, self.steps))
+            rendered = render(values, {**self.matrix_row, **run}, self.steps)
+            return Recipe.model_validate(rendered, context=run)
         except ValidationError as error:
             raise self.error(first_fault(Recipe, error.errors())) from None
         except BadValue as fault:
