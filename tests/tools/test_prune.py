@@ -1,3 +1,4 @@
+# ruff: noqa: F811  (fixtures are imported)
 import json
 import os
 from datetime import UTC, datetime, timedelta
@@ -15,7 +16,7 @@ SIZE = 100_000
 class Past:
     """Runs of the recipe `mine`, one a day up to yesterday, each with a folder and a checkpoint."""
 
-    def __init__(self, root, nights):  # noqa: F811
+    def __init__(self, root, nights):
         self._root, self._nights, self.store = root, nights, nights.store
         self._fingerprint = Project(root).catalog.one("mine").fingerprint
 
@@ -40,12 +41,12 @@ class Past:
 
 
 @pytest.fixture
-def past(project, recipe, nights):  # noqa: F811
+def past(project, recipe, nights):
     return Past(project, nights)
 
 
 @pytest.fixture
-def prune(converge):  # noqa: F811
+def prune(converge):
     return lambda options: converge("prune", *options.split())
 
 
@@ -71,14 +72,14 @@ def test_by_size_the_oldest_go_but_not_an_open_failure_its_last_pass_or_its_cont
     assert (left(paths), left(controls)) == ([2, 3, 4, 5], [1])
 
 
-def test_the_store_keeps_a_rolling_baseline_and_the_open_failure(past, prune, recipe):  # noqa: F811
+def test_the_store_keeps_a_rolling_baseline_and_the_open_failure(past, prune, recipe):
     recipe.write_text(recipe.read_text() + "baseline: {nights: 12}\n")
     past.story("pass " * 14 + "fail fail")
     assert "2 stored runs" in prune("--older-than 0s --store").out
     assert sorted(run.seed for run in past.store.runs()) == list(range(2, 16))
 
 
-def test_runs_in_progress_runs_not_stored_and_what_is_not_ours_stay(past, prune, project):  # noqa: F811
+def test_runs_in_progress_runs_not_stored_and_what_is_not_ours_stay(past, prune, project):
     unstored, *_ = paths = past.story("pass pass")
     past.store.delete([past.store.runs()[-1].id])
     queued, starting, dead = (past.folder(days, 10 + days)[0] for days in (30, 0, 31))

@@ -1,3 +1,4 @@
+# ruff: noqa: F811  (fixtures are imported)
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -66,7 +67,7 @@ class Webhook(BaseHTTPRequestHandler):
 
 
 @pytest.fixture(autouse=True)
-def owned(project, monkeypatch):  # noqa: F811
+def owned(project, monkeypatch):
     for name in ("CONVERGE_WEBHOOK", "CONVERGE_STORE_BRANCH"):
         monkeypatch.delenv(name, raising=False)
     (project / "recipes").mkdir()
@@ -87,7 +88,7 @@ def webhook(owned, monkeypatch):
 
 
 @pytest.fixture
-def github(project, monkeypatch):  # noqa: F811
+def github(project, monkeypatch):
     server = GitHubWithIssues()
     (project / "converge.yaml").write_text("notify: {issues: true, owners: {alice: {github: al}}}")
     for name, value in {"REPOSITORY": REPOSITORY, "TOKEN": TOKEN, "API_URL": server.url}.items():
@@ -98,7 +99,7 @@ def github(project, monkeypatch):  # noqa: F811
 
 
 @pytest.fixture
-def night(nights, converge):  # noqa: F811
+def night(nights, converge):
     """Stores one more night, in which recipe a, b and so on have these outcomes, and notifies."""
     numbers = iter(range(100))
 
@@ -132,7 +133,7 @@ def test_a_quarantined_recipe_and_a_dry_run_send_nothing(night, webhook):
 
 
 @pytest.mark.parametrize("status", [500, 302])
-def test_a_failed_delivery_is_made_next_time_and_holds_up_no_other(night, webhook, project, status):  # noqa: F811
+def test_a_failed_delivery_is_made_next_time_and_holds_up_no_other(night, webhook, project, status):
     site = "notify: {owners: {alice: {slack: U024BE7LH, webhook_env: ALICES}}}"
     (project / "converge.yaml").write_text(site)
     webhook.statuses["/alice"] = status

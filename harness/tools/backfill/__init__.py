@@ -1,0 +1,1 @@
+"""Brings past runs into the store, from experiment trackers and from folders of logs."""
