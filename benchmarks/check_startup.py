@@ -1,40 +1,55 @@
 """How long `check-metrics` takes to answer on a JSON history, start-up included.
 
 Usage: check_startup.py [PEER]    PEER is NeMo-RL's tests/check_metrics.py, to time beside it.
+
+The programs take turns, and are timed by the CPU. An installed package has its bytecode, so each
+is run once beforehand to write that. A checkout without any is timed too.
 """
 
 import json
+import os
 import random
+import resource
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 METRICS, STEPS, REPEATS = 50, 200, 20
 CHECKS = ['mean(data["m0"], -20) > 0', 'max(data["m1"]) < 2', 'median(data["m2"]) < 2']
+OURS = [sys.executable, "-m", "check_metrics"]
 
 
-def seconds(command: list[str]) -> float:
-    started = time.perf_counter()
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-    return time.perf_counter() - started
+def cpu_seconds(command: list[str], env: dict[str, str]) -> float:
+    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=env)
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
 
 
-def main() -> None:
+def main() -> int:
     rng = random.Random(0)
     history = {f"m{i}": {s: rng.random() for s in range(1, STEPS + 1)} for i in range(METRICS)}
-    programs = {"check-metrics": [sys.executable, "-m", "check_metrics"]}
-    if len(sys.argv) > 1:
-        programs["NeMo-RL"] = [sys.executable, sys.argv[1]]
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "metrics.json")
         path.write_text(json.dumps(history))
-        for name, program in programs.items():
-            times = [seconds([*program, str(path), *CHECKS]) for _ in range(REPEATS)]
-            print(f"{name:14} median {statistics.median(times):.3f} s")
+        cached = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": folder}
+        programs = {"check-metrics": (OURS, cached)}
+        if sys.dont_write_bytecode:
+            programs["without bytecode"] = (OURS, dict(os.environ))
+        if len(sys.argv) > 1:
+            programs["NeMo-RL"] = ([sys.executable, sys.argv[1]], cached)
+        rounds = [
+            [cpu_seconds([*program, str(path), *CHECKS], env) for program, env in programs.values()]
+            for _ in range(1 + REPEATS)
+        ]
+    medians = dict(
+        zip(programs, map(statistics.median, zip(*rounds[1:], strict=True)), strict=True)
+    )
+    for name, seconds in medians.items():
+        print(f"{name:18} median {seconds:.3f} s of CPU")
+    return int(medians["check-metrics"] > medians.get("NeMo-RL", float("inf")))
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -1,4 +1,8 @@
-"""The `check-metrics` command. It uses argparse, which starts faster than Typer."""
+"""The `check-metrics` command.
+
+It must start as fast as a script does. So it uses argparse and not Typer or Rich, and what a JSON
+history and fixed checks do not need is imported where it is used.
+"""
 
 import argparse
 import json
@@ -10,11 +14,10 @@ from pathlib import Path
 from typing import Any
 
 from check_metrics.baseline import DEFAULT_FALSE_ALARM
-from check_metrics.baseline.file import is_baseline_file
 from check_metrics.errors import CheckError, ConvergeError
 from check_metrics.judge import check
 from check_metrics.readers import FORMATS, load
-from check_metrics.table import make_console, plain, print_verdict, tolerate_any_locale
+from check_metrics.terminal import escaped, tolerate_any_locale, write_verdict
 from check_metrics.verdict import EXIT_CODES, EXIT_INVALID
 
 MIN_TABLE_WIDTH, MAX_TABLE_WIDTH = 1, 10_000
@@ -37,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             options.checks,
             max_steps=options.max_steps,
             first_step=options.first_step,
-            baseline=[path if is_baseline_file(path) else read(path) for path in options.baseline],
+            baseline=[path if _is_pinned(path) else read(path) for path in options.baseline],
             reruns=[read(path) for path in options.rerun],
             false_alarm=options.false_alarm,
             progress=options.progress,
@@ -45,13 +48,19 @@ def main(argv: Sequence[str] | None = None) -> int:
             controls={name: read(path) for name, path in controls.items()},
         )
     except ConvergeError as error:
-        print(plain(f"check-metrics: {error}"), file=sys.stderr)
+        print(escaped(f"check-metrics: {error}"), file=sys.stderr)
         return EXIT_INVALID
     if options.json:
         print(json.dumps(verdict.to_dict(), indent=2))
     else:
-        print_verdict(make_console(width=options.table_width), verdict)
+        write_verdict(verdict, options.table_width)
     return EXIT_CODES[verdict.status]
+
+
+def _is_pinned(path: Path) -> bool:
+    from check_metrics.baseline.file import is_baseline_file
+
+    return is_baseline_file(path)
 
 
 def _require_distinct(paths: list[Path]) -> None:
@@ -66,7 +75,7 @@ def _parser() -> argparse.ArgumentParser:
         prog="check-metrics",
         description="Judge a training run's metric history.",
         epilog=_EPILOG,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
+        formatter_class=partial(argparse.RawDescriptionHelpFormatter, width=100),
         allow_abbrev=False,
     )
     add = parser.add_argument

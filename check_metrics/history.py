@@ -1,6 +1,7 @@
 """A history maps metric to step to value."""
 
 import math
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -108,13 +109,27 @@ def json_number(value: float) -> float | str:
 def _metric(name: str, logged: Any) -> Series | float:
     if not isinstance(logged, Mapping):
         return _number(logged, f"{name!r}")
+    if _is_plain_json(logged):
+        return dict(sorted(zip(map(int, logged), logged.values(), strict=True)))
     series: Series = {}
     for key, value in logged.items():
         if value is not None:
-            series[_step(key, name)] = (
-                value if type(value) is float else _number(value, f"{name!r} at step {key}")
-            )
+            number = value if type(value) is float else _number(value, f"{name!r} at step {key}")
+            # "20" and "20.0" are one step, at which a NaN is not to be forgotten.
+            if math.isfinite(series.get(step := _step(key, name), 0)):
+                series[step] = number
     return dict(sorted(series.items()))
+
+
+def _is_plain_json(logged: Mapping[Any, Any]) -> bool:
+    """Floats under steps such as "12", which need no look one by one."""
+    return (
+        set(map(type, logged.values())) == {float}
+        and set(map(type, logged)) == {str}
+        and re.fullmatch(r"(?:(?:0|[1-9][0-9]{0,17}),)*+", steps := ",".join(logged) + ",")
+        is not None
+        and steps.count(",") == len(logged)
+    )
 
 
 def _step(key: Any, name: str) -> int:

@@ -8,11 +8,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from check_metrics.baseline import DEFAULT_FALSE_ALARM, MAX_FALSE_ALARM, MIN_RUNS
-from check_metrics.baseline.alignment import CannotCompare, align, attempt_label
-from check_metrics.baseline.file import BaselineFile, Others, is_baseline_file, read_baseline_file
 from check_metrics.controls import (
     NAME_PATTERN,
     NAME_RULE,
@@ -20,19 +18,18 @@ from check_metrics.controls import (
     is_control_metric,
     with_controls,
 )
-from check_metrics.cut_off import unless_cut_off
 from check_metrics.english import counted
 from check_metrics.errors import CheckError
 from check_metrics.history import History, json_number
 from check_metrics.language import nodes
 from check_metrics.language.evaluate import evaluate
-from check_metrics.language.finite import all_finite
-from check_metrics.language.matching import match_control
 from check_metrics.language.parser import parse
 from check_metrics.readers import load
-from check_metrics.readers.own_steps import by_training_step
 from check_metrics.schedule import Schedule
-from check_metrics.verdict import CheckResult, Verdict, worst
+from check_metrics.verdict import CheckResult, Verdict, attempt_label, worst
+
+if TYPE_CHECKING:
+    from check_metrics.baseline.file import BaselineFile, Others
 
 Source = Mapping[str, Any] | str | os.PathLike[str]
 _NON_FINITE_NAMED = 5
@@ -66,7 +63,11 @@ def check(
     schedule = Schedule(max_steps, first_step, progress, final_steps or {})
 
     def read(source: Source) -> History:
-        return by_training_step(_history(source), schedule)
+        if not (history := _history(source)).counts_log_calls:
+            return history
+        from check_metrics.readers.own_steps import by_training_step
+
+        return by_training_step(history, schedule)
 
     files = [_baseline_file(source) for source in _listed(baseline)]
     judge = Judge(
@@ -91,7 +92,7 @@ class Judge:
     baseline: Sequence[History] = ()
     false_alarm: float = DEFAULT_FALSE_ALARM
     remedy: str = _REMEDY
-    others: Others | None = None  # the metrics that the baseline holds only as block means
+    others: "Others | None" = None  # the metrics that the baseline holds only as block means
 
     def __post_init__(self) -> None:
         if not 0 < self.false_alarm <= MAX_FALSE_ALARM:
@@ -112,7 +113,11 @@ class Judge:
         results = []
         for index, (text, node) in enumerate(zip(texts, parsed, strict=True)):
             result_of = partial(self._result, text, node, sharing=sharing)
-            result = unless_cut_off(result_of(attempts), attempts, self.schedule, result_of)
+            result = result_of(attempts)
+            if any(attempt.cut_records for attempt in attempts):
+                from check_metrics.cut_off import unless_cut_off
+
+                result = unless_cut_off(result, attempts, self.schedule, result_of)
             results.append(replace(result, advisory=index >= len(gating)))
         problems = [] if gating else ["There is no gating check."]
         notes = []
@@ -134,6 +139,8 @@ class Judge:
         self, text: str, node: nodes.Check, attempts: Sequence[History], sharing: int
     ) -> CheckResult:
         if isinstance(node, nodes.ControlCheck):
+            from check_metrics.language.matching import match_control
+
             # Reruns only settle a baseline check, so they come without controls.
             controlled = [i for i, run in enumerate(attempts) if has_control(run, node.control)]
             return _worst_of(
@@ -143,6 +150,8 @@ class Judge:
                 }
             )
         if isinstance(node, nodes.FiniteCheck):
+            from check_metrics.language.finite import all_finite
+
             return _worst_of(
                 {i: all_finite(text, node, run, self.schedule) for i, run in enumerate(attempts)}
             )
@@ -157,6 +166,8 @@ class Judge:
             return _worst_of(
                 {i: evaluate(text, node, run, self.schedule) for i, run in enumerate(attempts)}
             )
+        from check_metrics.baseline.alignment import CannotCompare, align
+
         try:
             aligned = align(node, attempts, self.baseline, self.schedule, self.remedy)
         except CannotCompare as obstacle:
@@ -201,8 +212,10 @@ def _history(source: Source) -> History:
     return source if isinstance(source, History) else History(source)
 
 
-def _baseline_file(source: Source) -> BaselineFile:
+def _baseline_file(source: Source) -> "BaselineFile":
     """A single run is taken as a baseline of one."""
+    from check_metrics.baseline.file import BaselineFile, is_baseline_file, read_baseline_file
+
     if isinstance(source, str | os.PathLike) and is_baseline_file(Path(source)):
         return read_baseline_file(Path(source))
     return BaselineFile({}, [_history(source)])

@@ -18,6 +18,10 @@ def worst(statuses: Iterable[Status]) -> Status:
     return max(statuses, key=_RANK.index, default="incomplete")
 
 
+def attempt_label(index: int) -> str:
+    return f"Rerun {index}: " if index else ""
+
+
 @dataclass(frozen=True)
 class Reading:
     """The points of one metric that a check used. A lone number has no steps."""

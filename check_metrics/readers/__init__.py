@@ -6,10 +6,9 @@ from pathlib import Path
 
 from check_metrics.errors import Advice, Setting, SourceError, did_you_mean
 from check_metrics.history import History
-from check_metrics.readers.folders import lies_in, read_folder
 from check_metrics.readers.formats import FORMATS, ReadOptions, read_file, read_pipe
 from check_metrics.readers.recorder import Recorder, printable
-from check_metrics.readers.runs import broken_ending_around
+from check_metrics.readers.runs import broken_ending_around, lies_in
 from check_metrics.readers.services import is_address, read_address
 
 __all__ = ["FORMATS", "load"]
@@ -88,6 +87,8 @@ def _read(path: Path, options: ReadOptions, within: Path | None) -> Recorder:
     if within and not lies_in(path, within):
         raise SourceError(f"{path} links out of {within}, so it may be another run's.")
     if path.is_dir():
+        from check_metrics.readers.folders import read_folder
+
         recorder = read_folder(path, options, within or path)
     else:
         recorder = (read_pipe if path.is_fifo() else read_file)(path, options)

@@ -14,6 +14,7 @@ from check_metrics.readers.runs import (
     MAX_NAMED,
     broken_ending,
     is_run_folder,
+    lies_in,
     listed,
     several_runs_error,
 )
@@ -56,11 +57,6 @@ def read_folder(folder: Path, options: ReadOptions, within: Path) -> Recorder:
     homes = filter(is_run_folder, sorted({folder, *(path.parent for path in files)}))
     recorder.problems += filter(None, map(broken_ending, homes))
     return recorder
-
-
-def lies_in(path: Path, folder: Path) -> bool:
-    """Whether the path is in the folder, once links are followed."""
-    return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder))
 
 
 def _read_best_kind(folder: Path, files: list[Path], options: ReadOptions) -> Recorder:

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from check_metrics.errors import Advice, Setting, SourceError
 from check_metrics.readers.recorder import Recorder
-from check_metrics.readers.rows import find_header, find_step_key, flatten
 from check_metrics.readers.text import NoMetricsError, open_text, parse_json
 
 # Modules are imported on use: pandas alone takes longer than a whole check may.
@@ -128,6 +127,8 @@ def _text_format(path: Path, step_key: str | None) -> str | None:
         return "monitor"
     if named not in (None, "console"):
         return named
+    from check_metrics.readers.rows import find_header
+
     header = find_header(head, step_key)
     if header and header.opens_table:
         return "csv"
@@ -149,6 +150,8 @@ def _json_format(path: Path, head: str, named: str | None, step_key: str | None)
     if rest:
         # A console log may open with its settings, as one line of JSON.
         return "jsonl" if rest.startswith("{") or named in ("json", "jsonl") else None
+    from check_metrics.readers.rows import find_step_key, flatten
+
     is_row = isinstance(row.get("series"), list) or find_step_key(flatten(row, path), step_key)
     is_history = "log_history" in row or all(map(_is_series, row.values()))
     return "jsonl" if not is_history and (is_row or named == "jsonl") else "json"

@@ -8,7 +8,6 @@ from typing import Any
 from check_metrics.errors import Advice, Setting, SourceError
 from check_metrics.history import History
 from check_metrics.readers.recorder import Recorder
-from check_metrics.readers.rows import find_step_key, record_rows
 from check_metrics.readers.text import NoMetricsError, parse_json, read_whole
 from check_metrics.readers.values import number, whole_step
 
@@ -24,6 +23,8 @@ def read(path: Path, recorder: Recorder) -> None:
         # TensorBoard's JSON export. Its CSV export gives the three these names.
         document = [dict(zip(("Wall time", "Step", "Value"), r, strict=True)) for r in document]
     if isinstance(document, list) and all(isinstance(row, dict) for row in document):
+        from check_metrics.readers.rows import record_rows
+
         record_rows(path, enumerate(document, 1), "row", recorder)
         return
     recorder.has_own_steps("JSON histories")
@@ -69,7 +70,11 @@ def _parse(path: Path, recorder: Recorder) -> Any:
 def _columns_as_rows(document: dict[str, Any], step_key: str | None) -> list[dict[str, Any]]:
     """{"step": [1, 2], "loss": [0.5, 0.4]}, if every list is as long as the steps."""
     columns = {name: values for name, values in document.items() if isinstance(values, list)}
-    if len(set(map(len, columns.values()))) != 1 or not find_step_key(columns, step_key):
+    if len(set(map(len, columns.values()))) != 1:
+        return []
+    from check_metrics.readers.rows import find_step_key
+
+    if not find_step_key(columns, step_key):
         return []
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 

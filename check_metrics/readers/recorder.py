@@ -6,13 +6,30 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate, chain, islice
 from operator import ne
 from pathlib import Path
+from typing import NamedTuple
 
 from check_metrics.history import CutRecord, History, Series
-from check_metrics.readers.restarts import Purge, settle
-from check_metrics.readers.track import Track
 from check_metrics.readers.values import same
 
 MAX_NOTES = 10
+
+
+class Track:
+    """`rows` orders points across metrics. Neighbouring points of one step share a row."""
+
+    __slots__ = ("rows", "steps", "values")
+
+    def __init__(self) -> None:
+        self.rows = array("q")
+        self.steps = array("q")
+        self.values = array("d")
+
+
+class Purge(NamedTuple):
+    """A writer's own request to discard what it logged from `step` on."""
+
+    row: int
+    step: int
 
 
 class Recorder:
@@ -101,9 +118,13 @@ class Recorder:
         return None
 
     def history(self) -> History:
-        series, decisions = settle(self.tracks, self.file_starts, self.purges, self.apart)
-        metrics = {**self.settled, **series}
-        notes = list(dict.fromkeys([*self.notes, *decisions]))
+        metrics, notes = dict(self.settled), self.notes
+        if self.tracks:
+            from check_metrics.readers.restarts import settle
+
+            series, decisions = settle(self.tracks, self.file_starts, self.purges, self.apart)
+            metrics, notes = metrics | series, notes + decisions
+        notes = list(dict.fromkeys(notes))
         if garbled := next((name for name in metrics if "\ufffd" in name), None):
             notes.insert(0, f"The name {garbled!r} is not UTF-8. Save the file as UTF-8.")
         if len(notes) > MAX_NOTES:

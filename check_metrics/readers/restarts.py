@@ -13,18 +13,12 @@ from typing import NamedTuple
 
 from check_metrics.history import Series, json_number
 from check_metrics.readers.out_of_order import EVALUATION, is_same_launch
-from check_metrics.readers.track import Rewind, Survivors, Track, find_rewinds, find_stalls
+from check_metrics.readers.recorder import Purge, Track
+from check_metrics.readers.track import Rewind, Survivors, find_rewinds, find_stalls
 
 # NeMo-RL's GPU monitor counts seconds since the launch, so it starts over even on a clean resume.
 _CLOCKED = "ray/"
 _RESTARTS_NOTED = 3
-
-
-class Purge(NamedTuple):
-    """A writer's own request to discard what it logged from `step` on."""
-
-    row: int
-    step: int
 
 
 class _Axis(NamedTuple):

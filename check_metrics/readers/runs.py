@@ -1,6 +1,7 @@
 """Which run a source holds. Several are named, never merged, and one that broke says so."""
 
 import json
+import os
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
@@ -19,6 +20,11 @@ def several_runs_error(folder: Path, runs: Collection[Path]) -> SourceError:
     return SourceError(
         f"{folder} holds several runs: {names}. Name the one to read, as in {ordered[-1]}."
     )
+
+
+def lies_in(path: Path, folder: Path) -> bool:
+    """Whether the path is in the folder, once links are followed."""
+    return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder))
 
 
 def is_run_folder(folder: Path) -> bool:

@@ -8,8 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from check_metrics.readers.event_file import PURGE, EventFile
-from check_metrics.readers.recorder import Recorder
-from check_metrics.readers.restarts import Purge
+from check_metrics.readers.recorder import Purge, Recorder
 from check_metrics.readers.runs import several_runs_error
 
 # NeMo-RL gives each launch of a run a numbered folder.
