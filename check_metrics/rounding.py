@@ -151,14 +151,12 @@ class Envelope:
     @cached_property
     def _seen(self) -> dict[str, list[tuple[int, float]]]:
         """Each metric's differences by age. What follows a jump is no longer rounding."""
-        projections = {norm: projection for projection, norm in self.base.norms.items()}
         seen: dict[str, list[tuple[int, float]]] = {}
         for gaps in self.nudged:
             jump = first_jump(gaps, self.base)
             for gap in gaps:
                 if (jump is None or gap.step < jump) and math.isfinite(gap.share):
-                    for metric in filter(None, (gap.metric, projections.get(gap.metric))):
-                        seen.setdefault(metric, []).append((gap.step - gaps[0].step, gap.share))
+                    seen.setdefault(gap.metric, []).append((gap.step - gaps[0].step, gap.share))
         return seen
 
 

@@ -14,17 +14,25 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from check_metrics import ConvergeError, History, Verdict
 from check_metrics.verdict import Status
+from harness.execution.recovery import recover
 from harness.execution.session import Session, make_launcher, run_all
 from harness.execution.trial import Outcome
 from harness.recipe.overrides import Override
 from harness.recipe.project import Project
+from harness.runs.comparison import Comparison, Expectation
 from harness.runs.plan import plan_first_runs
+from harness.runs.store.listing import HISTORY_COLUMNS, history_rows
+from harness.tools.compare.driver import compare_recipes
+from harness.tools.compare.sides import Request
 
-__all__ = ["ConvergeError", "Result", "run"]
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+__all__ = ["Comparison", "ConvergeError", "Result", "compare", "history", "run"]
 
 Root = str | os.PathLike[str] | None
 Selectors = str | Iterable[str]
@@ -69,6 +77,46 @@ def run(
     plans = plan_first_runs(project, _listed(recipes), suite, _overrides(overrides), seed)
     session = Session(project, make_launcher(project, launcher), at_once=jobs)
     return [Result.of(outcome) for outcome in run_all(session, plans, suite)]
+
+
+def compare(
+    recipes: Selectors = (),
+    *,
+    suite: str | None = None,
+    base: str | None = None,
+    head: str | None = None,
+    base_overrides: Mapping[str, Any] | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    steps: int | None = None,
+    seed: int | None = None,
+    expect: Expectation | None = None,
+    require_coverage: bool = False,
+    launcher: str | None = None,
+    jobs: int | None = None,
+    root: Root = None,
+) -> list[Comparison]:
+    """As `converge compare`: says whether the head trains as the base does."""
+    project = _project(root)
+    changes = tuple(_overrides(base_overrides)), tuple(_overrides(overrides))
+    request = Request(base, head, *changes, steps, seed, expect, require_coverage)
+    session = Session(project, make_launcher(project, launcher), trigger="compare", at_once=jobs)
+    return compare_recipes(session, _listed(recipes), suite, request)
+
+
+def history(
+    recipe: str | None = None,
+    *,
+    status: Status | None = None,
+    limit: int | None = None,
+    root: Root = None,
+) -> "DataFrame":
+    """As `converge history`: one row for each stored run, the newest first."""
+    from pandas import DataFrame
+
+    project = _project(root)
+    recover(project)
+    rows = history_rows(project, recipe, status=status, limit=limit)
+    return DataFrame(rows) if rows else DataFrame(columns=list(HISTORY_COLUMNS))
 
 
 def _project(root: Root) -> Project:

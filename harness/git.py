@@ -58,3 +58,37 @@ def git_or_none(folder: Path, *arguments: str) -> str | None:
         return git(folder, *arguments)
     except GitError:
         return None
+
+
+def repository_of(folder: Path) -> Path:
+    """The top of the checkout that a trainer runs in."""
+    try:
+        return Path(git(folder, "rev-parse", "--show-toplevel")).resolve()
+    except GitError as error:
+        raise ConvergeError(
+            f"The trainer runs in {folder}, which is not in a git checkout. Call converge from "
+            f"the trainer's checkout, or point the stack's variable at it. Git says: {error}"
+        ) from None
+
+
+def commit_or_none(repository: Path, ref: str) -> str | None:
+    verify = ("rev-parse", "--verify", "--quiet", "--end-of-options")
+    # In two steps, since a suffix would become part of a search such as ":/fix the loss".
+    named = git_or_none(repository, *verify, ref)
+    # "^main" also verifies, as an exclusion.
+    if not (named and named.isalnum()):
+        return None
+    return git_or_none(repository, *verify, named + "^{commit}")
+
+
+def commit_named(repository: Path, flag: str, ref: str) -> str:
+    if commit := commit_or_none(repository, ref):
+        return commit
+    fix = "Give a SHA, branch or tag, and fetch it first if it is new."
+    fix = shallow_remedy(repository) or fix
+    raise ConvergeError(f"{flag} {ref!r:.100} names no commit in {repository}. {fix}")
+
+
+def shallow_remedy(repository: Path) -> str | None:
+    is_shallow = git(repository, "rev-parse", "--is-shallow-repository") == "true"
+    return "The clone is shallow. Run: git fetch --unshallow" if is_shallow else None

@@ -19,9 +19,12 @@ from harness.execution.runner import missing_requirement
 from harness.execution.session import Session, make_launcher
 from harness.pytest_plugin import project_of, recipe_of
 from harness.recipe.template import RecipeTemplate
+from harness.reports.terminal.comparison import print_comparison
 from harness.reports.terminal.progress import Progress
 from harness.reports.terminal.run import print_attempts
-from harness.runs.plan import plan_first_run, plan_run
+from harness.runs.plan import RunPlan, plan_first_run, plan_run
+from harness.tools.compare.driver import compare_templates
+from harness.tools.compare.sides import Request, SideFinder
 
 __all__ = ["Run", "recipe_tests"]
 
@@ -42,7 +45,8 @@ class Run:
 def recipe_tests(*selectors: str, also: Callable[[Run], None] | None = None) -> Callable[..., None]:
     """A test for each recipe that the names, globs or files match; for all, if none is given.
 
-    `also` is called with each run that passes, for plain Python assertions.
+    `also` is called with each run that passes, for plain Python assertions. A comparison
+    (--compare-base) makes no full run, and so does not call it.
     """
 
     @pytest.mark.converge_recipes(*selectors)
@@ -50,6 +54,9 @@ def recipe_tests(*selectors: str, also: Callable[[Run], None] | None = None) -> 
         template = converge_recipe.overridden(request.config.option.recipe_set)
         about: dict[str, object] = {}
         try:
+            if request.config.option.compare_base is not None:
+                _passing_comparison(template, request, about)
+                return
             run = _passing_run(template, request, about)
             if also is not None:
                 also(run)
@@ -78,10 +85,7 @@ def _passing_run(
     options, project = request.config.option, project_of(request.config)
     plan = plan_first_run(template, project, options.recipe_seed)
     session = _session(request)
-    if lack := missing_requirement(plan, session.launcher):
-        if options.fail_on_skip:
-            pytest.fail(f"{template.name} cannot run here. {lack}", pytrace=False)
-        pytest.skip(f"{template.name}: {lack}")
+    _require_runnable(plan, session, request)
     with closing(session.run([plan])) as outcomes:
         (outcome,) = outcomes
     record, report = outcome.record, io.StringIO()
@@ -95,6 +99,32 @@ def _passing_run(
     return Run(
         record.recipe, record.seed, Path(record.run_dir), outcome.histories[0], record.verdict
     )
+
+
+def _passing_comparison(
+    template: RecipeTemplate, request: pytest.FixtureRequest, about: dict[str, object]
+) -> None:
+    __tracebackhide__ = True
+    options, session = request.config.option, _session(request)
+    _require_runnable(plan_run(template, session.project), session, request)
+    finder = SideFinder(session.project, Request(options.compare_base, seed=options.recipe_seed))
+    (result,) = compare_templates(session, [template], finder)
+    about |= result.model_dump(
+        include={"status", "seed", "finding", "quarantine"}, exclude_none=True
+    )
+    about["run_dir"], report = result.head.run_dir, io.StringIO()
+    print_comparison(make_console(report), result)
+    if not result:
+        pytest.fail(f"{result.status}: {result.recipe}\n{report.getvalue()}", pytrace=False)
+    print(report.getvalue())
+
+
+def _require_runnable(plan: RunPlan, session: Session, request: pytest.FixtureRequest) -> None:
+    __tracebackhide__ = True
+    if lack := missing_requirement(plan, session.launcher):
+        if request.config.option.fail_on_skip:
+            pytest.fail(f"{plan.recipe.name} cannot run here. {lack}", pytrace=False)
+        pytest.skip(f"{plan.recipe.name}: {lack}")
 
 
 def _session(request: pytest.FixtureRequest) -> Session:
@@ -112,7 +142,7 @@ def _session(request: pytest.FixtureRequest) -> Session:
             at_once=None,
             max_reruns=options.recipe_max_reruns,
         )
-        if options.suite is not None:
+        if options.suite is not None and options.compare_base is None:
             _hold_to_suite(session, request)
         config.stash[_SESSION] = session
     return config.stash[_SESSION]

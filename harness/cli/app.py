@@ -13,6 +13,7 @@ from check_metrics.verdict import EXIT_CODES, EXIT_INVALID
 from harness.cli import advice, baseline, github, nightly, store
 from harness.cli.audit import audit
 from harness.cli.bisect import bisect
+from harness.cli.compare import compare
 from harness.cli.drift import drift
 from harness.cli.dump import dump
 from harness.cli.explain import explain
@@ -26,7 +27,7 @@ from harness.cli.report import report
 from harness.cli.run import run
 
 app = typer.Typer(
-    help="Does this commit still train as well as it should?",
+    help="Did this change alter training? Does this commit still train as well as it should?",
     epilog="Exit status: 0 pass, 1 fail, 2 invalid call, 3 incomplete, 4 suspect.",
     no_args_is_help=True,
     add_completion=True,
@@ -76,6 +77,7 @@ def _add_group(name: str, summary: str, commands: list[Callable[..., None]]) -> 
 
 app.command()(init)
 app.command()(run)
+app.command()(compare)
 app.command("list")(list_recipes)
 app.command()(lint)
 app.command("import")(import_recipes)

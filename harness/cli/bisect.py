@@ -55,6 +55,7 @@ def bisect(
     """
     from check_metrics.table import make_console, plain
     from harness.execution.session import make_launcher
+    from harness.execution.worktrees import Setup
     from harness.recipe.project import Project
     from harness.reports.terminal import bisect as display
     from harness.reports.terminal.progress import Progress
@@ -62,7 +63,6 @@ def bisect(
     from harness.tools.bisect.limits import Limits, quote_for
     from harness.tools.bisect.question import ask
     from harness.tools.bisect.state import State, held, read_state
-    from harness.tools.bisect.worktrees import Setup
 
     project = Project()
     limits = Limits(max_runs, max_gpu_hours, confidence, jobs)

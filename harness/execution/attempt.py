@@ -22,7 +22,9 @@ class Attempt(Evidence):
     plan: RunPlan
     started: datetime
     seconds: float = 0.0
+    ran_on: str | None = None
     control_gpu_hours: float = 0.0
+    control_dirs: dict[str, str] = field(default_factory=dict)
     packages: dict[str, str] = field(default_factory=dict)  # empty if they are unknown
 
 
@@ -35,7 +37,14 @@ def collect(plan: RunPlan, started: datetime, seconds: float, ending: JobState) 
         problems.append(str(error))
     lost = ending.cause in INFRASTRUCTURE and not broken_check(plan, history)
     return Attempt(
-        history, tuple(problems), ending.cause, lost, plan=plan, started=started, seconds=seconds
+        history,
+        tuple(problems),
+        ending.cause,
+        lost,
+        plan=plan,
+        started=started,
+        seconds=seconds,
+        ran_on=ending.ran_on,
     )
 
 

@@ -13,7 +13,7 @@ from harness.execution.runner import Runner
 from harness.launchers import endings
 from harness.recipe.layers import shown
 from harness.recipe.project import Project
-from harness.runs.plan import RunPlan, plan_run
+from harness.runs.plan import RunPlan
 
 
 class Controls:
@@ -40,7 +40,7 @@ class Controls:
         controlled, entry = self._under_way.pop(leg.plan.id)
         self._journal.forget(entry)
         if leg.infrastructure and controlled.retries < self._project.site.max_retries:
-            replanned = plan_run(controlled.run.plan.template, self._project, leg.plan.seed)
+            replanned = controlled.run.plan.again(self._project, leg.plan.seed)
             self._launch(controlled, controlled.start_again(leg, replanned))
         elif following := controlled.take(leg):
             self._launch(controlled, following, entry.launch + 1)
@@ -103,6 +103,7 @@ class _Controlled:
             problems=tuple(problems),
             cause=None if self.is_done else endings.INTERRUPTED,
             control_gpu_hours=self.gpu_hours,
+            control_dirs={name: str(legs[0].run_dir) for name, legs in self.planned.items()},
         )
 
     def _name_of(self, leg: Attempt) -> str:

@@ -10,7 +10,7 @@ from harness.launchers.base import Launcher
 from harness.recipe.identity import fingerprint, training_of
 from harness.recipe.layers import shown
 from harness.recipe.project import Project
-from harness.runs.plan import RunPlan, plan_run
+from harness.runs.plan import RunPlan
 
 RERUN_OF = "rerun of "  # A rerun's key is this, and the folder of the suspect run.
 
@@ -24,6 +24,7 @@ def key_of(trial: Trial, launcher: Launcher) -> str:
             "training": training_of(plan.template.outline),
             "time": [plan.recipe.timeout, plan.recipe.segments],
             "code": [str(plan.job.cwd), asdict(checkout)],
+            **({"observing": repr(plan.observing)} if plan.observing else {}),
             "place": [type(launcher).__name__, trial.hardware, trial.trigger],
         }
     )
@@ -46,8 +47,7 @@ def pick_up(journal: Journal, plan: RunPlan, key: str, project: Project) -> tupl
     entry = journal.claim(key, plan.seed if plan.seed_was_given else None)
     if entry is None:
         return plan, new_entry(plan, key)
-    under_way = plan_run(plan.template, project, entry.seed, Path(entry.run_dir))
-    return replace(under_way, id=plan.id), entry
+    return plan.again(project, entry.seed, Path(entry.run_dir)), entry
 
 
 def strays(journal: Journal, plans: Sequence[RunPlan]) -> list[str]:

@@ -102,8 +102,9 @@ def run_all(session: Session, plans: Sequence[RunPlan], suite: str | None = None
 class _Call:
     def __init__(self, session: Session, journal: Journal) -> None:
         self._session, self._project, self._journal = session, session.project, journal
-        # A baseline is examined as a whole, once its runs have ended.
-        stop_early = session.stop_early and session.trigger != "baseline"
+        # These runs are examined together, once they have ended.
+        self._is_gathering = session.trigger in ("baseline", "compare")
+        stop_early = session.stop_early and not self._is_gathering
         limits = Limits(session.at_once, self._project.site.max_retries, stop_early)
         self._runner = Runner(session.launcher, session.listener, journal, limits)
         self._checkout = cache(checkout_at)
@@ -132,7 +133,7 @@ class _Call:
 
     def _open_trial(self, plan: RunPlan) -> None:
         session = self._session
-        if session.trigger == "baseline":
+        if self._is_gathering:
             remedy = "This run is being recorded for the baseline."
             reference = Reference(Judge(plan.schedule, remedy=remedy))
         else:
@@ -200,7 +201,7 @@ class _Call:
         aside = replace(lost, plan=replace(plan, id=secrets.token_hex(16)))
         self._keep(Outcome((trial.record_alone(aside, "It was retried."),), (lost.history,)))
         self._journal.forget(entry)
-        again = replace(plan_run(plan.template, self._project, plan.seed), id=plan.id)
+        again = plan.again(self._project, plan.seed)
         note = f"Retry {entry.retries + 1} of {most}, after {shown(plan.run_dir)}: {lost.cause}."
         self._note(trial, note)
         self._add(trial, again, new_entry(again, entry.key, entry.retries + 1))
@@ -258,7 +259,8 @@ class _Call:
     def _keep(self, outcome: Outcome, store: bool = True) -> None:
         for record in outcome.records:
             save_record(record)
-        if not store:
+        # Of a comparison's runs, only the head's is stored, once it holds the finding.
+        if not store or self._session.trigger == "compare":
             return
         try:
             open_store(self._project).save_all(zip(outcome.records, outcome.histories, strict=True))

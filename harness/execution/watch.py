@@ -7,6 +7,7 @@ from check_metrics import History, SourceError
 from harness.durations import format_duration
 from harness.execution.events import Reached
 from harness.judge.certainty import broken_check, has_last_step
+from harness.judge.traces import last_step_wanted, logged_steps
 from harness.launchers import endings
 from harness.launchers.base import JobState
 from harness.runs.plan import RunPlan
@@ -39,7 +40,8 @@ class Watch:
             history = self._plan.source.read()
         done = max(self._plan.schedule.steps_done(history), 0)
         self.reached = self._reached(history, done, state.seconds) if done else None
-        ending = self._failure(history, state) or self._stall(done, state)
+        ending = self._failure(history, state) or self._overrun(history, state)
+        ending = ending or self._stall(done, state)
         # The first read also imports the reader, so it says little about the next.
         took = (time.monotonic() - now) * self._has_read
         self._has_read = bool(history)
@@ -54,6 +56,16 @@ class Watch:
             failure = f"The run was stopped early, since this had failed for good: {check}"
             return endings.ended(endings.STOPPED_EARLY, failure, state.seconds)
         return None
+
+    def _overrun(self, history: History, state: JobState) -> JobState | None:
+        """A side of a comparison that ignores max_steps is ended, and that is no failure."""
+        if self._plan.observing is None:
+            return None
+        last = last_step_wanted(history, self._plan.schedule, self._plan.observing.steps)
+        # One more step may be a closing summary. Two show that it trains on.
+        if last is None or sum(step > last for step in logged_steps(history)) < 2:
+            return None
+        return JobState("ended", seconds=state.seconds)
 
     def _stall(self, done: int, state: JobState) -> JobState | None:
         if self._place != (state.segment, done):

@@ -1,17 +1,16 @@
 """Reads the differences between two sides: which count, and in which stage they began."""
 
+import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
 from check_metrics.names import STAGES, Stage, direction_of, is_evaluation, stage_of
 from check_metrics.rounding import Envelope, Gap, Trace, gaps_between
-from harness.judge.traces import WEIGHTS, says_something, shared_metrics
+from harness.judge.traces import STAGE_CHECKSUM, WEIGHTS, says_something, shared_metrics
 from harness.runs.comparison import CurvePair, Move
 
 MAX_MOVES = 40
 MAX_CURVES, MAX_CURVE_POINTS = 6, 400
-# A trainer may log one figure under this prefix for each stage, untouched by the later stages.
-_CHECKSUM = "checksum/"
 # One item of a count, such as an accuracy, can tip over by rounding.
 _TIPPED_SHARE, _TIPPED_POINTS = 0.05, 1 / 3
 _SAMPLED: tuple[Stage, ...] = ("rollout", "reward")
@@ -30,7 +29,7 @@ def departures(envelope: Envelope, base: Trace, head: Trace) -> list[Gap]:
     tipped = {
         metric
         for metric, count in differing.items()
-        if metric not in base.probed | steady and not metric.startswith(_CHECKSUM)
+        if metric not in base.probed | steady and not metric.startswith(STAGE_CHECKSUM)
         if count <= max(_TIPPED_POINTS * len(base.series[metric]), is_evaluation(metric))
     }
     reached_gradients = next((gap.step for gap in beyond if gap.metric in base.probed), None)
@@ -45,8 +44,8 @@ def departures(envelope: Envelope, base: Trace, head: Trace) -> list[Gap]:
 def earliest_stage(gaps: Sequence[Gap]) -> Stage | None:
     """Of the metrics that moved at the first step."""
     first = {gap.metric for gap in gaps if gap.step == gaps[0].step}
-    checksums = {metric for metric in first if metric.startswith(_CHECKSUM)}
-    stages = {_stage_of(metric) for metric in checksums or first}
+    checksums = {metric for metric in first if metric.startswith(STAGE_CHECKSUM)}
+    stages = {stage_of(metric) for metric in checksums or first}
     return next((stage for stage in STAGES if stage in stages), None)
 
 
@@ -55,9 +54,9 @@ def may_be_a_flip(envelope: Envelope, base: Trace, head: Trace, beyond: Sequence
     if gaps_between(base, head)[0].step == beyond[0].step:
         return False
     stage = earliest_stage(beyond)
-    if f"{_CHECKSUM}rollout" in base.series:
+    if f"{STAGE_CHECKSUM}rollout" in base.series:
         return stage == "rollout"
-    samples = bool(envelope.jump_ages) or any(_stage_of(m) in _SAMPLED for m in base.series)
+    samples = bool(envelope.jump_ages) or any(stage_of(m) in _SAMPLED for m in base.series)
     return samples and stage not in ("data", "update") and weights_moved(base, head) is not False
 
 
@@ -76,7 +75,7 @@ def machine_noise(base: Trace, again: Trace, checked: Collection[str]) -> list[s
     noisy = {gap.metric for gap in gaps_between(base, again)}
     if weights_moved(base, again) is False:
         return sorted(noisy - {*checked} - base.probed)
-    unknown = {m for m in noisy if not (m in checked or _stage_of(m) or direction_of(m))}
+    unknown = {m for m in noisy if not (m in checked or stage_of(m) or direction_of(m))}
     steady = [m for m in shared_metrics(base, again) if m not in noisy and says_something(base, m)]
     varies = any(len(set(base.series[metric].values())) > 1 for metric in steady)
     return sorted(unknown - base.probed) if varies else []
@@ -89,7 +88,7 @@ def moves_of(gaps: Sequence[Gap], trace: Trace) -> list[Move]:
         Move(
             metric=gap.metric,
             step=gap.step,
-            stage=_stage_of(gap.metric),
+            stage=stage_of(gap.metric),
             base=gap.base,
             head=gap.other,
             size=gap.share if gap.metric in trace.norms else _relative(gap),
@@ -105,7 +104,7 @@ def curves_of(
     envelope: Envelope, base: Trace, head: Trace, metrics: Iterable[str]
 ) -> list[CurvePair]:
     shared, gaps = set(shared_metrics(base, head)) - base.hashes, gaps_between(base, head)
-    plain = (m for m in dict.fromkeys(metrics) if m in shared and not m.startswith(_CHECKSUM))
+    plain = (m for m in dict.fromkeys(metrics) if m in shared and not m.startswith(STAGE_CHECKSUM))
     curves = []
     for metric in list(plain)[:MAX_CURVES]:
         points = [at for at in base.series[metric] if at in head.series[metric]][:MAX_CURVE_POINTS]
@@ -126,10 +125,6 @@ def curves_of(
     return curves
 
 
-def _stage_of(metric: str) -> Stage | None:
-    return next((stage for stage in STAGES if metric == _CHECKSUM + stage), stage_of(metric))
-
-
 def _relative(gap: Gap) -> float:
     size = abs(gap.base - gap.other) / max(abs(gap.base), abs(gap.other))
-    return gap.share if size != size else size
+    return gap.share if math.isnan(size) else size

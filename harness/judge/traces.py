@@ -7,11 +7,20 @@ from fnmatch import fnmatchcase
 
 from check_metrics import History
 from check_metrics.history import Series
-from check_metrics.names import is_counter, is_evaluation, is_learning_rate, is_machine_quantity
+from check_metrics.names import (
+    is_checksum,
+    is_counter,
+    is_evaluation,
+    is_learning_rate,
+    is_machine_quantity,
+    stage_of,
+)
 from check_metrics.rounding import Trace
 from check_metrics.schedule import Schedule
 from harness.runs.probing import PREFIX
 
+# A trainer may log one figure under this prefix for each stage, untouched by the later stages.
+STAGE_CHECKSUM = "checksum/"
 OPTIMIZER_STEPS = f"{PREFIX}optimizer_steps"
 WEIGHTS, INITIAL_WEIGHTS = f"{PREFIX}weights", f"{PREFIX}initial_weights"
 
@@ -65,7 +74,7 @@ def trace_of(
     trace = Trace(
         series,
         on_other_axes,
-        frozenset(name for name in probe if name.startswith((WEIGHTS, INITIAL_WEIGHTS))),
+        frozenset(filter(_is_hash, series)),
         frozenset(probe),
         {name: name.replace("_projection", "_norm") for name in probe if "_projection" in name},
     )
@@ -107,6 +116,14 @@ def says_something(trace: Trace, metric: str) -> bool:
     if is_counter(metric) or is_learning_rate(metric) or metric == OPTIMIZER_STEPS:
         return False
     return any(map(math.isfinite, trace.series[metric].values()))
+
+
+def _is_hash(metric: str) -> bool:
+    """A hash of floats is wholly different after any rounding."""
+    if metric.startswith(PREFIX):
+        return metric.startswith((WEIGHTS, INITIAL_WEIGHTS))
+    of_floats = stage_of(metric) in ("gradient", "update")
+    return is_checksum(metric) and of_floats and not metric.startswith(STAGE_CHECKSUM)
 
 
 def _spread(points: Series, own_end: int, final: int, first: int) -> dict[int, int]:

@@ -47,12 +47,14 @@ class SeedDifference(_Part):
     """The head's value less the base's, over paired seeds, with its interval."""
 
     metric: str
+    first_step: int
+    last_step: int
     base: float
     difference: float
     low: float
     high: float
     margin: float
-    decision: str
+    outcome: str
 
 
 class Comparison(_Part):
@@ -78,6 +80,7 @@ class Comparison(_Part):
     came: list[str] = []
     went: list[str] = []
     pairs: int = 0
+    seeds_say: str | None = None
     differences: list[SeedDifference] = []
     curves: list[CurvePair] = []
     problems: list[str] = []
@@ -85,10 +88,11 @@ class Comparison(_Part):
     log_tail: list[str] = []  # of a side that crashed
     quarantine: str | None = None
     reproduce: str = ""
+    files: list[str] = []  # of the tree, which the head imported or ran
 
     def __bool__(self) -> bool:
         return self.status == "pass"
 
     def summary(self) -> dict[str, Any]:
         """What commands print as JSON."""
-        return self.model_dump(mode="json", exclude={"curves"})
+        return self.model_dump(mode="json", exclude={"curves", "files"})

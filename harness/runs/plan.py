@@ -24,11 +24,20 @@ from harness.recipe.project import Project
 from harness.recipe.template import RecipeTemplate
 from harness.runs.finished import finished_command
 from harness.runs.masking import secrets_of
+from harness.runs.probing import ProbeSettings, probe_files, probed
 from harness.runs.relocation import relocated
 from harness.runs.source import MetricsSource
 from harness.stacks.base import Invocation, Stack
 
 LOG_FILE = "run.log"
+
+
+@dataclass(frozen=True)
+class Observing:
+    """What makes a run one side of a comparison."""
+
+    probe: ProbeSettings
+    steps: int  # A trainer that goes on past them is stopped.
 
 
 @dataclass(frozen=True)
@@ -48,6 +57,11 @@ class RunPlan:
     # By name, the controls that its checks read. One that stops and resumes has two legs.
     controls: dict[str, tuple["RunPlan", ...]] = field(default_factory=dict)
     resumes: bool = False  # it is a second leg, in the folder of the first
+    observing: Observing | None = None
+
+    def again(self, project: Project, seed: int, run_dir: Path | None = None) -> "RunPlan":
+        """Another attempt at this run, under the same id."""
+        return replace(plan_run(self.template, project, seed, run_dir, self.observing), id=self.id)
 
     @property
     def run_dir(self) -> Path:
@@ -88,7 +102,11 @@ def plan_first_run(template: RecipeTemplate, project: Project, seed: int | None 
 
 
 def plan_run(
-    template: RecipeTemplate, project: Project, seed: int | None = None, run_dir: Path | None = None
+    template: RecipeTemplate,
+    project: Project,
+    seed: int | None = None,
+    run_dir: Path | None = None,
+    observing: Observing | None = None,
 ) -> RunPlan:
     """Touches no file. Raises RecipeError for anything that would make the run pointless.
 
@@ -110,7 +128,7 @@ def plan_run(
     except BadValue as fault:
         raise template.error(fault) from None
     controls = {
-        name: _plan_control(name, template, project, seed)
+        name: _plan_control(name, template, project, seed, observing)
         for name in dict.fromkeys(c.control for c in checks if isinstance(c, nodes.ControlCheck))
     }
     about_run = {
@@ -133,6 +151,10 @@ def plan_run(
         segments=recipe.segments,
         finished=finished_command(metrics_path, recipe.metrics_format, recipe.step_key, schedule),
     )
+    job = relocated(job, template.tree) if template.tree else job
+    if observing:
+        job = probed(job, observing.probe)
+        invocation = replace(invocation, files=invocation.files | probe_files())
     words = ["converge", "run", project.catalog.selector_of(template), "--seed", str(seed)]
     words += [word for override in template.overrides for word in ("--set", override.text)]
     return RunPlan(
@@ -142,18 +164,19 @@ def plan_run(
         seed=seed,
         stack=stack,
         invocation=invocation,
-        job=relocated(job, template.tree) if template.tree else job,
+        job=job,
         schedule=_with_ends_of(controls, schedule),
         checks=checks,
         metrics_path=metrics_path,
         reproduce=shlex.join(map(secrets_of(recipe).mask, words) if template.overrides else words),
         seed_was_given=seed_was_given,
         controls=controls,
+        observing=observing,
     )
 
 
 def _plan_control(
-    name: str, template: RecipeTemplate, project: Project, seed: int
+    name: str, template: RecipeTemplate, project: Project, seed: int, observing: Observing | None
 ) -> tuple[RunPlan, ...]:
     run_dir = Path(f"{_new_run_dir(project, template.name, seed)}-control-{name}")
     control = template.resolve(seed, run_dir).controls[name]
@@ -163,7 +186,7 @@ def _plan_control(
         # It is compared, and not judged. Windows of the whole run might not fit it either.
         pairs.append(("checks", []))
         overrides = (*template.overrides, *(Override.of(key, value) for key, value in pairs))
-        return plan_run(replace(template, overrides=overrides), project, seed, run_dir)
+        return plan_run(replace(template, overrides=overrides), project, seed, run_dir, observing)
 
     try:
         whole = leg(control.set)

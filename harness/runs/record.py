@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
 from check_metrics.verdict import CheckResult, Status, Verdict
+from harness.runs.comparison import Comparison
 from harness.runs.curves.sketch import Sketch
 from harness.runs.explanation import Explanation
 
@@ -21,6 +22,7 @@ class OwnAccount(BaseModel):
     results: list[CheckResult] = []  # of checks that do not read the history
     reader_notes: list[str] = []
     notes: list[str] = []
+    control_dirs: dict[str, str] = {}  # the run folder of each control
 
 
 class RunRecord(BaseModel):
@@ -61,6 +63,8 @@ class RunRecord(BaseModel):
     quarantine: str | None = None  # its reason and last day, if one was in force
     explanation: Explanation | None = None  # of a run that did not pass
     night: str | None = Field(default=None, max_length=64)  # the plan or suite call that ran it
+    ran_on: str | None = None  # the model of GPU, or else of CPU
+    comparison: Comparison | None = None  # of which this run was the head
     own: OwnAccount | None = None
 
     def own_account(self) -> OwnAccount:
@@ -76,7 +80,9 @@ class RunRecord(BaseModel):
 
     def summary(self) -> dict[str, Any]:
         """What commands print as JSON."""
-        return self.model_dump(mode="json", exclude={"format_version", "packages", "sketch", "own"})
+        kept_apart = {"format_version", "packages", "sketch", "own", "comparison"}
+        compared = {"comparison": self.comparison.summary()} if self.comparison is not None else {}
+        return self.model_dump(mode="json", exclude=kept_apart) | compared
 
 
 def verdict_fields(verdict: Verdict) -> dict[str, Any]:

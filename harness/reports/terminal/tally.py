@@ -11,11 +11,13 @@ from harness.judge.verdicts import Standing, overall_status
 from harness.runs.record import RunRecord
 
 
-def print_line(console: Console, standing: Standing, recipe: str, remark: str | None) -> None:
+def print_line(
+    console: Console, standing: Standing, recipe: str, remark: str | None, style: str = "dim"
+) -> None:
     label = status_label(standing.status)
     label.pad_right(12 - len(label))
     remarks = [remark, standing.quarantine and f"quarantined: {standing.quarantine}"]
-    aside = plain("".join(f"  {remark}" for remark in remarks if remark), "dim")
+    aside = plain("".join(f"  {remark}" for remark in remarks if remark), style)
     console.print(Text.assemble(label, plain(recipe), aside), soft_wrap=True)
 
 

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.git import GitError, git, git_or_none
+from harness.git import commit_named, git, git_or_none, shallow_remedy
 from harness.tools.bisect.errors import BisectError
 
 MAX_COMMITS = 100_000
@@ -29,20 +29,12 @@ class Commit:
         return f"{self.short} {self.subject}"
 
 
-def repository_of(folder: Path) -> Path:
-    """The top of the checkout that the trainer runs in."""
-    try:
-        return Path(git(folder, "rev-parse", "--show-toplevel")).resolve()
-    except GitError as error:
-        raise BisectError(
-            f"The trainer runs in {folder}, which is not in a git checkout. Call converge from "
-            f"the trainer's checkout, or point the stack's variable at it. Git says: {error}"
-        ) from None
-
-
 def line_between(repository: Path, good_ref: str, bad_ref: str) -> list[Commit]:
     """The good commit, then the bad one's first parents since, oldest first, then the bad one."""
-    good, bad = _resolve(repository, "--good", good_ref), _resolve(repository, "--bad", bad_ref)
+    good, bad = (
+        commit_named(repository, "--good", good_ref),
+        commit_named(repository, "--bad", bad_ref),
+    )
     if good == bad:
         raise BisectError(f"--good and --bad are the same commit, {good[:10]}. Give two.")
     _require_ancestor(repository, good, bad)
@@ -63,17 +55,6 @@ def branch_of(repository: Path, merge: Commit) -> tuple[str, str] | None:
     return (base, tip) if base and base != tip else None
 
 
-def _resolve(repository: Path, flag: str, ref: str) -> str:
-    verify = ("rev-parse", "--verify", "--quiet", "--end-of-options")
-    # In two steps, since a suffix would become part of a search such as ":/fix the loss".
-    named = git_or_none(repository, *verify, ref)
-    # "^main" also verifies, as an exclusion.
-    if named and named.isalnum() and (sha := git_or_none(repository, *verify, named + "^{commit}")):
-        return sha
-    fix = _deepen(repository) or "Give a SHA, branch or tag, and fetch it first if it is new."
-    raise BisectError(f"{flag} {ref!r:.100} names no commit in {repository}. {fix}")
-
-
 def _require_ancestor(repository: Path, good: str, bad: str) -> None:
     base = git_or_none(repository, "merge-base", good, bad)
     if base == good:
@@ -86,14 +67,9 @@ def _require_ancestor(repository: Path, good: str, bad: str) -> None:
     fix = (
         f"Their histories part at {base[:10]}: if that commit is good, give it as --good."
         if base
-        else _deepen(repository) or "They share no history."
+        else shallow_remedy(repository) or "They share no history."
     )
     raise BisectError(f"--good {good[:10]} is not an ancestor of --bad {bad[:10]}. {fix}")
-
-
-def _deepen(repository: Path) -> str | None:
-    is_shallow = git(repository, "rev-parse", "--is-shallow-repository") == "true"
-    return "The clone is shallow. Run: git fetch --unshallow" if is_shallow else None
 
 
 def _listed(repository: Path, *selection: str) -> list[Commit]:

@@ -11,13 +11,13 @@ from check_metrics import ConvergeError, History
 from harness.execution.budget import Budget
 from harness.execution.events import Listener, Notice
 from harness.execution.session import Session
+from harness.execution.worktrees import NotPrepared
 from harness.judge.verdicts import counts
 from harness.recipe.layers import shown
 from harness.runs.folder import read_folder
 from harness.runs.plan import RunPlan
 from harness.runs.record import RunRecord
 from harness.tools.bisect.commits import Commit
-from harness.tools.bisect.errors import NotPrepared
 from harness.tools.bisect.question import Question
 from harness.tools.bisect.scores import Score, read_scores, why_no_score
 from harness.tools.bisect.state import Pending, Probe
@@ -92,10 +92,10 @@ class Prober:
 
     def _prepare(self, commit: Commit) -> None:
         worktrees = self.question.worktrees
-        if not worktrees.is_ready(commit):
+        if not worktrees.is_ready(commit.sha):
             if worktrees.setup:
                 self.listener(Notice(f"Setting up {commit}"))
-            worktrees.prepare(commit)
+            worktrees.prepare(commit.sha)
 
     def _probe(
         self, pending: Pending, scores: list[Score], record: RunRecord, history: History

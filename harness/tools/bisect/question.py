@@ -5,16 +5,17 @@ from functools import cached_property
 from pathlib import Path
 
 from harness.execution.runner import missing_requirement
+from harness.execution.worktrees import Setup, Worktrees
+from harness.git import repository_of
 from harness.launchers.base import Launcher
 from harness.recipe.identity import fingerprint
 from harness.recipe.project import Project
 from harness.recipe.template import RecipeTemplate
 from harness.runs.baselines.pinned import hardware_of
 from harness.runs.plan import RunPlan, plan_run
-from harness.tools.bisect.commits import Commit, line_between, repository_of
+from harness.tools.bisect.commits import Commit, line_between
 from harness.tools.bisect.errors import BisectError
 from harness.tools.bisect.scores import Score, judged_by, scores_of
-from harness.tools.bisect.worktrees import Setup, Worktrees
 
 # These keys of a recipe change neither what trains nor what is read from it.
 _BESIDE_THE_POINT = {"description", "suites", "quarantine", "baseline", "false_alarm"}
@@ -55,7 +56,7 @@ class Question:
     @cached_property
     def worktrees(self) -> Worktrees:
         subfolder = self.plan.job.cwd.resolve().relative_to(self.repository)
-        return Worktrees(self.repository, subfolder, self.folder, self.setup)
+        return Worktrees(self.repository, subfolder, self.folder, self.setup, self.project.home)
 
     def require_runnable(self) -> None:
         if lack := missing_requirement(self.plan, self.launcher):
@@ -64,7 +65,7 @@ class Question:
     def plan_for(self, scores: list[Score], commit: Commit) -> RunPlan:
         """A run with a fresh seed. The commit's worktree must be ready."""
         template = judged_by(self.plan.template, scores)
-        tree = self.worktrees.path_of(commit)
+        tree = self.worktrees.path_of(commit.sha)
         return plan_run(template.in_copy(self.repository, tree), self.project)
 
 

@@ -4,9 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from harness.tools.bisect.commits import branch_of, line_between, repository_of
-from harness.tools.bisect.errors import BisectError, NotPrepared
-from harness.tools.bisect.worktrees import Setup, Worktrees
+from check_metrics import ConvergeError
+from harness.execution.worktrees import NotPrepared, Setup, Worktrees
+from harness.git import repository_of
+from harness.tools.bisect.commits import branch_of, line_between
 
 
 @pytest.fixture
@@ -16,7 +17,7 @@ def repo(make_repo, tmp_path):
 
 def prepared(repository, good, bad, setup=None):
     worktrees = Worktrees(repository, Path(), repository.parent / "bisection", setup)
-    commit = line_between(repository, good, bad)[0]
+    commit = line_between(repository, good, bad)[0].sha
     worktrees.prepare(commit)
     return worktrees.path_of(commit)
 
@@ -35,7 +36,7 @@ def test_merges_are_single_commits_on_the_line_of_first_parents(repo):
     assert [commit.subject for commit in line[:2]] == ["", "commit \x1b[31m%s\u2028$(id)"]
     assert branch_of(repo.root, line[2]) == (start, side[1])
     assert [c.sha for c in line_between(repo.root, side[0], "main")] == [side[0], merge, end]
-    with pytest.raises(BisectError, match=f"part at {start[:10]}"):
+    with pytest.raises(ConvergeError, match=f"part at {start[:10]}"):
         line_between(repo.root, "side", before)
 
 
@@ -51,9 +52,9 @@ def test_refs_that_make_no_range_are_refused(repo, tmp_path):
         *((ref, "HEAD", "names no commit") for ref in ("nope", "", "--all", "^v1", "v1..HEAD")),
         ("HEAD:file", "HEAD", "names no commit"),
     ]:
-        with pytest.raises(BisectError, match=reason):
+        with pytest.raises(ConvergeError, match=reason):
             line_between(repo.root, good, bad)
-    with pytest.raises(BisectError, match="not in a git checkout"):
+    with pytest.raises(ConvergeError, match="not in a git checkout"):
         repository_of(tmp_path)
 
 
@@ -62,7 +63,7 @@ def test_a_shallow_clone_serves_as_far_as_it_reaches(repo, tmp_path):
     clone = tmp_path / "shallow"
     repo.git("clone", "--quiet", "--depth=2", repo.root.as_uri(), clone)
     assert (prepared(clone, shas[2], "HEAD") / "file").read_text() == "2"
-    with pytest.raises(BisectError, match="git fetch --unshallow"):
+    with pytest.raises(ConvergeError, match="git fetch --unshallow"):
         line_between(clone, shas[0], "HEAD")
 
 

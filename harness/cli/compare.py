@@ -1,0 +1,116 @@
+"""`converge compare`."""
+
+import sys
+from typing import Annotated, Literal
+
+import typer
+
+from harness.cli.options import AsJson, Jobs, LauncherName, Suite, Verbose, print_json
+
+
+def compare(
+    selectors: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[NAME|GLOB|FILE]...",
+            help="Recipes. By default, the cheapest that are known to run the changed files.",
+        ),
+    ] = None,
+    suite: Suite = None,
+    base: Annotated[
+        str | None,
+        typer.Option(metavar="REF", help="The base is where the head left this. By default, main."),
+    ] = None,
+    head: Annotated[
+        str | None, typer.Option(metavar="REF", help="A commit, in place of the working tree.")
+    ] = None,
+    base_overrides: Annotated[
+        list[str] | None,
+        typer.Option("--base-set", metavar="K=V", help="Override a recipe key on the base."),
+    ] = None,
+    overrides: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="K=V", help="Override a recipe key on the head."),
+    ] = None,
+    steps: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Steps to compare. 12 by default.")
+    ] = None,
+    seed: Annotated[
+        int | None, typer.Option(metavar="N", help="The recipe's seed, or else 1, by default.")
+    ] = None,
+    expect: Annotated[
+        Literal["same", "no-worse"] | None,
+        typer.Option(help="With no-worse, paired seeds judge a change. By default, same."),
+    ] = None,
+    require_coverage: Annotated[
+        bool,
+        typer.Option("--require-coverage", help="Be incomplete if a changed line never ran."),
+    ] = False,
+    max_pairs: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", min=0, help="The most paired seeds. Half of max_reruns by default."
+        ),
+    ] = None,
+    margin: Annotated[
+        float | None,
+        typer.Option(
+            metavar="X", help="How much worse still counts as no worse, in the metric's units."
+        ),
+    ] = None,
+    setup: Annotated[
+        str | None,
+        typer.Option(
+            metavar="COMMAND", help="Run this once in each commit's checkout, to build it."
+        ),
+    ] = None,
+    setup_timeout: Annotated[
+        str, typer.Option(metavar="TIME", help="How long --setup may take.")
+    ] = "30m",
+    launcher: LauncherName = None,
+    jobs: Jobs = None,
+    verbose: Verbose = False,
+    as_json: AsJson = False,
+) -> None:
+    """Say whether a change alters training, from a few steps of both sides at one seed."""
+    from check_metrics.table import make_console
+    from check_metrics.verdict import EXIT_CODES
+    from harness.execution.session import Session, make_launcher
+    from harness.execution.worktrees import Setup
+    from harness.judge.verdicts import overall_status
+    from harness.recipe.overrides import Override
+    from harness.recipe.project import Project
+    from harness.reports.terminal.comparison import print_comparison
+    from harness.reports.terminal.progress import Progress
+    from harness.reports.terminal.tally import print_total
+    from harness.tools.compare.driver import compare_recipes
+    from harness.tools.compare.sides import Request
+
+    request = Request(
+        base,
+        head,
+        tuple(map(Override.parse, base_overrides or [])),
+        tuple(map(Override.parse, overrides or [])),
+        steps,
+        seed,
+        expect,
+        require_coverage,
+        None if setup is None else Setup.parse(setup, setup_timeout),
+        max_pairs,
+        margin,
+    )
+    project, errors = Project(), make_console(sys.stderr)
+    results = errors if as_json else make_console()
+    session = Session(project, make_launcher(project, launcher), Progress(errors), "compare", jobs)
+    comparisons = compare_recipes(
+        session,
+        selectors or [],
+        suite,
+        request,
+        lambda one: print_comparison(results, one, verbose),
+    )
+    if as_json:
+        print_json([comparison.summary() for comparison in comparisons])
+    elif len(comparisons) > 1:
+        print_total(results, comparisons)
+    raise typer.Exit(EXIT_CODES[overall_status(comparisons)])

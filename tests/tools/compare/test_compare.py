@@ -1,0 +1,264 @@
+import subprocess
+import sys
+
+import pytest
+
+from harness import api
+
+from ...ci.nightly.workbench import IMPORT, converge
+
+LOGS = '"step": step,'
+
+
+def found(result):
+    return result["finding"], result["first_step"], result["stage"]
+
+
+def test_a_refactor_is_identical_and_the_base_is_run_once(lab):
+    lab.edit("learner.py", "mean", "average")
+    first = lab.compare("bandit", "--base", "main", exits=0)
+    assert (first["status"], first["finding"], first["runs"]) == ("pass", "identical", 2)
+    assert (first["last_step"], first["not_executed"]) == (12, {})
+    assert lab.compare("bandit", exits=0)["runs"] == 1
+    (line,) = converge("compare", "bandit").out.splitlines()
+    assert "identical: 5 metrics agree bit for bit up to step 12" in line
+    assert [run["comparison"]["finding"] for run in lab.stored()] == ["identical"] * 3
+    assert lab.git("status", "--porcelain") == "M learner.py"
+
+
+def test_a_reordered_sum_is_rounding(lab):
+    lab.edit(
+        "learner.py", "sum(rewards) / len(rewards)", "sum(r / 96 * 3 for r in sorted(rewards))"
+    )
+    assert lab.compare("bandit", exits=0)["finding"] == "rounding"
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "step", "stage"),
+    [
+        ("train.py", "choices(range(4)", "choices([1, 0, 2, 3]", 1, "rollout"),
+        ("train.py", "[payoffs[arm] for", "[payoffs[arm] ** 1.01 for", 1, "reward"),
+        ("learner.py", "/ len(rewards)", "/ (len(rewards) - 1)", 1, "advantage"),
+        ("learner.py", "lr * g", "lr * g * (1.00001 if step > 6 else 1)", 7, "update"),
+    ],
+)
+def test_a_bug_is_changed_at_its_first_step_and_stage(lab, file, old, new, step, stage):
+    lab.edit(file, old, new)
+    result = lab.compare("bandit", exits=1)
+    assert found(result) == ("changed", step, stage)
+    assert result["moves"][0]["metric"] == result["metrics"][0]
+    assert "tokens_per_sec" not in result["metrics"]
+
+
+def test_rounding_does_not_excuse_a_bug_that_comes_later(lab):
+    lab.edit(
+        "learner.py", "sum(rewards) / len(rewards)", "sum(r / 96 * 3 for r in sorted(rewards))"
+    )
+    lab.edit("train.py", "[payoffs[arm] for", "[payoffs[arm] + (step > 5) for")
+    assert found(lab.compare("bandit", exits=1)) == ("changed", 6, "reward")
+
+
+def test_after_rounding_a_sample_that_flips_at_one_seed_ends_the_judging(lab):
+    lab.edit(
+        "learner.py", "sum(rewards) / len(rewards)", "sum(r / 96 * 3 for r in sorted(rewards))"
+    )
+    flip = "\n    if (seed, step) == (1, 8): arms[0] = (arms[0] + 1) % 4\n    rewards ="
+    lab.edit("train.py", "\n    rewards =", flip)
+    result = lab.compare("bandit", exits=0)
+    assert (result["finding"], result["last_step"]) == ("rounding", 7)
+
+
+def test_the_base_is_where_the_branch_left_main(lab):
+    lab.git("branch", "feature")
+    lab.edit("learner.py", "lr * g", "lr * g / 2")
+    lab.commit()
+    lab.git("checkout", "--quiet", "feature")
+    assert lab.compare("bandit", "--base", "main", exits=0)["finding"] == "identical"
+    between = lab.compare("bandit", "--base", "feature", "--head", "main", exits=1)
+    assert found(between) == ("changed", 1, "update")
+
+
+def test_each_side_runs_its_own_recipe(lab):
+    lab.recipe("bandit", params={"lr": 0.5})
+    result = lab.compare("bandit", exits=1)
+    assert "params.lr was 1.0 and is 0.5" in " ".join(result["notes"])
+    lab.recipe("new", params={"lr": 0.5})
+    assert lab.compare("new", exits=0)["finding"] == "identical"
+
+
+def test_two_configurations_need_no_git(lab):
+    (lab.root / ".git").rename(lab.scratch / "moved")
+    assert lab.compare("bandit", "--base-set", "params.lr=1", "--set", "params.lr=1.0", exits=0)
+    assert lab.compare("bandit", "--set", "params.lr=2", exits=1)["stage"] == "update"
+    assert "not in a git checkout" in converge("compare", "bandit").err
+
+
+def test_changed_lines_that_never_ran_are_reported(lab):
+    lab.edit("learner.py", "return 1", "return 2")
+    lab.write("README.md", "No run needs this.")
+    assert lab.compare("bandit", exits=0)["not_executed"] == {"learner.py": [11]}
+    strict = lab.compare("bandit", "--require-coverage", exits=3)
+    assert (strict["status"], strict["finding"]) == ("incomplete", "identical")
+
+
+def test_metrics_that_come_or_go_are_listed_and_a_checked_one_must_stay(lab):
+    lab.edit("train.py", '"weight_norm"', '"logit_norm"')
+    result = lab.compare("bandit", exits=0)
+    assert (result["came"], result["went"]) == (["logit_norm"], ["weight_norm"])
+    lab.edit("train.py", '"reward"', '"score"')
+    assert "checks 'reward'" in lab.compare("bandit", exits=3)["problems"][0]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "complaint"),
+    [
+        ("    row = {", "    assert step < 5\n    row = {", "AssertionError"),
+        ("    row = {", "    if step == 5: break\n    row = {", "stopped at step 4"),
+        ("json.dumps(row)", 'json.dumps({"step": step, "lr": lr})', "share no metric"),
+        ("    print(json.dumps(row), file=log)", "", "cannot be compared"),
+    ],
+)
+@pytest.mark.parametrize("side", ["head", "both"])
+def test_a_side_with_too_little_to_compare_is_incomplete(lab, old, new, complaint, side):
+    lab.edit("train.py", old, new)
+    if side == "both":
+        lab.commit()
+    result = lab.compare("bandit", exits=3)
+    assert result["finding"] is None and complaint in " ".join(result["problems"])
+
+
+def test_a_base_that_imports_the_checkout_is_not_identical(lab, monkeypatch):
+    lab.git("mv", "learner.py", "moved.py")
+    lab.write("lib/learner.py", (lab.root / "moved.py").read_text())
+    lab.edit("train.py", "from learner", 'sys.path.append(os.environ["LIB"])\nfrom learner')
+    lab.commit()
+    monkeypatch.setenv("LIB", str(lab.root / "lib"))
+    lab.edit("lib/learner.py", "lr * g", "-lr * g")
+    assert "lib/learner.py from your checkout" in lab.compare("bandit", exits=3)["problems"][0]
+
+
+def test_a_kept_base_is_made_again_when_the_data_has_changed(lab):
+    lab.compare("bandit", exits=0)
+    lab.write("data/payoffs.json", "[0.2, 0.3, 0.2, 0.9]")
+    assert lab.compare("bandit", exits=0)["finding"] == "identical"
+    assert lab.compare("bandit", exits=0)["runs"] == 1
+
+
+def test_a_reading_of_the_machine_is_left_out_under_any_name(lab):
+    lab.edit("train.py", LOGS, LOGS + '"zork": time.time_ns() % 1009 / 7,')
+    lab.commit()
+    result = lab.compare("bandit", exits=0)
+    assert result["finding"] == "identical" and "zork" in result["notes"][0]
+    lab.edit("learner.py", "lr * g", "lr * g / 2")
+    assert "zork" not in lab.compare("bandit", exits=1)["metrics"]
+
+
+def test_a_trainer_that_ignores_max_steps_is_stopped(lab):
+    lab.edit("train.py", "range(1, max_steps + 1):", "range(1, 10**6):\n    time.sleep(step > 15)")
+    lab.commit()
+    lab.edit("learner.py", "lr * g", "lr * g * (step < 6)")
+    assert lab.compare("bandit", "--steps", 5, exits=0)["last_step"] == 5
+
+
+def test_a_trainer_that_logs_seldom_need_not_log_the_last_step(lab):
+    lab.edit("train.py", "    print(json", "    if step % 5 == 0: print(json")
+    lab.commit()
+    assert lab.compare("bandit", exits=0)["last_step"] == 10
+
+
+@pytest.fixture
+def wandering(lab):
+    """From step 6 on, its samples come from an unseeded generator."""
+    lab.edit(
+        "train.py",
+        "    weights =",
+        "    if step == 6: rng.seed(os.environ['CONVERGE_RUN_DIR'])\n    weights =",
+    )
+    lab.commit()
+    return lab
+
+
+def test_an_unrepeatable_base_says_where_and_goes_on_to_seeds(wandering):
+    result = wandering.compare("bandit", "--max-pairs", 0, exits=4)
+    assert result["finding"] == "unrepeatable" and result["first_step"] in (6, 7)
+    assert "Seed every generator" in result["notes"][0]
+    wandering.edit("learner.py", "lr * g", "lr * g * (1 if step < 9 else -9)")
+    result = wandering.compare("bandit", exits=1)
+    assert result["finding"] == "unrepeatable" and result["pairs"] >= 3
+
+
+def test_what_repeats_is_still_judged(wandering):
+    wandering.edit("learner.py", "lr * g", "lr * g * 1.001")
+    assert found(wandering.compare("bandit", exits=1)) == ("changed", 1, "update")
+
+
+@pytest.mark.parametrize(("lr", "code", "sign"), [(1.3, 0, 1), (0.05, 1, -1)])
+def test_paired_seeds_judge_a_change_that_is_meant(lab, lr, code, sign):
+    result = lab.compare("bandit", "--set", f"params.lr={lr}", "--expect", "no-worse", exits=code)
+    reward = next(one for one in result["differences"] if one["metric"] == "reward")
+    assert result["finding"] == "changed" and result["runs"] == 3 + 2 * result["pairs"]
+    assert reward["low"] < reward["difference"] < reward["high"] and sign * reward["difference"] > 0
+
+
+@pytest.fixture
+def controlled(lab):
+    """Its control sums in chunks, which must not change the result."""
+    chunked = "    if os.environ.get('CHUNKED'):\n        grad = [g * 1.0 for g in grad]\n"
+    lab.edit("train.py", "    logits = update", chunked + "    logits = update")
+    control = {"chunked": {"set": {"env.CHUNKED": 1, "max_steps": 4}}}
+    checks = ['matches_control(data, "chunked", rtol=1e-3, ignore="tokens*")']
+    lab.recipe("bandit", controls=control, checks=checks)
+    lab.commit()
+    return lab
+
+
+@pytest.mark.parametrize("factor", [2, 1.00001])
+def test_a_bug_that_only_a_control_runs_is_changed(controlled, factor):
+    assert controlled.compare("bandit", exits=0)["runs"] == 4
+    controlled.edit("train.py", "g * 1.0", f"g * {factor}")
+    result = controlled.compare("bandit", "--expect", "no-worse", exits=1)
+    assert found(result) == ("changed", 1, "gradient") and result["not_executed"] == {}
+
+
+def test_a_control_that_already_fails_on_the_base_is_reported_as_that(controlled):
+    controlled.edit("train.py", "g * 1.0", "g * 2")
+    controlled.commit()
+    assert "already fails on the base" in controlled.compare("bandit", exits=0)["notes"][0]
+
+
+def test_with_no_name_the_recipes_that_run_the_changed_files_are_chosen(lab):
+    lab.write("other.py", (lab.root / "train.py").read_text())
+    command = ["{{ python }}", "other.py", "{{ run_dir }}", "{{ seed }}", "{{ max_steps }}", "1"]
+    lab.recipe("other", command=command)
+    lab.commit()
+    lab.edit("other.py", "k=32", "k=16 * 2")
+    assert [result["recipe"] for result in lab.compare(exits=0)] == ["bandit", "other"]
+    assert lab.compare(exits=0)["recipe"] == "other"
+
+
+def test_python_and_pytest_compare_too(lab, monkeypatch):
+    lab.write("suites/test_all.py", IMPORT + 'test_all = recipe_tests("*")')
+    lab.commit()
+    lab.edit("learner.py", "lr * g", "lr * g / 2")
+    words = [sys.executable, "-m", "pytest", "suites", "--compare-base", "main"]
+    done = subprocess.run(words, capture_output=True, text=True)
+    assert done.returncode == 1 and "changed at step 1" in done.stdout
+    monkeypatch.chdir(lab.scratch)
+    (comparison,) = api.compare(["bandit"], base="main", steps=3, root=lab.root)
+    assert not comparison and (comparison.finding, comparison.last_step) == ("changed", 3)
+    assert list(api.history("bandit", root=lab.root)["status"]) == ["fail", "fail"]
+
+
+@pytest.mark.parametrize(
+    ("words", "complaint"),
+    [
+        (["--base", "nope"], "names no commit"),
+        (["--head", "--help"], "names no commit"),
+        (["--set", "params.lrr=1"], "Did you mean 'lr'"),
+        (["--setup", "false"], "cannot be prepared"),
+        (["--seed", "-1"], "Give one from 0"),
+    ],
+)
+def test_a_bad_call_says_why(lab, words, complaint):
+    done = converge("compare", "bandit", *words)
+    assert done.code == 2 and complaint in done.err
