@@ -12,8 +12,10 @@ from check_metrics.table import plain, tolerate_any_locale
 from check_metrics.verdict import EXIT_CODES, EXIT_INVALID
 from harness.cli import advice, baseline, github, nightly, store
 from harness.cli.audit import audit
+from harness.cli.backfill import backfill
 from harness.cli.bisect import bisect
 from harness.cli.compare import compare
+from harness.cli.doctor import doctor
 from harness.cli.drift import drift
 from harness.cli.dump import dump
 from harness.cli.explain import explain
@@ -22,6 +24,8 @@ from harness.cli.import_recipes import import_recipes
 from harness.cli.init import init
 from harness.cli.lint import lint
 from harness.cli.list_recipes import list_recipes
+from harness.cli.notify import notify
+from harness.cli.prune import prune
 from harness.cli.publish import publish
 from harness.cli.report import report
 from harness.cli.run import run
@@ -80,11 +84,15 @@ app.command()(run)
 app.command()(compare)
 app.command("list")(list_recipes)
 app.command()(lint)
+app.command()(doctor)
 app.command("import")(import_recipes)
 app.command()(dump)
 app.command()(history)
+app.command()(backfill)
 app.command()(report)
 app.command()(publish)
+app.command()(notify)
+app.command()(prune)
 app.command()(explain)
 app.command()(drift)
 app.command()(bisect)

@@ -5,6 +5,8 @@ from datetime import datetime
 from pathlib import Path
 
 from check_metrics import History, SourceError
+from harness.execution.log_checks import check_log
+from harness.execution.stages import with_after_metrics, with_failed_stage
 from harness.judge.certainty import broken_check
 from harness.judge.verdicts import Evidence
 from harness.launchers.base import JobState
@@ -29,22 +31,20 @@ class Attempt(Evidence):
 
 
 def collect(plan: RunPlan, started: datetime, seconds: float, ending: JobState) -> Attempt:
+    ending = with_failed_stage(plan, ending)
     problems = [ending.failure] if ending.failure else []
+    history = History({})
     try:
         history = plan.source.read()
+        history = history if ending.failure else with_after_metrics(plan, history)
     except SourceError as error:
-        history = History({})
         problems.append(str(error))
     lost = ending.cause in INFRASTRUCTURE and not broken_check(plan, history)
+    is_whole = not problems and not plan.schedule.shortfall(history)
+    evidence = history, tuple(problems), ending.cause, lost
+    results = check_log(plan.recipe, plan.job.log, is_whole)
     return Attempt(
-        history,
-        tuple(problems),
-        ending.cause,
-        lost,
-        plan=plan,
-        started=started,
-        seconds=seconds,
-        ran_on=ending.ran_on,
+        *evidence, results, plan=plan, started=started, seconds=seconds, ran_on=ending.ran_on
     )
 
 

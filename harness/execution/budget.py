@@ -35,8 +35,7 @@ class Budget:
 
 
 def limit_of(suite: str | None, project: Project) -> float | None:
-    settings = project.site.suites.get(suite) if suite else None
-    return settings.gpu_hours if settings else None
+    return project.suite_settings(suite).gpu_hours if suite else None
 
 
 def budget_for(suite: str | None, plans: Sequence[RunPlan], project: Project) -> Budget | None:

@@ -41,6 +41,7 @@ class Entry(BaseModel):
     launch: int = 1
     segments: int = 0  # that its earlier launches used up
     seconds: float = 0.0  # that they ran
+    finishing: bool = False  # its segments are done, and this launch runs `after`
     ending: JobState | None = None
     on_cluster: bool = True  # so its job outlives the call
     # What to store if no call ever judges it.

@@ -1,5 +1,6 @@
 """Launches planned runs as there is room, sees each through its segments, and hands it back."""
 
+import os
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -7,6 +8,7 @@ from datetime import UTC, datetime
 
 from check_metrics import History
 from check_metrics.english import counted
+from harness.execution import stages
 from harness.execution.attempt import Attempt, collect
 from harness.execution.crash import with_cause
 from harness.execution.events import Launched, Listener, Notice, Polled
@@ -29,6 +31,9 @@ CLUSTER_POLL_SECONDS = 0.25  # The launcher asks the cluster itself less often s
 
 def missing_requirement(plan: RunPlan, launcher: Launcher) -> str | None:
     """Why this run cannot start here, if so."""
+    for name in plan.recipe.pass_env:
+        if name not in os.environ:
+            return f"The recipe passes on the environment variable {name}. Set it."
     lack = launcher.missing_requirement(plan.job)
     if lack or (isinstance(launcher, ClusterLauncher) and not launcher.runs_our_software):
         return lack
@@ -128,6 +133,7 @@ class Runner:
     def _launch(self, flight: _Flight) -> Attempt | None:
         job, entry = flight.plan.job, flight.entry
         job = replace(job, launch=entry.launch, segments=job.segments - entry.segments)
+        job = (stages.finishing if entry.finishing else stages.staged)(flight.plan, job)
         try:
             with interrupts_deferred():
                 self._journal.save(entry)
@@ -162,14 +168,26 @@ class Runner:
             why = f" ({attempt.cause})" if attempt.cause else ""
             self._tell(Notice(f"{plan.recipe.name}: resuming in {place}{why}"))
             return self._launch(_Flight(plan, entry, Watch(plan, self._limits.stop_early)))
+        if self._is_due_to_finish(flight, attempt):
+            entry = flight.entry
+            entry.finishing, entry.launch = True, entry.launch + 1
+            entry.seconds += state.seconds
+            return self._launch(_Flight(flight.plan, entry, Watch(flight.plan, False)))
         flight.entry.ending = state
         self._journal.save(flight.entry)
         return attempt
 
+    def _is_due_to_finish(self, flight: _Flight, attempt: Attempt) -> bool:
+        """Whether the last segment is done, and the recipe's `after` commands are still to run."""
+        plan, entry = flight.plan, flight.entry
+        if entry.finishing or entry.ending or attempt.cause or not attempt.history:
+            return False
+        return stages.finishes_apart(plan) and not plan.schedule.shortfall(attempt.history)
+
     def _moves_to_next_segment(self, flight: _Flight, state: JobState, attempt: Attempt) -> bool:
         """The end of a segment is not the end of the run."""
         plan, entry = flight.plan, flight.entry
-        if plan.job.segments == 1 or entry.ending:
+        if plan.job.segments == 1 or entry.ending or entry.finishing:
             return False
         if self._limits.stop_early and broken_check(plan, attempt.history):
             return False

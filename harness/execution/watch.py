@@ -41,7 +41,7 @@ class Watch:
         done = max(self._plan.schedule.steps_done(history), 0)
         self.reached = self._reached(history, done, state.seconds) if done else None
         ending = self._failure(history, state) or self._overrun(history, state)
-        ending = ending or self._stall(done, state)
+        ending = ending or self._stall(done, state, history)
         # The first read also imports the reader, so it says little about the next.
         took = (time.monotonic() - now) * self._has_read
         self._has_read = bool(history)
@@ -67,12 +67,14 @@ class Watch:
             return None
         return JobState("ended", seconds=state.seconds)
 
-    def _stall(self, done: int, state: JobState) -> JobState | None:
+    def _stall(self, done: int, state: JobState, history: History) -> JobState | None:
         if self._place != (state.segment, done):
             self._place, self._moved_at = (state.segment, done), state.seconds
         limit = self._plan.recipe.stall_timeout
         if limit is None or state.seconds - self._moved_at <= limit:
             return None
+        if self._plan.recipe.after and has_last_step(self._plan, history):
+            return None  # The `after` commands log no steps.
         since = f" after step {self._plan.schedule.first_step + done - 1}" if done else ""
         failure = f"The run stalled: no step came for {format_duration(limit)}{since}."
         return endings.ended(endings.STALLED, failure, state.seconds)

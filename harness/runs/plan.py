@@ -9,10 +9,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from check_metrics.controls import prefix_of
-from check_metrics.errors import CheckError, did_you_mean
+from check_metrics.errors import CheckError, SourceError, did_you_mean
 from check_metrics.language import nodes
 from check_metrics.language.parser import parse
-from check_metrics.readers import FORMATS
+from check_metrics.readers import FORMATS, read_options
 from check_metrics.schedule import Schedule
 from harness.errors import BadValue, RecipeError
 from harness.launchers.base import Job
@@ -22,12 +22,12 @@ from harness.recipe.model import MAX_SEED, Recipe
 from harness.recipe.overrides import Override
 from harness.recipe.project import Project
 from harness.recipe.template import RecipeTemplate
-from harness.runs.finished import finished_command
+from harness.runs.finished import ask_if_finished
 from harness.runs.masking import secrets_of
 from harness.runs.probing import ProbeSettings, probe_files, probed
 from harness.runs.relocation import relocated
 from harness.runs.source import MetricsSource
-from harness.stacks.base import Invocation, Stack
+from harness.stacks.base import Invocation, Stack, stack_in
 
 LOG_FILE = "run.log"
 
@@ -69,10 +69,7 @@ class RunPlan:
 
     @property
     def source(self) -> MetricsSource:
-        recipe = self.recipe
-        return MetricsSource(
-            self.run_dir, self.metrics_path, recipe.metrics_format, recipe.step_key
-        )
+        return _source(self.recipe, self.run_dir, self.metrics_path, self.schedule)
 
     @property
     def checked_metrics(self) -> list[str]:
@@ -119,11 +116,13 @@ def plan_run(
     run_dir = run_dir or _new_run_dir(project, template.name, seed)
     recipe = template.resolve(seed, run_dir)
     try:
-        stack: Stack = find_plugin("stack", recipe.stack)()
+        stack = stack_in(project.root, find_plugin("stack", recipe.stack))
         _require_params_in_use(template, stack)
         invocation = stack.invocation(recipe, seed, run_dir)
         schedule = _schedule(recipe, invocation)
         checks = _parsed_checks(recipe, schedule)
+        gating = [c for c, entry in zip(checks, recipe.checks, strict=True) if not entry.advisory]
+        schedule = replace(schedule, checked=tuple(dict.fromkeys(nodes.metrics_of(*gating))))
         metrics_path = _metrics_path(recipe, invocation, run_dir)
     except BadValue as fault:
         raise template.error(fault) from None
@@ -149,7 +148,8 @@ def plan_run(
         metrics=run_dir / metrics_path.relative_to(run_dir.resolve()),
         files=tuple(invocation.files),
         segments=recipe.segments,
-        finished=finished_command(metrics_path, recipe.metrics_format, recipe.step_key, schedule),
+        pass_env=tuple(recipe.pass_env),
+        finished=ask_if_finished(_source(recipe, run_dir, metrics_path, schedule)),
     )
     job = relocated(job, template.tree) if template.tree else job
     if observing:
@@ -192,7 +192,7 @@ def _plan_control(
         whole = leg(control.set)
         if not control.stop:
             return (whole,)
-        return leg(control.set, control.stop), replace(whole, resumes=True)
+        return leg(control.set, control.stop, {"after": []}), replace(whole, resumes=True)
     except RecipeError as error:
         raise RecipeError(f"The control {name!r} cannot be planned. {error}") from None
 
@@ -240,6 +240,7 @@ def _schedule(recipe: Recipe, invocation: Invocation) -> Schedule:
             invocation.first_step if recipe.first_step is None else recipe.first_step,
             recipe.progress or invocation.progress,
             invocation.final_steps | recipe.final_steps,
+            place="recipe",
         )
     except CheckError as error:
         raise BadValue(("final_steps",), str(error)) from None
@@ -258,9 +259,17 @@ def _parsed_checks(recipe: Recipe, schedule: Schedule) -> tuple[nodes.Check, ...
     return tuple(parsed)
 
 
+def _source(recipe: Recipe, run_dir: Path, path: Path, schedule: Schedule) -> MetricsSource:
+    patterns = tuple(recipe.metrics_patterns)
+    return MetricsSource(run_dir, path, recipe.metrics_format, recipe.step_key, patterns, schedule)
+
+
 def _metrics_path(recipe: Recipe, invocation: Invocation, run_dir: Path) -> Path:
-    if recipe.metrics_format not in (None, *FORMATS):
-        raise BadValue(("metrics_format",), f"The formats are {', '.join(FORMATS)}.")
+    try:
+        read_options(recipe.metrics_format, recipe.step_key, recipe.metrics_patterns)
+    except SourceError as error:
+        key = "metrics_patterns" if recipe.metrics_format in (None, *FORMATS) else "metrics_format"
+        raise BadValue((key,), error.at("recipe")) from None
     path = (run_dir / (recipe.metrics or invocation.metrics)).resolve()
     if not path.is_relative_to(run_dir.resolve()):
         raise BadValue(

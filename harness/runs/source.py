@@ -1,9 +1,11 @@
 """Where a run's trainer logs, and how that is read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from check_metrics import History, SourceError, load
+from check_metrics.readers.own_steps import by_training_step
+from check_metrics.schedule import Schedule
 
 
 @dataclass(frozen=True)
@@ -12,11 +14,23 @@ class MetricsSource:
     path: Path
     format: str | None = None
     step_key: str | None = None
+    patterns: tuple[str, ...] = ()
+    schedule: Schedule = field(default_factory=Schedule)
 
     def read(self) -> History:
-        """Raises SourceError."""
+        """Raises SourceError, whose remedy is a key of the recipe."""
         path, run_dir = self.path, self.run_dir.resolve()
         if not path.exists():
             name = path.relative_to(run_dir)
             raise SourceError(f"The trainer wrote no {name} in its run folder.")
-        return load(path, format=self.format, step_key=self.step_key, within=run_dir)
+        try:
+            history = load(
+                path,
+                format=self.format,
+                step_key=self.step_key,
+                patterns=self.patterns,
+                within=run_dir,
+            )
+        except SourceError as error:
+            raise SourceError(error.at("recipe")) from None
+        return by_training_step(history, self.schedule)

@@ -41,6 +41,14 @@ class JobEnd:
     seconds: float  # on a runner
 
 
+@dataclass(frozen=True)
+class Issue:
+    number: int
+    url: str
+    author: int  # a user's id
+    body: str
+
+
 class Repository:
     def __init__(self, full_name: str, token: str, api_url: str) -> None:
         owner, _, name = full_name.partition("/")
@@ -131,6 +139,21 @@ class Repository:
                 time.sleep(2**tries)
                 tries += 1
 
+    def open_issues(self, label: str) -> list[Issue]:
+        with _asking("list the open issues"):
+            found = self._pages(self._rest.issues.list_for_repo, None, state="open", labels=label)
+            return [_issue(one) for one in found if "pull_request" not in one]
+
+    def open_issue(self, title: str, body: str, label: str) -> Issue:
+        """It is never tried again here. After an error, look among the open issues first."""
+        with _asking("open an issue"):
+            answer = self._rest.issues.create(*self._at, title=title, body=body, labels=[label])
+        return _issue(answer.json())
+
+    def close_issue(self, number: int) -> None:
+        with _asking("close the issue"):
+            self._rest.issues.update(*self._at, number, state="closed", state_reason="completed")
+
     def _retry(self, error: GitHubException, tries: int) -> RetryOption:
         if tries >= MAX_RETRIES:
             return RetryOption(False)
@@ -138,7 +161,7 @@ class Repository:
             # githubkit takes a wait of zero for a minute.
             wait = error.retry_after + timedelta(seconds=1)
             return RetryOption(wait <= MAX_WAIT, wait)
-        if not _is_passing(error) or _may_post_comment(error):
+        if not _is_passing(error) or _may_post(error):
             return RetryOption(False)
         self._unsure_calls += 1
         return RetryOption(True, timedelta(seconds=2**tries))
@@ -174,12 +197,18 @@ def _is_passing(error: GitHubException) -> bool:
     return isinstance(error, RequestError)
 
 
-def _may_post_comment(error: GitHubException) -> bool:
-    """The one call that does harm if it is made twice."""
+def _may_post(error: GitHubException) -> bool:
+    """A comment or an issue does harm if it is posted twice."""
     cause = getattr(error, "exc", None)
     if not isinstance(cause, httpx.HTTPError):
         return True
-    return cause.request.method == "POST" and cause.request.url.path.endswith("/comments")
+    request = cause.request
+    return request.method == "POST" and request.url.path.endswith(("/comments", "/issues"))
+
+
+def _issue(found: dict[str, Any]) -> Issue:
+    author = found["user"]["id"] if found["user"] else 0
+    return Issue(found["number"], found["html_url"], author, found.get("body") or "")
 
 
 def _is_by(item: dict[str, Any], user_id: int) -> bool:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from check_metrics.baseline import RERUNS_TO_DECIDE
-from check_metrics.language.nodes import BaselineCheck
+from check_metrics.language.nodes import NeedsBaseline
 from harness.ci.nightly.plan import (
     PLAN_FILE,
     SNAPSHOT_FILE,
@@ -125,7 +125,7 @@ def _limit_minutes(run: RunPlan, project: Project) -> int:
         return MAX_MINUTES  # A cluster's queue may take any time.
     if run.recipe.timeout is None:
         return DEFAULT_MINUTES
-    may_be_suspect = any(isinstance(node, BaselineCheck) for node in run.checks)
+    may_be_suspect = any(isinstance(node, NeedsBaseline) for node in run.checks)
     attempts = 1 + RERUNS_TO_DECIDE * may_be_suspect + sum(map(len, run.controls.values()))
     return math.ceil(run.recipe.timeout * run.recipe.segments * attempts / 60)
 

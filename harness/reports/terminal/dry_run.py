@@ -10,6 +10,7 @@ from check_metrics.english import counted
 from check_metrics.table import plain, say
 from harness.durations import format_duration
 from harness.execution.cost import Estimate, format_gpu_hours
+from harness.execution.log_checks import log_check_texts
 from harness.recipe.identity import flattened
 from harness.recipe.layers import shown
 from harness.recipe.model import Control
@@ -28,11 +29,15 @@ def print_plan(console: Console, plan: RunPlan, lack: str | None, cost: Estimate
         ("stack", f"{recipe.stack}: {', '.join(needs)}"),
         ("in", str(job.cwd)),
         *(("env", f"{name}={shlex.quote(value)}") for name, value in recipe.env.items()),
+        *(("pass_env", name) for name in recipe.pass_env),
+        *(("setup", shlex.join(command)) for command in recipe.setup),
         ("command", shlex.join(job.command)),
+        *(("after", shlex.join(command)) for command in recipe.after),
         *((name, " ".join(text.split())) for name, text in plan.invocation.files.items()),
         ("metrics", shown(plan.metrics_path)),
         *(("control", _control(name, recipe.controls[name])) for name in plan.controls),
         *(("advisory" if entry.advisory else "check", entry.check) for entry in recipe.checks),
+        *(("advisory" if s.advisory else "check", text) for text, s, _ in log_check_texts(recipe)),
         *([("cost", _cost(cost))] if job.gpus else []),
         *([("quarantined", str(held))] if (held := recipe.quarantine_in_force()) else []),
         *([("not here", lack)] if lack else []),

@@ -15,7 +15,6 @@ from check_metrics.language.measure import Measurer
 from check_metrics.language.parser import parse
 from check_metrics.language.windows import Everything, Range
 from check_metrics.schedule import Schedule
-from harness.recipe.render import Verbatim
 from harness.recipe.template import RecipeTemplate
 from harness.runs.plan import RunPlan
 from harness.runs.record import RunRecord
@@ -69,13 +68,7 @@ def scores_of(plan: RunPlan, check: str | None, metric: str | None) -> list[Scor
 
 def judged_by(template: RecipeTemplate, scores: Sequence[Score]) -> RecipeTemplate:
     """The recipe with only these scores' checks, so that it needs no baseline or other control."""
-    checks = [Verbatim(text) for text in dict.fromkeys(score.check for score in scores)]
-    own, *parents = template.layers
-    return replace(
-        template,
-        layers=(replace(own, values=own.values | {"checks": checks}), *parents),
-        overrides=tuple(change for change in template.overrides if change.key[0] != "checks"),
-    )
+    return template.with_checks(dict.fromkeys(score.check for score in scores))
 
 
 def read_scores(

@@ -154,7 +154,10 @@ class Planner:
         # What the user has set by hand wins over the stack's switches.
         given = {".".join(override.key) for override in template.overrides}
         repeatable = {key: v for key, v in self.switches.repeatable.items() if key not in given}
-        own = _overrides(repeatable | changes | {"checks": checks})
+        unjudged: Overrides = {"checks": checks, "log_checks": {}}
+        if observing and self.is_short:
+            unjudged["after"] = []  # It would look for the last step's checkpoint.
+        own = _overrides(repeatable | changes | unjudged)
         template = replace(template, overrides=template.overrides + own + self.extra)
         return plan_run(template, self.project, seed, observing=observing)
 
