@@ -44,8 +44,8 @@ def _compiles(pattern: str) -> str:
     return pattern
 
 
-Argument = Annotated[str, BeforeValidator(_as_argument)]
-Count = Annotated[int, BeforeValidator(_no_boolean), Field(ge=0, le=10**15)]
+Argument = Annotated[str, BeforeValidator(_as_argument, json_schema_input_type=str | float | bool)]
+Count = Annotated[int, Field(ge=0, le=10**15), BeforeValidator(_no_boolean)]
 HardwareClass = Annotated[Argument, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,59}$")]
 Regex = Annotated[Argument, Field(min_length=1), AfterValidator(_compiles)]
 VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
@@ -73,8 +73,8 @@ def _reason(text: str) -> str:
 
 Commands = Annotated[
     list[Annotated[list[Argument], Field(min_length=1)]],
-    BeforeValidator(_command_lines),
     Field(max_length=MAX_COMMANDS),
+    BeforeValidator(_command_lines, json_schema_input_type=list[Argument] | list[list[Argument]]),
 ]
 Waivers = dict[str, Annotated[Argument, AfterValidator(_reason)]]
 

@@ -28,27 +28,43 @@ def _per_day(value: object) -> float:
     return float(rate[1]) / _DAYS[rate[2]]
 
 
-PerDay = Annotated[float, BeforeValidator(_per_day)]
+PerDay = Annotated[float, BeforeValidator(_per_day, json_schema_input_type=str)]
 
 
 class SuiteSettings(Settings):
     false_reds: PerDay | None = None
-    runs: PerDay = 1.0
-    gpu_hours: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None  # for one call
+    """How often baseline checks may turn this suite red for no reason, such as `1/month`."""
+    runs: PerDay = Field(default="1/day", validate_default=True)  # type: ignore[assignment]
+    """How often the suite runs, such as `2/week`. It turns `false_reds` into a rate for one run."""
+    gpu_hours: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+    """The most GPU-hours that one run of the whole suite may use, reruns included."""
 
 
 class Site(Settings):
+    """What depends on where recipes run: the launcher, the store, runners and budgets."""
+
     launcher: str = "local"
+    """Where runs start: `local`, `slurm`, `ray`, or another installed launcher."""
     hardware: HardwareClass | None = None
+    """The class of this site's hardware, such as `h100`, for recipes that name none."""
     store: str | None = None
-    max_reruns: Count = 20  # for one call, over all its recipes
-    max_retries: Count = 2  # for one run that the cluster loses
-    poll: Duration = 10.0  # between two looks at a cluster
+    """The store's SQLite file or database URL. It defaults to `store.sqlite` in `.converge`."""
+    max_reruns: Count = 20
+    """The most further seeds that one call may run, over all its recipes, to settle suspects."""
+    max_retries: Count = 2
+    """How often a run is launched again when the cluster loses it."""
+    poll: Duration = 10.0
+    """How long to wait between two requests for the state of a cluster's jobs, in seconds."""
     slurm: SlurmSettings = SlurmSettings()
+    """Settings of the `slurm` launcher."""
     ray: RaySettings = RaySettings()
+    """Settings of the `ray` launcher."""
     suites: dict[str, SuiteSettings] = {}
+    """Budgets of GPU-hours and of false alarms, by the name of the suite."""
     runners: list[CiRunner] = DEFAULT_RUNNERS
+    """The CI runners that the nightly can use. Each recipe gets the smallest that fits."""
     notify: NotifySettings = NotifySettings()
+    """How the owners of a recipe are told that it turned red."""
 
 
 def read_site(project: Path) -> Site:

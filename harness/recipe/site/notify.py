@@ -32,13 +32,21 @@ WebhookVariable = Annotated[Argument, AfterValidator(_variable)]
 
 class Contact(Settings):
     slack: Annotated[Argument, AfterValidator(_slack_id)] | None = None
+    """Slack's id of the member or user group to mention, such as `U024BE7LH`."""
     github: Annotated[Argument, Field(pattern=f"^@?{GITHUB_HANDLE}$")] | None = None
-    webhook_env: WebhookVariable | None = None  # in place of the site's
+    """The GitHub user, or `org/team`, to mention in an issue."""
+    webhook_env: WebhookVariable | None = None
+    """The variable that holds this owner's own webhook URL, in place of the site's."""
 
 
 class NotifySettings(Settings):
-    webhook_env: WebhookVariable = "CONVERGE_WEBHOOK"  # no message is sent while it is unset
-    issues: bool = False  # one GitHub issue for each cause
-    label: Annotated[Argument, Field(pattern=r"^[^,\n]{1,50}$")] = "convergence"  # of those issues
+    webhook_env: WebhookVariable = "CONVERGE_WEBHOOK"
+    """The variable that holds a Slack-compatible webhook's URL. While it is unset, none is used."""
+    issues: bool = False
+    """Open one GitHub issue for each cause of red, and close it when its recipes are green."""
+    label: Annotated[Argument, Field(pattern=r"^[^,\n]{1,50}$")] = "convergence"
+    """The label of those issues."""
     page: Annotated[Argument, Field(pattern=r"^https?://[\w.:/~%+=?&#-]+$")] | None = None
-    owners: dict[Argument, Contact] = {}  # by the name that recipes give under `owners`
+    """The URL of the published report, which messages link to."""
+    owners: dict[Argument, Contact] = {}
+    """How to reach each owner, by the name that recipes give under `owners`."""

@@ -12,9 +12,13 @@ class CiRunner(Settings):
     """`gpus` and `nodes` are the most that a job there can have, through the site's launcher."""
 
     label: Annotated[Argument, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$")]
-    gpus: Count = 0  # on each node
+    """The runner's label, as a GitHub workflow's `runs-on` takes it."""
+    gpus: Count = 0
+    """The most GPUs that a job on this runner can have on each node."""
     nodes: Annotated[Count, Field(ge=1)] = 1
-    hardware: HardwareClass | None = None  # None takes recipes of any class
+    """The most nodes that a job on this runner can have, through the site's launcher."""
+    hardware: HardwareClass | None = None
+    """The class of its hardware. Without one, it takes recipes of any class."""
 
 
 DEFAULT_RUNNERS = [CiRunner(label="ubuntu-latest")]

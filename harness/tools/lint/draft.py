@@ -4,7 +4,7 @@ import ast
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from check_metrics.history import MAX_STEP
 from check_metrics.language import nodes
@@ -117,6 +117,23 @@ class Draft:
         comparison = parse(f"{self.source(tree)} > 0", self._endless)
         assert isinstance(comparison, nodes.Comparison)
         return comparison.operands[0]
+
+
+def draft_of(text: str, schedule: Schedule) -> Draft:
+    """The recipes of a suite have many checks in common."""
+    ends = tuple(schedule.final_steps.items())
+    return _cached(text, schedule.max_steps, schedule.first_step, schedule.progress, ends)
+
+
+@lru_cache(maxsize=4096)
+def _cached(
+    text: str,
+    steps: int | None,
+    first: int,
+    progress: str | None,
+    ends: tuple[tuple[str, int], ...],
+) -> Draft:
+    return Draft(text, Schedule(steps, first, progress, dict(ends)))
 
 
 def series(metric: str) -> str:

@@ -15,6 +15,7 @@ Rule = Literal[
     "cannot-fail",
     "short-timeout",
     "no-gate",
+    "unused-waiver",
     "invalid",
 ]
 
@@ -29,6 +30,7 @@ class Finding:
     check: str | None
     message: str
     instead: str | None
+    fix: str | None = None  # what --fix would write
 
 
 @dataclass(frozen=True)
@@ -38,10 +40,11 @@ class Repair:
     rule: Rule
     message: str
     check: str
+    is_safe: bool = False  # There is just one way to mend it, and no bound to choose.
 
 
-def tally(findings: Sequence[Finding], recipes: int) -> str:
-    among = counted(recipes, "recipe")
+def tally(findings: Sequence[Finding], recipes: int, waivers: int = 0) -> str:
+    among = counted(recipes, "recipe") + f", with {counted(waivers, 'waiver')}" * bool(waivers)
     if not findings:
         return f"No findings in {among}."
     counts = Counter(finding.rule for finding in findings).most_common()

@@ -1,8 +1,10 @@
 """Applies the rules to one recipe."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 
 from check_metrics.errors import CheckError
 from check_metrics.language.parser import parse
@@ -16,9 +18,10 @@ from harness.recipe.template import RecipeTemplate
 from harness.runs.plan import plan_run
 from harness.runs.store import Store
 from harness.tools.lint import bounds, steps
-from harness.tools.lint.draft import Draft
-from harness.tools.lint.findings import Finding, Repair
+from harness.tools.lint.draft import Draft, draft_of
+from harness.tools.lint.findings import Finding, Repair, Rule
 from harness.tools.lint.past_runs import PastRuns
+from harness.tools.lint.waivers import Waivers
 
 MAX_REPAIRS = 20  # for one check
 # Planning stops at the first bad check, and lint reports them all.
@@ -42,44 +45,56 @@ def lint_recipe(
     gates = []
     for text in template.outline.check_texts(advisory=False):
         with suppress(CheckError):
-            gates.append(Draft(text, plan.schedule))
+            gates.append(draft_of(text, plan.schedule))
 
-    findings = []
-    for entry in checks:
+    findings, waivers = [], Waivers(template)
+    for index, entry in enumerate(checks):
         try:
-            repairs = _repairs(entry, plan.schedule, gates, past)
+            is_waived = partial(waivers.cover, check=index)
+            repairs = _repairs(entry, plan.schedule, gates, past, is_waived)
         except CheckError as error:
             findings.append(finding("invalid", entry.check, str(error), None))
             continue
         # A later repair builds on the earlier ones, so the last mends them all.
         instead = repairs[-1].check if repairs else None
+        safe = list(takewhile(lambda repair: repair.is_safe, repairs))
         for rule, message in dict.fromkeys((repair.rule, repair.message) for repair in repairs):
-            findings.append(finding(rule, entry.check, message, instead))
+            is_fixed = any((repair.rule, repair.message) == (rule, message) for repair in safe)
+            fix = safe[-1].check if is_fixed else None
+            findings.append(finding(rule, entry.check, message, instead, fix))
+    of_recipe = []
     if all(entry.advisory for entry in checks):
-        message = "The recipe has no gating check, so every run of it is incomplete."
+        message = "The recipe has no gating check on its metrics, so every run is incomplete."
         metric = plan.schedule.progress or "train/reward"
-        findings.append(finding("no-gate", None, message, bounds.baseline_check(metric)))
+        of_recipe.append(finding("no-gate", None, message, bounds.baseline_check(metric)))
     if shortfall := past.short_timeout():
-        findings.append(finding("short-timeout", None, *shortfall))
-    return findings
+        of_recipe.append(finding("short-timeout", None, *shortfall))
+    findings += [found for found in of_recipe if not waivers.cover(found.rule)]
+    return findings + [finding(*fault, None) for fault in waivers.faults()]
 
 
 def _repairs(
-    entry: RecipeCheck, schedule: Schedule, gates: list[Draft], past: PastRuns
+    entry: RecipeCheck,
+    schedule: Schedule,
+    gates: list[Draft],
+    past: PastRuns,
+    is_waived: Callable[[Rule], bool],
 ) -> list[Repair]:
     """Mends one fault at a time, until no rule finds another. Raises CheckError."""
+    rules: list[Callable[[Draft], Repair | None]] = [
+        steps.impossible_step,
+        past.unlogged_metric,
+        bounds.cannot_fail,
+        partial(steps.drifted_window, others=gates),
+        *([] if entry.advisory else [steps.single_step]),
+    ]
     repairs, text = [], entry.check
     if repair := steps.unexpanded_variable(text):
         repairs, text = [repair], repair.check
     for _ in range(MAX_REPAIRS):
-        draft = Draft(text, schedule)
-        repair = (
-            steps.impossible_step(draft)
-            or past.unlogged_metric(draft)
-            or bounds.cannot_fail(draft)
-            or steps.drifted_window(draft, gates)
-            or (None if entry.advisory else steps.single_step(draft))
-        )
+        draft = draft_of(text, schedule)
+        found = filter(None, (rule(draft) for rule in rules))
+        repair = next((repair for repair in found if not is_waived(repair.rule)), None)
         if repair is None:
             parse(text, schedule)  # Whatever `converge run` would refuse is never clean.
             break

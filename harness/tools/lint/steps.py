@@ -22,7 +22,7 @@ def unexpanded_variable(text: str) -> Repair | None:
     if not _UNEXPANDED.search(text):
         return None
     message = "No shell expands a check, so this names no step. MAX_STEPS takes no $ or quotes."
-    return Repair("impossible-step", message, _UNEXPANDED.sub("MAX_STEPS", text))
+    return Repair("impossible-step", message, _UNEXPANDED.sub("MAX_STEPS", text), is_safe=True)
 
 
 def impossible_step(draft: Draft) -> Repair | None:
@@ -93,7 +93,11 @@ def single_step(draft: Draft) -> Repair | None:
             window = f"range_start={max(end - width + 1, first)}, range_end={end + 1}"
             window = f"last={width}" if end >= final - 1 or term.final is None else window
             function = average if isinstance(term.reading, nodes.Point) else ""
-            return Repair("single-step", message, draft.with_window(term, window, function))
+            # A step in mid-run may be a milestone, or may have been the end once.
+            is_last = term.final is not None and final - 1 <= end <= final
+            return Repair(
+                "single-step", message, draft.with_window(term, window, function), is_last
+            )
         if start < end and _is_best_step(draft, term):
             message = (
                 f"The best step of {term.metric!r} decides, so one lucky batch passes it, even if "
