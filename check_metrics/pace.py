@@ -25,6 +25,7 @@ _NEARBY = 20
 # The two longest gaps may be holes themselves, so the third sets the scale.
 _RANK = 3
 _SPREADS = 4
+_LITTLE = 0.05
 
 
 class Pace:
@@ -44,6 +45,10 @@ class Pace:
             return len(set(gaps)) >= max(2, len(gaps) - 1) and 2 * math.gcd(*gaps) < min(gaps)
         if len(set(gaps)) < 3:
             return False
+        usual = commonest(gaps)
+        # Holes only lengthen gaps. Many shorter ones are episodes that ended before their limit.
+        if sum(gap < usual for gap in set(gaps)) >= _MIN_IRREGULAR:
+            return True
         differ = [a != b != c != a for a, b, c in zip(gaps, gaps[1:], gaps[2:], strict=False)]
         longest = max((len(list(run)) for differs, run in groupby(differ) if differs), default=0)
         return 2 * sum(differ) >= len(differ) or longest > _MIN_IRREGULAR
@@ -68,9 +73,9 @@ class Pace:
             return gap > self._always_allowed and gap > self.longest_gap(index)
         return gap > self._shortest and gap >= JITTER * self.longest_gap(index)
 
-    def is_due_by(self, step: int) -> bool:
+    def is_due_by(self, step: int, window: int = 0) -> bool:
         """Whether a run that got to `step` would have logged the metric again."""
-        return self.steps[-1] + self.longest_gap(len(self.gaps)) <= step
+        return self.steps[-1] + self._allowed(len(self.gaps), window) <= step
 
     def first_hole(self, start: int, end: int) -> tuple[int, int, int] | None:
         """The first and last step of a hole between `start` and `end`, and the gap allowed."""
@@ -81,13 +86,18 @@ class Pace:
                 continue
             first = max(start, steps[index] + 1) if index >= 0 else start
             last = min(end, steps[index + 1] - 1) if index < len(self.gaps) else end
-            allowed = self.longest_gap(index)
-            if index < 0 and self.is_irregular:
-                # With many environments, the first episodes all take long to end.
-                allowed = max(allowed, (end - start) // 50)
-            if last - first + 1 >= allowed:
+            if last - first + 1 >= (allowed := self._allowed(index, end - start)):
                 return first, last, allowed
         return None
+
+    def _allowed(self, index: int, window: int) -> int:
+        """Episodes have long tails, so a gap that is little of the window gets more room."""
+        allowed = self.longest_gap(index)
+        if not self.is_irregular or self._always_allowed < 3 * self._shortest:
+            return allowed
+        little = int(_LITTLE * window)
+        # With many environments, the first episodes all take long to end.
+        return max(allowed, little if index < 0 else min(little, 3 * allowed))
 
     @property
     def _rank(self) -> int:

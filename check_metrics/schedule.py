@@ -9,6 +9,8 @@ from check_metrics.errors import CheckError, Place, Setting, did_you_mean
 from check_metrics.history import MAX_STEP, History, Series
 from check_metrics.pace import Pace
 
+_NEARLY_ALL = 0.99
+
 
 @dataclass(frozen=True)
 class Schedule:
@@ -125,20 +127,24 @@ class Schedule:
         final = self.final_step(metric)
         logged = _series_of(history, history)
         pace = self._pace(logged[metric])
-        if final is None or pace.is_due_by(final):
+        if final is None or pace.is_due_by(final, window=final):
             return False
         last, reach = pace.steps[-1], pace.longest_gap(len(pace.gaps))
         # Metrics that end about where this one does are taken to count the same steps.
         beside = [
-            series
+            self._pace(series)
             for other, series in logged.items()
             if self.final_step(other) == final and last - reach <= _last(series) <= final + reach
         ]
-        if any(_last(series) >= final for series in beside):
+        if any(other.steps[-1] >= final for other in beside):
             return self.progress is None or pace.is_irregular
+        steady = [other for other in beside if not other.is_irregular]
+        # CleanRL and others round the run down to whole rollouts.
+        if any(not o.is_due_by(final) and o.steps[-1] >= _NEARLY_ALL * final for o in steady):
+            return True
         # An episode that was under way at the final step is never logged.
         is_mid_episode = pace.is_irregular and final - last < max(pace.gaps)
-        return is_mid_episode and not any(self._pace(each).is_due_by(final) for each in beside)
+        return is_mid_episode and not any(other.is_due_by(final) for other in steady)
 
     def _pace(self, series: Series) -> Pace:
         """A lone point is taken to be one interval into the run."""

@@ -76,7 +76,7 @@ def select(metric: str, series: Series, window: Window, schedule: Schedule) -> S
         end = latest
     points = {step: value for step, value in series.items() if start <= step <= end}
     pace = Pace(series)
-    if final is not None and follows_the_run(window) and pace.is_due_by(final):
+    if final is not None and follows_the_run(window) and pace.is_due_by(final, end - start):
         return Selection(points, f"{metric!r} stops at step {latest} of {final}.")
     if start == 0 and not isinstance(window, Last):
         # Step 0 is read where it was logged, but owed only where it is a training step.
