@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from harness.durations import format_duration
+from harness.launchers import endings
 from harness.launchers.base import Job, JobState, LauncherError
 
 PATIENCE_SECONDS = 900.0
@@ -20,13 +21,18 @@ class ClusterUnreachable(LauncherError):
 
 
 class ClusterLauncher(ABC):
-    """Asks about all its jobs at once, and no more often than `poll_seconds`."""
+    """Asks about all its jobs at once, and no more often than `poll_seconds`.
+
+    A job is given up once it has been queued for `max_wait` seconds in which none of the others
+    ran. Time spent behind our own jobs does not count, since that queue is moving.
+    """
 
     # Whether a trainer that this machine lacks is also lacking where the job runs.
     runs_our_software = False
 
-    def __init__(self, poll_seconds: float) -> None:
-        self.poll_seconds = poll_seconds
+    def __init__(self, poll_seconds: float, max_wait: float | None = None) -> None:
+        self.poll_seconds, self._max_wait = poll_seconds, max_wait
+        self._queued_since: dict[str, float] = {}
         self._states: dict[str, JobState] = {}
         self._next_poll = 0.0
         self._silent_since: float | None = None
@@ -57,6 +63,7 @@ class ClusterLauncher(ABC):
         if time.monotonic() >= self._next_poll:
             try:
                 self._refresh(handles)
+                self._give_up_on_overdue(handles)
                 self._silent_since = None
             except LauncherError as error:
                 self._bear_with(error, handles)
@@ -84,6 +91,24 @@ class ClusterLauncher(ABC):
     def _refresh(self, handles: Sequence[str]) -> None:
         if live := self._unfinished(handles):
             self._states.update(zip(live, self.look(live), strict=True))
+
+    def _give_up_on_overdue(self, handles: Sequence[str]) -> None:
+        if self._max_wait is None:
+            return
+        if any(self._states[handle].phase == "running" for handle in handles):
+            self._queued_since.clear()
+            return
+        now = time.monotonic()
+        for handle in self._unfinished(handles):
+            if now - self._queued_since.setdefault(handle, now) > self._max_wait:
+                self.stop([handle])
+                state = self._states[handle]
+                failure = (
+                    f"The job was cancelled after {format_duration(self._max_wait)} of waiting for "
+                    f"{(state.waiting_for or 'the cluster').rstrip('.')}. Ask for fewer resources, "
+                    "or raise the launcher's max_wait in converge.yaml."
+                )
+                self._states[handle] = endings.ended(endings.CANNOT_RUN, failure, state.seconds)
 
     def _bear_with(self, error: LauncherError, handles: Sequence[str]) -> None:
         """A controller that restarts has not lost its jobs."""

@@ -2,6 +2,7 @@
 
 import signal
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from harness.durations import format_duration
@@ -15,6 +16,7 @@ NOT_STARTED = "not started"
 TIMEOUT = "timeout"
 STALLED = "stalled"
 STOPPED_EARLY = "stopped early"
+STILL_WRITING = "still writing"
 NO_METRICS = "no metrics"
 CANCELLED = "cancelled"
 INTERRUPTED = "interrupted"
@@ -33,6 +35,10 @@ def ended(cause: str, failure: str, seconds: float = 0.0) -> JobState:
 
 def state_from_record(record: Mapping[str, Any], job: Job) -> JobState:
     """Reads what the process that watched the trainer wrote down about its end."""
+    return replace(_ending(record, job), ran_on=" + ".join(record.get("ran_on", ())) or None)
+
+
+def _ending(record: Mapping[str, Any], job: Job) -> JobState:
     seconds = float(record.get("seconds", 0))
     match record:
         case {"ending": "exit", "code": 0}:
@@ -45,6 +51,12 @@ def state_from_record(record: Mapping[str, Any], job: Job) -> JobState:
         case {"ending": "timeout"}:
             limit = format_duration(job.timeout or seconds)
             return ended(TIMEOUT, f"The run hit its timeout of {limit}.", seconds)
+        case {"ending": "still_writing", "file": file}:
+            failure = (
+                f"The trainer exited while a process that it had started was still writing {file}, "
+                "so the log is not whole. Make the command wait for its children."
+            )
+            return ended(STILL_WRITING, failure, seconds)
         case {"ending": "not_started", "detail": detail}:
             return ended(NOT_STARTED, f"The trainer did not start: {detail}.", seconds)
         case {"ending": "cancelled"}:

@@ -14,8 +14,8 @@ from pathlib import Path
 from urllib.parse import quote
 
 from harness.launchers.base import LauncherError
-from harness.launchers.gpus import identity_of
 from harness.launchers.locks import is_held, try_lock
+from harness.launchers.node.hardware import identity_of
 
 FOLDER_VARIABLE = "CONVERGE_GPU_LOCKS"
 # Not under TMPDIR, which differs between the processes that must meet here.
@@ -51,10 +51,7 @@ class GpuQueue:
             lease = self._lock(count, names)
         except OSError as error:
             self.leave()
-            raise LauncherError(
-                f"The GPU locks in {self._folder} cannot be used: {error.strerror}. Point "
-                f"{FOLDER_VARIABLE} at a local folder that all users of this machine can write to."
-            ) from None
+            raise LauncherError(self._unusable(error.strerror)) from None
         if lease:
             self.leave()
         return lease
@@ -64,6 +61,19 @@ class GpuQueue:
             (path, descriptor), self._ticket = self._ticket, None
             path.unlink(missing_ok=True)
             os.close(descriptor)
+
+    def fault(self) -> str | None:
+        """Why no lock could be taken, found without taking one."""
+        nearest = next(path for path in (self._folder, *self._folder.parents) if path.exists())
+        if nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK):
+            return None
+        return self._unusable(f"{nearest} is not a folder that you can write to")
+
+    def _unusable(self, reason: str | None) -> str:
+        return (
+            f"The GPU locks in {self._folder} cannot be used: {reason}. Point "
+            f"{FOLDER_VARIABLE} at a local folder that all users of this machine can write to."
+        )
 
     def _join(self, wanted: str) -> tuple[Path, int]:
         with contextlib.suppress(FileExistsError):

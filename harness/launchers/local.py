@@ -1,20 +1,30 @@
 """Runs jobs on this machine, each under a supervisor process."""
 
+import contextlib
 import json
-import math
 import os
+import secrets
 import subprocess
 import sys
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from check_metrics.english import counted
 from harness.launchers import endings
 from harness.launchers.base import Job, JobState, LauncherError
 from harness.launchers.gpu_queue import GpuQueue, Lease
-from harness.launchers.gpus import visible_gpus
+from harness.launchers.node.hardware import visible_gpus
+from harness.launchers.node.supervisor import Orders
+
+_MARK_VARIABLE = "CONVERGE_LAUNCH_ID"
+# Isolated, since the job's PYTHONPATH may lead to another commit's harness, or to a probe.
+_SUPERVISOR = [
+    *(sys.executable, "-I", "-S", "-c"),
+    f"import sys; sys.path.append({str(Path(__file__).parents[2])!r}); "
+    "from harness.launchers.node.supervisor import main; main()",
+]
 
 
 def usable_cores() -> int:
@@ -27,6 +37,7 @@ class _Supervised:
     supervisor: "subprocess.Popen[str] | None" = None
     started: float = 0.0
     ended: JobState | None = None
+    mark: str = field(default_factory=lambda: secrets.token_hex(16))
 
     @property
     def is_waiting(self) -> bool:
@@ -34,14 +45,14 @@ class _Supervised:
 
     def start(self, lease: Lease) -> None:
         job = self.job
-        env = os.environ | job.env
+        env = os.environ | job.env | {_MARK_VARIABLE: self.mark}
         if lease.gpus:
             env["CUDA_VISIBLE_DEVICES"] = ",".join(lease.gpus)
-        # By its path, since the job's PYTHONPATH may lead to another commit's harness.
-        module = [sys.executable, "-P", str(Path(__file__).with_name("supervisor.py"))]
+        metrics = str(job.metrics) if job.metrics else None
+        orders = Orders(str(job.log), metrics, job.timeout, job.gpus, harness=os.getpid())
         try:
             self.supervisor = subprocess.Popen(
-                [*module, str(job.log), str(job.timeout or math.inf), *job.command],
+                [*_SUPERVISOR, json.dumps(orders._asdict()), *job.command],
                 cwd=job.cwd,
                 env=env,
                 stdin=subprocess.PIPE,
@@ -67,9 +78,20 @@ class _Supervised:
         if self.supervisor.poll() is None:
             return JobState("running", seconds=elapsed)
         printed, _ = self.supervisor.communicate()
+        if not printed:
+            self._kill_strays()
         record = {"seconds": elapsed} | json.loads(printed or "{}")
         self.ended = endings.state_from_record(record, self.job)
         return self.ended
+
+    def _kill_strays(self) -> None:
+        """The kernel kills the groups that a dead supervisor knew. One may have been too new."""
+        import psutil
+
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                if process.environ().get(_MARK_VARIABLE) == self.mark:
+                    process.kill()
 
 
 class LocalLauncher:
@@ -83,6 +105,12 @@ class LocalLauncher:
         if job.gpus and job.gpus > (present := len(visible_gpus())):
             return f"It needs {counted(job.gpus, 'GPU')}, and this machine has {present}."
         return None
+
+    def diagnose(self, job: Job) -> list[str]:
+        if lack := self.missing_requirement(job):
+            return [f"{lack} Run it on a larger machine, or with the slurm or ray launcher."]
+        fault = self._queue.fault() if job.gpus else None
+        return [fault] if fault else []
 
     def submit(self, job: Job) -> str:
         handle = f"{job.run_dir}#{job.launch}"

@@ -90,7 +90,7 @@ class Lab:
         def holds():
             ended = [call for call in self._started if not call.stdout.closed and call.poll()]
             found = condition()
-            assert found or not ended, ended[0].communicate()
+            assert found or not ended, "".join(ended[0].communicate()[::-1])
             return found
 
         return wait_until(holds)
@@ -126,6 +126,11 @@ class Lab:
 
     def converge(self, *arguments, exits=0, **options):
         return self.finish(self.start(*arguments, **options), exits)
+
+    def python(self, code):
+        """What the code prints as JSON, run where `converge` would be."""
+        (self.root / "script.py").write_text(code)
+        return json.loads(self.converge(module="script").stdout)
 
     def records(self, call, exits=0):
         return {record["recipe"]: record for record in json.loads(self.finish(call, exits).stdout)}

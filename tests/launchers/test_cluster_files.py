@@ -9,7 +9,7 @@ import pytest
 
 from harness.errors import ConfigError
 from harness.launchers.base import Job
-from harness.launchers.ray_jobs.agent import Sender
+from harness.launchers.node.ray_agent import Sender
 from harness.launchers.ray_jobs.package import pack
 from harness.launchers.ray_jobs.receiver import Receiver
 from harness.launchers.slurm.chain import Chain

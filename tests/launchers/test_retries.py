@@ -15,6 +15,7 @@ from harness.execution.session import Session
 from harness.launchers import cluster, endings
 from harness.launchers.base import JobState, LauncherError
 from harness.recipe.project import Project
+from harness.reports.terminal.progress import Progress
 from harness.runs.baselines import pinned
 from harness.runs.plan import plan_run
 
@@ -64,7 +65,9 @@ def call(lab, monkeypatch):
         project = Project(lab.root)
         plan = plan_run(project.catalog.one("mine"), project, seed)
         run.said = io.StringIO()
-        session = Session(project, launcher, Console(file=run.said), at_once=None, **options)
+        session = Session(
+            project, launcher, Progress(Console(file=run.said)), at_once=None, **options
+        )
         (outcome,) = session.run([plan])
         assert outcome.record.id == plan.id
         return outcome.record

@@ -6,7 +6,7 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from harness.launchers.ray_jobs.agent import PREFIX, decoded
+from harness.launchers.node.ray_agent import PREFIX, decoded
 
 
 class Receiver:

@@ -1,6 +1,7 @@
 """One job on its way through Ray: what is submitted, and what Ray's answers mean."""
 
 import json
+import os
 import shlex
 import sys
 from dataclasses import dataclass
@@ -9,7 +10,8 @@ from typing import Any
 
 from harness.launchers import endings
 from harness.launchers.base import Job, JobState
-from harness.launchers.ray_jobs import agent
+from harness.launchers.node import as_script
+from harness.launchers.node.ray_agent import PREFIX, encoded
 from harness.launchers.ray_jobs.package import Package
 from harness.launchers.ray_jobs.receiver import Receiver
 from harness.recipe.site.clusters import RaySettings
@@ -41,7 +43,6 @@ class Submission:
     def request(self, settings: RaySettings, interval: float, code: str | None) -> dict[str, Any]:
         """Ray runs the entrypoint in a shell, so the job crosses it as one encoded word."""
         job = self.job
-        watched = [path for path in (job.log, job.metrics) if path]
         scratch = PurePosixPath(settings.scratch, job.run_dir.parent.name, job.run_dir.name)
         orders = {
             "command": job.command,
@@ -54,17 +55,20 @@ class Submission:
             "python": sys.executable,
             "scratch": None if settings.shared else str(scratch),
             "files": {name: (job.run_dir / name).read_text("utf-8") for name in job.files},
-            "watched": [str(path.relative_to(job.run_dir)) for path in watched],
+            "metrics": job.metrics and str(job.metrics.relative_to(job.run_dir)),
+            "outputs": job.outputs,
+            "gpus": job.gpus,
             "interval": interval,
         }
-        words = [Path(agent.__file__).read_bytes(), json.dumps(orders).encode()]
-        runtime: dict[str, Any] = {"env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": str(_STOP_SECONDS)}}
+        words = [as_script("ray_agent").encode(), json.dumps(orders).encode()]
+        variables = {name: os.environ[name] for name in job.pass_env if name in os.environ}
+        variables["RAY_JOB_STOP_WAIT_TIME_S"] = str(_STOP_SECONDS)
+        runtime: dict[str, Any] = {"env_vars": variables}
         # A driver reserves nothing, or its own actors could not have the GPUs.
         reserved = {"entrypoint_num_cpus": 1, "entrypoint_num_gpus": job.gpus}
         return {
             "submission_id": self.handle,
-            "entrypoint": "exec "
-            + shlex.join(["python3", "-c", _BOOTSTRAP, *map(agent.encoded, words)]),
+            "entrypoint": "exec " + shlex.join(["python3", "-c", _BOOTSTRAP, *map(encoded, words)]),
             "runtime_env": runtime | ({"working_dir": code} if code else {}),
             **({} if job.drives_ray else reserved),
         }
@@ -101,7 +105,7 @@ def marker_of(job: Job) -> Path:
 
 def _in_short(message: str) -> str:
     """Ray's message may quote the job's log, which holds the agent and its reports."""
-    ours = (agent.PREFIX, "Running entrypoint")
+    ours = (PREFIX, "Running entrypoint")
     lines = [line.strip() for line in message.splitlines() if not line.startswith(ours)]
     lines = [line for line in lines if line]
     return " ".join(dict.fromkeys(lines[:1] + lines[-2:]))[:500]

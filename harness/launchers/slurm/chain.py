@@ -27,6 +27,18 @@ _BY_STATE = {
 }
 # What slurmstepd writes into the job's output, where it stays after Slurm has forgotten the job.
 _STATE_BY_LOG = {"PREEMPTION": "PREEMPTED", "NODE FAILURE": "NODE_FAIL", "TIME LIMIT": "TIMEOUT"}
+_SMALLER = "Lower the recipe's resources, or choose another slurm.partition, account or QOS."
+# Pending reasons that last until the job or the cluster's settings are changed, with their fixes.
+_NEVER_STARTS = {
+    r"PartitionTimeLimit|\w+MaxWallDurationPerJob\w*": (
+        "Lower the recipe's timeout and raise its segments, or choose another slurm.partition."
+    ),
+    r"Partition(NodeLimit|Config)|BadConstraints|MaxMemPerLimit"
+    r"|(QOS|Assoc)Max\w+Per(Job|Node)(Limit)?": _SMALLER,
+    r"QOSMin\w+": "Its QOS demands more resources. Choose another under slurm.options.",
+    r"(QOS|Account)NotAllowed": "Choose a slurm.account and QOS that the partition allows.",
+    r"DependencyNeverSatisfied": "Correct the --dependency under slurm.options.",
+}
 
 
 def stop_file(job: Job) -> Path:
@@ -54,6 +66,26 @@ class Chain:
         """A segment signs the stop file. It may come into view later than what it cancelled."""
         return bool(tail_of(stop_file(self.job), _LOG_BYTES))
 
+    @property
+    def hopeless(self) -> str | None:
+        """Why Slurm will never start the next segment, if its pending reason says so."""
+        if not self.unfinished or any(listed.state != "PENDING" for listed in self.unfinished):
+            return None
+        first = self._next
+        # With a choice of partitions, the reason may be that of just one.
+        for reason, fix in _NEVER_STARTS.items() if "," not in first.partition else ():
+            if re.fullmatch(reason, first.reason):
+                return f"Slurm can never start job {first.id} ({first.reason}). {fix}"
+        return None
+
+    @property
+    def has_started(self) -> bool:
+        return any(folder_of(self.job).glob("segment-*"))
+
+    @property
+    def _next(self) -> Listed:
+        return min(self.unfinished, key=lambda listed: listed.reason == "Dependency")
+
     def state(self) -> JobState:
         segments = [self._ending(record) for record in self._records()]
         if self.unfinished:
@@ -72,7 +104,7 @@ class Chain:
     def _underway(self) -> JobState:
         if any(listed.state in ("RUNNING", "COMPLETING") for listed in self.unfinished):
             return JobState("running")
-        first = min(self.unfinished, key=lambda listed: listed.reason == "Dependency")
+        first = self._next
         reason = "" if first.reason == "None" else f", {first.reason}"
         return JobState("queued", waiting_for=f"Slurm job {first.id} ({first.state}{reason})")
 
@@ -87,9 +119,9 @@ class Chain:
             return endings.ended(endings.NOT_STARTED, failure)
         return endings.ended(endings.VANISHED, _NO_RECORD)
 
-    def _records(self) -> list[dict[str, Any]]:
+    def _records(self, pattern: str = "segment-*") -> list[dict[str, Any]]:
         records = []
-        for path in sorted(folder_of(self.job).glob("segment-*"), key=_number):
+        for path in sorted(folder_of(self.job).glob(pattern), key=_number):
             try:
                 records.append(read_versioned(path, RECORD_VERSION, "Delete it."))
             except StoredFileError:
@@ -100,13 +132,26 @@ class Chain:
         listed = next((found for found in self.listed if found.id == record.get("job")), None)
         seconds = record.get("seconds", listed.seconds if listed else 0.0)
         state = listed.state if listed else self._state_in_log(record.get("job", ""))
+        # Older versions list a job that exits within its GraceTime as FAILED or COMPLETED.
+        if record.get("ending") == "preempted":
+            state = "PREEMPTED"
         if state in _BY_STATE:
             return endings.ended(*_BY_STATE[state], seconds)
         if state == "CANCELLED":
             return endings.state_from_record({"ending": "cancelled", "seconds": seconds}, self.job)
         if "ending" in record or listed:
-            return endings.state_from_record(record | {"seconds": seconds}, self.job)
+            whole = record | self._from_tasks(record) | {"seconds": seconds}
+            return endings.state_from_record(whole, self.job)
         return endings.ended(endings.VANISHED, _NO_RECORD, seconds)
+
+    def _from_tasks(self, segment: dict[str, Any]) -> dict[str, Any]:
+        """What the supervisor on each node knows, and srun's exit status cannot say."""
+        if segment.get("ending") != "exit":
+            return {}
+        tasks = self._records(f"task-{segment.get('job')}-*")
+        closer = (task for task in tasks if task.get("ending") in ("still_writing", "not_started"))
+        models = {model for task in tasks for model in task.get("ran_on", ())}
+        return next(closer, {}) | {"ran_on": sorted(models)}
 
     def _state_in_log(self, job_id: str) -> str | None:
         notice = rf"\*\*\* JOB {re.escape(job_id)} ON \S+ CANCELLED AT \S+ (?:DUE TO ([A-Z ]+))?"

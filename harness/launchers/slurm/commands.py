@@ -4,7 +4,7 @@ import os
 import re
 import subprocess
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +16,18 @@ ANSWER_SECONDS = 120
 _FINAL_STATES = {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL"}
 _FINAL_STATES |= {"OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"}
 _WHERE_SLURM_IS = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")
+# From slurm_errno.c and job_state_reason.c: the controller is away or busy, or the queue is full.
+_PASSING = re.compile(
+    r"Unable to contact slurm controller|timed out|Zero Bytes were|standby mode|Rate limit"
+    r"|Communication (connection|shutdown) failure|Message (send|receive) failure"
+    r"|temporarily unavailable|MaxJobCount|nodes are busy|ports are in use|submissions disabled"
+    r"|Connection (refused|reset)|(Max|Grp)SubmitJob",
+    re.IGNORECASE,
+)
+
+
+class SlurmBusy(LauncherError):
+    """The same request may succeed later. It may even have been carried out."""
 
 
 @dataclass(frozen=True)
@@ -26,18 +38,57 @@ class Listed:
     state: str
     seconds: float
     reason: str = "None"
+    partition: str = ""  # several, with commas, while the job may still go to any of them
 
     @property
     def is_over(self) -> bool:
         return self.state in _FINAL_STATES
 
 
-def sbatch(script: str, options: Sequence[str], cwd: Path) -> str:
+@dataclass(frozen=True)
+class NodeKind:
+    partition: str
+    is_default: bool
+    cpus: int
+    megabytes: int
+    gpus: int
+    max_seconds: float | None = None  # the partition's limits for one job
+    max_nodes: int | None = None
+
+
+@dataclass(frozen=True)
+class Request:
+    """What sbatch is given."""
+
+    script: str
+    options: Sequence[str]
+    unset: Collection[str] = ()  # variables that would override it
+
+
+def sbatch(request: Request, *more: str, cwd: Path) -> str:
     """The new job's id."""
-    printed = _call(["sbatch", *options, "--parsable"], script, cwd)
+    command = ["sbatch", *request.options, *more, "--parsable"]
+    printed = _call(command, request.script, cwd, request.unset)
     if found := re.search(r"^(\d+)(;\S+)?\s*$", printed, re.MULTILINE):
         return found[1]
     raise LauncherError(f"sbatch printed no job id, but {printed.strip()[:200]!r}.")
+
+
+def sbatch_test(request: Request) -> None:
+    """Raises LauncherError if Slurm would refuse the job, or could never start it."""
+    _call(["sbatch", *request.options, "--test-only"], request.script, unset=request.unset)
+
+
+def sinfo() -> list[NodeKind]:
+    kinds = []
+    listing = _call(["sinfo", "--all", "--exact", "--noheader", "--format=%P|%c|%m|%G|%l|%s"])
+    row = r"^([^|*\n]+)(\*?)\|(\d+)\+?\|(\d+)\+?\|(.*)\|(.*)\|(?:\d+-)?(.*)"
+    for name, star, cpus, megabytes, gres, time, nodes in re.findall(row, listing, re.MULTILINE):
+        # As in gpu:8, or gpu:h100:4(S:0),gpu:a100:4(S:1)
+        gpus = sum(map(int, re.findall(r"(?:^|,)gpu(?::[^:,(]+)*:(\d+)(?=[(,]|$)", gres)))
+        limits = _seconds(time) or None, int(nodes) if nodes.isdecimal() else None
+        kinds.append(NodeKind(name, bool(star), int(cpus), int(megabytes), gpus, *limits))
+    return kinds
 
 
 def literal_pattern(path: Path) -> str:
@@ -48,12 +99,13 @@ def literal_pattern(path: Path) -> str:
 
 def squeue() -> dict[str, list[Listed]]:
     """This user's jobs by name, with those that ended in the last few minutes."""
-    options = ["--me", "--all", "--states=all", "--noheader", "--format=%i|%T|%M|%r|%j"]
+    options = ["--me", "--all", "--states=all", "--noheader", "--format=%i|%T|%M|%r|%P|%j"]
     jobs = defaultdict(list)
     for line in _call(["squeue", *options]).splitlines():
         if len(fields := line.strip().split("|")) >= 5:
             id_, state, used, reason = fields[:4]
-            jobs[fields[-1]].append(Listed(id_, state.partition(" ")[0], _seconds(used), reason))
+            state = state.partition(" ")[0]
+            jobs[fields[-1]].append(Listed(id_, state, _seconds(used), reason, fields[-2]))
     return jobs
 
 
@@ -68,24 +120,30 @@ def _seconds(used: str) -> float:
     return sum(int(part) * unit for part, unit in zip(parts, (1, 60, 3600, 86400), strict=False))
 
 
-def _environment() -> dict[str, str]:
+def _environment(unset: Collection[str]) -> dict[str, str]:
     """Without the filters that would hide our jobs, or the shape of a job that we run inside."""
-    dropped = ("SQUEUE_", "SCANCEL_", *(["SLURM_"] if "SLURM_JOB_ID" in os.environ else []))
-    return {
+    inside_a_job = ["SLURM_"] if "SLURM_JOB_ID" in os.environ else []
+    dropped = ("SQUEUE_", "SCANCEL_", "SINFO_", *inside_a_job)
+    env = {
         name: value
         for name, value in os.environ.items()
-        if name in _WHERE_SLURM_IS or not name.startswith(dropped)
+        if name in _WHERE_SLURM_IS or not (name.startswith(dropped) or name in unset)
     }
+    if "SBATCH_CLUSTERS" in env:  # squeue and scancel must look where sbatch submits
+        env.setdefault("SLURM_CLUSTERS", env.pop("SBATCH_CLUSTERS"))
+    return env
 
 
-def _call(command: list[str], text: str = "", cwd: Path | None = None) -> str:
+def _call(
+    command: list[str], text: str = "", cwd: Path | None = None, unset: Collection[str] = ()
+) -> str:
     program = command[0]
     try:
         answer = subprocess.run(
             command,
             input=text,
             cwd=cwd,
-            env=_environment(),
+            env=_environment(unset),
             capture_output=True,
             errors="replace",
             timeout=ANSWER_SECONDS,
@@ -93,10 +151,11 @@ def _call(command: list[str], text: str = "", cwd: Path | None = None) -> str:
             check=False,
         )
     except subprocess.TimeoutExpired:
-        raise LauncherError(f"{program} gave no answer in {ANSWER_SECONDS}s.") from None
+        raise SlurmBusy(f"{program} gave no answer in {ANSWER_SECONDS}s.") from None
     except OSError as error:
         raise LauncherError(f"{program} cannot be run: {error.strerror}.") from None
     if answer.returncode:
         said = " ".join(answer.stderr.replace(f"{program}: ", "").split())[:400].rstrip(".")
-        raise LauncherError(f"{program} said: {said or f'exit status {answer.returncode}'}.")
+        kind = SlurmBusy if _PASSING.search(answer.stderr) else LauncherError
+        raise kind(f"{program} said: {said or f'exit status {answer.returncode}'}.")
     return answer.stdout

@@ -21,11 +21,21 @@ while_ray_runs_await() {
   done
 }
 
+# Ray logs to the node's own disk, which is out of reach once the job has ended.
+keep_ray_logs() {
+  local logs
+  logs=$(ps -ww -o args= --ppid "$ray" 2>/dev/null | sed -n 's/.*--log_dir=\([^ ]*\).*/\1/p')
+  [[ $logs ]] || return
+  find "${logs%%$'\n'*}" -maxdepth 1 -size +0 \
+    \( -name 'raylet.*' -o -name 'gcs_server.*' -o -name 'worker-*.err' \) \
+    -exec tail --verbose --lines=200 {} + | head --bytes=4M >>"$log"
+}
+
 start_ray() {
   ray start --block --disable-usage-stats "$@" >>"$log" 2>&1 &
   ray=$!
   # Not `ray stop`, which would also end the Ray of other jobs on this node.
-  trap 'kill "$ray" 2>/dev/null; wait "$ray"' EXIT
+  trap 'keep_ray_logs; kill "$ray" 2>/dev/null; wait "$ray"' EXIT
   while_ray_runs_await grep --quiet "Ray runtime started" "$log"
   echo "$host" >"$meeting/.$SLURM_NODEID"
   mv "$meeting/.$SLURM_NODEID" "$meeting/up-$SLURM_NODEID"

@@ -12,6 +12,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from harness.launchers.node.hardware import models_in_use
+
 # As the first process of its namespace it takes every other with it, when its input closes.
 INIT = "import signal as s, sys; s.signal(s.SIGCHLD, s.SIG_IGN); print(); sys.stdin.read()"
 OWN_ADDRESS = "192.0.2.1"  # It exists only inside the namespace.
@@ -93,6 +95,9 @@ class Host:
             "RAY_enable_worker_prestart": "0",
             "RAY_health_check_initial_delay_ms": "0",
             "RAY_health_check_period_ms": "500",
+            # On a busy machine, Ray would otherwise start without its dashboard.
+            "RAY_DASHBOARD_STARTUP_TIMEOUT_S": "300",
+            "RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT": "300",
             "RAY_TMPDIR": str(self.folder),
         }
         shim = self.folder / "bin" / "ray"
@@ -134,10 +139,12 @@ PreemptMode=CANCEL
 MessageTimeout=30
 KillWait=2
 GresTypes=gpu
-NodeName=n1 NodeAddr=127.0.0.1 Port=6821 CPUs=8 Gres=gpu:2
-NodeName=n2 NodeAddr=127.0.0.1 Port=6822 CPUs=8 Gres=gpu:2
+NodeName=n1 NodeAddr=127.0.0.1 Port=6821 CPUs=20 RealMemory=10000 Gres=gpu:2
+NodeName=n2 NodeAddr=127.0.0.1 Port=6822 CPUs=20 RealMemory=10000 Gres=gpu:2
 PartitionName=batch Nodes=n1,n2 Default=YES PriorityTier=1
 PartitionName=urgent Nodes=n1,n2 PriorityTier=2 PreemptMode=OFF
+PartitionName=grace Nodes=n1,n2 PriorityTier=1 GraceTime=300
+PartitionName=short Nodes=n1,n2 PriorityTier=1 MaxTime=10
 """
 
 
@@ -163,7 +170,7 @@ def slurm(wait_until):
         host.daemon("slurmctld", "slurmctld", "-D")
         for node in ("n1", "n2"):
             host.daemon(node, "slurmd", "-D", "-N", node)
-        wait_until(lambda: host.run("sinfo", "-hN", "-o%t", check=False).split() == ["idle"] * 4)
+        wait_until(lambda: host.run("sinfo", "-hN", "-o%t", check=False).split() == ["idle"] * 8)
         yield host
     finally:
         host.close()
@@ -187,7 +194,58 @@ def ray_cluster(needs_ray, wait_until):
         start = [*blind, host.hidden, "ray", "start", "--block"]
         host.start_ray = lambda name, *options: host.daemon(name, *start, *options)
         host.start_ray("head", "--head", "--num-cpus=4", "--num-gpus=2")
-        wait_until(lambda: "Ray runtime started" in (host.folder / "head.out").read_text())
+        wait_until(lambda: "Ray runtime started" in (host.folder / "head.out").read_text(), 360)
         yield host
     finally:
         host.close()
+
+
+IN_A_WORKTREE = """
+import dataclasses, json, os, time
+from harness.plugins import find_plugin
+from harness.recipe.project import Project
+from harness.recipe.template import TreeCopy
+from harness.runs.plan import plan_run
+from harness.runs.relocation import relocated
+
+project = Project()
+job = plan_run(project.catalog.one("mine"), project).job
+job = relocated(job, TreeCopy(project.root, project.home / "trees" / "base"))
+hook = job.run_dir / "probe" / "code" / "sitecustomize.py"
+hook.parent.mkdir(parents=True)
+hook.write_text(
+    "import os, sys\\n"
+    "with open(os.environ['CONVERGE_RUN_DIR'] + '/probe/seen.npy', 'a') as file:\\n"
+    "    print(os.environ['SECRET'] == 'hunter' + '2', file=file)\\n"
+)
+os.environ["SECRET"] = "hunter" + "2"
+env = job.env | {"PYTHONPATH": f"{hook.parent}:{job.env['PYTHONPATH']}"}
+files = ("probe/code/sitecustomize.py",)
+job = dataclasses.replace(job, env=env, files=files, pass_env=("SECRET",))
+launcher = find_plugin("launcher", project.site.launcher)(project)
+handle = launcher.submit(job)
+while (state := launcher.poll([handle])[0]).phase != "ended":
+    time.sleep(0.1)
+print(json.dumps([str(job.run_dir), state.failure, state.ran_on]))
+"""
+
+
+@pytest.fixture
+def check_a_probed_worktree():
+    """Launches a job as a comparison does: in another commit's tree, with a hook on its path."""
+
+    def check(lab):
+        lab.recipe(at={1: "import side; print('this is', side.NAME)"})
+        (lab.root / "side.py").write_text("NAME = 'base'")
+        git = ["git", "-C", str(lab.root), "-c", "user.name=T", "-c", "user.email=t@example.com"]
+        for words in ("init", "add .", "commit -m base", "worktree add .converge/trees/base"):
+            subprocess.run([*git, *words.split()], check=True, capture_output=True)
+        (lab.root / "side.py").write_text("NAME = 'head'")
+        run_dir, failure, ran_on = lab.python(IN_A_WORKTREE)
+        assert (failure, [ran_on]) == (None, models_in_use(uses_gpus=False))
+        assert "this is base" in lab.log()
+        assert Path(run_dir, "probe", "seen.npy").read_text() == "True\n"
+        written = [path for path in Path(run_dir).rglob("*") if path.is_file()]
+        assert not [path for path in written if b"hunter2" in path.read_bytes()]
+
+    return check

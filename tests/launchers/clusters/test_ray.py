@@ -44,14 +44,23 @@ def statuses(ray_cluster, name):
 
 
 def test_code_goes_out_and_logs_and_metrics_come_back(lab, ray_cluster):
-    seen = f"assert not os.path.exists({str(lab.root)!r})"
+    seen = f"assert not os.listdir({str(ray_cluster.hidden)!r})"
     show = "print(repr(os.environ['TEXT'])); sys.stdout.buffer.write(b'\\xff\\n')"
     lab.recipe("good", {1: seen, 2: show, 3: "await_file('go')"}, gpus=1, env={"TEXT": HOSTILE})
     daemon = "import subprocess as s; s.Popen(['tail', '-f', log], start_new_session=True)"
     lab.recipe("slow", {1: daemon, 2: "await_file('never')"}, timeout="3s")
-    lab.recipe("crash", {2: "raise MemoryError"})
+    lab.recipe("crash", {2: "(run_dir / 'sglang-1.log').write_text('why'); raise MemoryError"})
     lab.recipe("parts", {3: "sys.exit(0)"}, segments=2)
+    evaluate = [
+        "sh",
+        "-c",
+        """test -e "$0/a" && echo '{"score": 1}' >"$0/e.json\"""",
+        "{{ run_dir }}",
+    ]
+    stages = {"setup": [["touch", "{{ run_dir }}/a"]], "after": evaluate, "after_metrics": "e.json"}
+    lab.recipe("staged", checks=['max(data["score"]) == 1'], **stages)
     lab.recipe("huge", gpus=8)
+    lab.recipe("forks", {3: "os.fork() and os._exit(0); os.setsid(); time.sleep(2)"})
     call = lab.start("run", "--json")
     lab.await_log("awaiting go", "good")  # While the job runs.
     lab.open_gate("go")
@@ -62,11 +71,14 @@ def test_code_goes_out_and_logs_and_metrics_come_back(lab, ray_cluster):
         "slow": ("incomplete", "timeout"),
         "crash": ("incomplete", "out of memory"),
         "parts": ("pass", None),
+        "forks": ("incomplete", "still writing"),
+        "staged": ("pass", None),
         "huge": ("incomplete", "cannot run here"),
     }
     assert repr(HOSTILE) in lab.log("good")
     assert "GPUs [0]" in lab.log("good") or "GPUs [1]" in lab.log("good")
     assert "from step 4" in lab.log("parts")
+    assert Path(runs["crash"]["run_dir"], "sglang-1.log").read_text() == "why"
     assert "has 2 on 1 node" in runs["huge"]["problems"][0]
     assert "tail" not in ray_cluster.run("ps", "-eo", "comm").split()
 
@@ -90,6 +102,64 @@ def test_a_driver_waits_for_the_gpus_and_its_workers_get_the_code(lab, ray_clust
     (lab.root / "uploaded.py").write_text("VALUE = 'edited while the job waits'")
     lab.open_gate("go")
     assert lab.records(call)["driver"]["status"] == "pass"
+
+
+FAILING_DRIVER = """
+import sys, ray
+
+ray.init(log_to_driver=False)
+ray.get(ray.remote(lambda: print("a worker's last words", file=sys.stderr, flush=True)).remote())
+sys.exit(1)
+"""
+# It wants a key of its own, and refuses the first submission. It loses its answer to the second.
+PROXY = """
+import http.server, sys, urllib.error, urllib.request
+
+class Proxy(http.server.BaseHTTPRequestHandler):
+    submissions = 0
+
+    def answer(self):
+        body = self.rfile.read(int(self.headers["Content-Length"] or 0)) or None
+        is_submission = (self.command, self.path) == ("POST", "/api/jobs/")
+        Proxy.submissions += is_submission
+        if self.headers["Authorization"] != "Bearer proxy-secret":
+            return self.reply(403, f"not {self.headers['Authorization']}".encode())
+        if is_submission and Proxy.submissions == 1:
+            return self.reply(429, b"slow down")
+        headers = {name: self.headers[name] for name in ("X-Ray-Authorization", "Content-Type")}
+        onward = urllib.request.Request(sys.argv[1] + self.path, body, headers, method=self.command)
+        try:
+            answer = urllib.request.urlopen(onward)
+        except urllib.error.HTTPError as error:
+            answer = error
+        self.reply(504 if is_submission else answer.status, answer.read())
+
+    def reply(self, status, body):
+        self.send_response(status)
+        self.end_headers()
+        self.wfile.write(body)
+
+    do_GET = do_POST = do_PUT = answer
+
+server = http.server.HTTPServer(("127.0.0.1", 8266), Proxy)
+print("listening", flush=True)
+server.serve_forever()
+"""
+
+
+def test_through_a_flaky_proxy_a_driver_runs_once_and_its_workers_logs_return(lab, ray_cluster):
+    ray_cluster.daemon("proxy", sys.executable, "-c", PROXY, ADDRESS)
+    lab.wait_until(lambda: "listening" in (ray_cluster.folder / "proxy.out").read_text())
+    lab.use_ray(address="http://127.0.0.1:8266", headers={"Authorization": "Bearer ${PROXY_KEY}"})
+    (lab.root / "driver.py").write_text(FAILING_DRIVER)
+    lab.recipe("fails", env={"RAY_ADDRESS": "auto"}, command=["{{ python }}", "driver.py"])
+    lab.env["PROXY_KEY"] = "proxy-secret"
+    run = lab.run(exits=3)["fails"]
+    assert (run["cause"], statuses(ray_cluster, "fails")) == ("crashed", ["FAILED"])
+    (log,) = Path(run["run_dir"], "ray").glob("node-*.log")
+    assert "a worker's last words" in log.read_text()
+    written = [path for path in lab.root.rglob("*") if path.is_file()]
+    assert not [path for path in written if b"proxy-secret" in path.read_bytes()]
 
 
 def test_a_new_call_picks_jobs_up_and_ctrl_c_stops_them(lab, ray_cluster):
@@ -138,6 +208,10 @@ def test_a_bisect_sends_each_commit_to_the_cluster(lab, ray_cluster):
     head = subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip()
     call = lab.converge("bisect", "mine", "--good", "HEAD~", "--bad", "HEAD", "--json")
     assert json.loads(call.stdout)["culprit"] == head
+
+
+def test_a_probed_job_runs_in_a_worktree(lab, check_a_probed_worktree):
+    check_a_probed_worktree(lab)
 
 
 def test_a_wrong_token_or_address_is_explained(lab):

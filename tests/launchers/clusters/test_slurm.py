@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 import signal
 import sys
 from pathlib import Path
@@ -21,14 +22,22 @@ def queue(slurm, columns="%T", *options):
     return slurm.run("squeue", "--noheader", f"--format={columns}", *options).splitlines()
 
 
+def wrap(lab, program, script):
+    """Puts a script in front of one of Slurm's programs, which it can call as `real`."""
+    path = lab.root / "bin" / program
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(f'#!/bin/sh\nreal() {{ {shutil.which(program)} "$@"; }}\n{script}\n')
+    path.chmod(0o755)
+    lab.env["PATH"] = f"{path.parent}:{lab.env['PATH']}"
+
+
+def jobs_of(slurm, name, columns="%T"):
+    lines = queue(slurm, f"%j {columns}", "--states=all")
+    return [line.partition(" ")[2] for line in lines if line.startswith(f"converge-{name}-")]
+
+
 def test_a_suite_is_submitted_at_once_and_each_ending_is_named(lab, slurm):
-    spy = lab.root / "bin" / "squeue"
-    spy.parent.mkdir()
-    spy.write_text(
-        f'#!/bin/sh\necho "$@" >>{lab.gates}/asked\nPATH=${{PATH#*:}} exec squeue "$@"\n'
-    )
-    spy.chmod(0o755)
-    lab.env["PATH"] = f"{spy.parent}:{lab.env['PATH']}"
+    wrap(lab, "squeue", f'[ "$SLURM_JOB_ID" ] || echo "$@" >>{lab.gates}/asked; real "$@"')
     wait = "await_file('go')"
     lab.recipe("good", {1: f"{wait}; print(repr(os.environ['TEXT']))"}, env={"TEXT": HOSTILE})
     lab.recipe("bad", {1: f"{wait}; reward = 0.5"}, gpus=2, checks=['data["reward"][6] > 0.9'])
@@ -37,6 +46,7 @@ def test_a_suite_is_submitted_at_once_and_each_ending_is_named(lab, slurm):
     lab.recipe("slow", {1: "await_file('never')"}, timeout="2s")
     lab.recipe("nan", {1: "loss = float('nan')", 2: "await_file('never')"})
     lab.recipe("huge", gpus=64)
+    lab.recipe("forks", {3: f"{wait}; os.fork() and os._exit(0); os.setsid(); time.sleep(2)"})
     call = lab.start("run", "--json")
     lab.wait_until(lambda: any("-slow-" in name for name in queue(slurm, "%j", "--states=all")))
     assert any("-short-" in name for name in queue(slurm, "%j", "--states=PENDING"))
@@ -50,6 +60,7 @@ def test_a_suite_is_submitted_at_once_and_each_ending_is_named(lab, slurm):
         "short": ("incomplete", None),
         "slow": ("incomplete", "timeout"),
         "nan": ("fail", "stopped early"),
+        "forks": ("incomplete", "still writing"),
         "huge": ("incomplete", "cannot run here"),
     }
     assert "sbatch said" in runs["huge"]["problems"][0]
@@ -123,6 +134,94 @@ def test_a_preempted_run_and_one_on_a_lost_node_are_retried(lab, slurm):
     assert len({run.run_dir for run in stored}) == 3
 
 
+def test_a_job_that_exits_within_its_grace_time_was_preempted(lab, slurm):
+    lab.site(launcher="slurm", poll="0.3s", max_retries=0, slurm={"partition": "grace"})
+    # It needs longer to save than a supervisor would give it.
+    save = "import signal; signal.signal(15, lambda *_: sys.exit(time.sleep(4) or print('saved')))"
+    lab.recipe("saves", {1: save, 6: "await_file('never')"}, gpus=2, setup=[["true"]])
+    lab.recipe("dies", {2: "await_file('never')"}, gpus=2)
+    call = lab.start("run", "--json")
+    for name in ("saves", "dies"):
+        lab.await_log("awaiting", name)
+    urgent = ["--partition=urgent", "--nodes=2", "--exclusive", "--output=/dev/null"]
+    slurm.run("sbatch", *urgent, "--wrap=true")
+    runs = lab.records(call, exits=3).values()
+    assert [(run["cause"], run["infrastructure"]) for run in runs] == [("preempted", True)] * 2
+    assert "saved" in lab.log("saves")
+
+
+def test_a_job_that_cannot_start_is_given_up_with_its_reason(lab, slurm):
+    settings = {"partition": "short", "options": ["--begin=now+1day"], "max_wait": "2s"}
+    lab.site(launcher="slurm", poll="0.1s", slurm=settings)
+    lab.recipe("later")
+    assert "2s of waiting for Slurm job" in lab.run(exits=3)["later"]["problems"][0]
+    lab.site(launcher="slurm", poll="0.1s", slurm={"partition": "short"})
+    lab.recipe("too-long", timeout="1h", segments=2)
+    (problem, *_) = lab.run("too-long", exits=3)["too-long"]["problems"]
+    assert "(PartitionTimeLimit). Lower the recipe's timeout" in problem
+    assert queue(slurm) == []
+
+
+DIAGNOSE = """
+import json
+from harness.launchers.base import diagnose
+from harness.launchers.slurm.launcher import SlurmLauncher
+from harness.recipe.project import Project
+from harness.runs.plan import plan_run
+
+project = Project()
+jobs = [plan_run(project.catalog.one(name), project).job for name in ("fits", "wide", "endless")]
+print(json.dumps([diagnose(SlurmLauncher(project), job) for job in jobs]))
+"""
+
+
+def test_a_diagnosis_asks_slurm_and_submits_nothing(lab, slurm):
+    lab.site(launcher="slurm", slurm={"partition": "short"})
+    lab.recipe("fits", gpus=2, nodes=2)
+    lab.recipe("wide", gpus=3)
+    lab.recipe("endless", timeout="1h")
+    fits, (wide,), (endless,) = lab.python(DIAGNOSE)
+    assert fits == jobs_of(slurm, "fits") == []
+    assert "1 x 3 GPUs" in wide
+    assert "short has a time limit of 10m" in endless
+    assert not (lab.root / ".converge").exists()
+
+
+def test_a_gpu_job_gets_its_share_of_the_node_whatever_the_variables_say(lab, slurm):
+    lab.env |= {"SBATCH_GRES": "gpu:2", "SBATCH_TIMELIMIT": "1", "SBATCH_WAIT": "1"}
+    lab.env |= {"SBATCH_EXPORT": "NONE", "SBATCH_PARTITION": "urgent", "SBATCH_ARRAY_INX": "1-3"}
+    lab.recipe("shared", {1: "print('cpus', os.environ['SLURM_CPUS_PER_TASK'])"}, gpus=1)
+    assert lab.run()["shared"]["status"] == "pass"
+    assert jobs_of(slurm, "shared", "%b %l %P %C %m") == ["gres:gpu:1 5:00 urgent 9 4500M"]
+    assert "cpus 9" in lab.log("shared")
+
+
+REFUSING = """
+echo >>{0}/calls
+case $(wc -l <{0}/calls) in
+1) echo "sbatch: error: Unable to contact slurm controller (connect failure)" >&2; exit 1;;
+2) real "$@" >/dev/null; echo "sbatch: error: Socket timed out on send/recv" >&2; exit 1;;
+3) echo "sbatch: error: QOSMaxSubmitJobPerUserLimit" >&2; exit 1;;
+*) real "$@";;
+esac
+"""
+
+
+def test_passing_refusals_are_waited_out_and_no_segment_is_submitted_twice(lab, slurm):
+    wrap(lab, "sbatch", REFUSING.format(lab.gates))
+    lab.recipe("patient", {3: "await_file('go'); sys.exit(0)"}, segments=2)
+    call = lab.start("run", "--json")
+    lab.wait_until(lambda: len(jobs_of(slurm, "patient")) == 2)
+    # A twin of the first segment, as an sbatch that reached Slurm very late would make.
+    (script,) = lab.run_dirs("patient")[0].glob("slurm/1/segment.sh")
+    lab.await_log("awaiting", "patient")
+    slurm.run("bash", script, 1, 0)
+    lab.open_gate("go")
+    assert lab.records(call)["patient"]["status"] == "pass"
+    assert re.findall(r"from step (\d)", lab.log("patient")) == ["1", "4"]
+    assert len(jobs_of(slurm, "patient")) == 2
+
+
 def test_a_chain_that_someone_cancels_is_not_continued(lab, slurm):
     lab.recipe("mine", {1: "await_file('never')", 2: "await_file('never')"}, segments=3)
     call = lab.start("run", "--json")
@@ -174,6 +273,8 @@ def test_a_ray_driver_gets_one_cluster_over_its_nodes(lab, slurm, needs_ray):
     )
     run = lab.run()["mine"]
     assert json.loads(Path(run["run_dir"], "metrics.json").read_text()) == {"nodes": {"1": 2}}
+    logs = [log.read_text() for log in Path(run["run_dir"]).glob("slurm/1/ray-*/node-*.log")]
+    assert ["/raylet.out <==" in log for log in logs] == [True, True]
     lab.wait_until(lambda: "raylet" not in slurm.run("ps", "-eo", "comm"))
 
 
@@ -181,3 +282,7 @@ def test_a_control_is_stopped_and_resumed(lab):
     lab.resuming_recipe()
     run = lab.run(exits=1)["mine"]
     assert (run["checks"][0]["parted_at"], run["problems"]) == (4, [])
+
+
+def test_a_probed_job_runs_in_a_worktree(lab, check_a_probed_worktree):
+    check_a_probed_worktree(lab)

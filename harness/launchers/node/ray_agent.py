@@ -1,6 +1,5 @@
 """The entrypoint of a Ray job: runs the trainer, enforces its timeout, and reports back.
 
-This file's text is sent with the job, so it uses only the standard library of Python 3.9.
 It reports in lines of JSON on its output, since the job's log is the one way back that Ray offers.
 """
 
@@ -8,23 +7,23 @@ from __future__ import annotations
 
 import base64
 import contextlib
-import ctypes
 import hashlib
 import json
 import os
-import signal
-import subprocess
+import re
 import sys
 import time
 import zlib
 from pathlib import Path
 from typing import Any
 
+from harness.launchers.node.supervisor import Orders, Supervisor
+
 PREFIX = "converge-report-v1 "
-GRACE_SECONDS = 3.0
+MAX_LOGS = 50
+LOG_BYTES = 2**20  # the end of each log but the trainer's own
 _JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 _WEIGHTS = (".pt", ".pth", ".bin", ".safetensors", ".distcp", ".ckpt", ".npy", ".npz", ".pkl")
-_PR_SET_CHILD_SUBREAPER = 36
 
 
 def encoded(content: bytes) -> str:
@@ -39,6 +38,13 @@ def report(**fields: Any) -> None:
     print(PREFIX + json.dumps(fields), flush=True)
 
 
+def with_paths_replaced(text: str, replacements: dict[str, str]) -> str:
+    """Replaces whole paths, and leading folders of longer ones, wherever they stand in the text."""
+    choices = "|".join(map(re.escape, sorted(replacements, key=len, reverse=True)))
+    whole = rf"(?:(?<![\w.])|(?<=^-\w))(?:{choices})(?![\w.-])"
+    return re.sub(whole, lambda old: replacements[old[0]], text)
+
+
 class Sender:
     """Reports what is new in some files and folders of the run."""
 
@@ -48,13 +54,36 @@ class Sender:
 
     def send(self) -> dict[str, str]:
         """The digest of each file, as it has been sent."""
+        files = self._files(self._watched)
+        return self._send_all([name for name in files if not name.endswith(_WEIGHTS)])
+
+    def send_last(self, outputs: list[str], given: list[str]) -> dict[str, str]:
+        """Adds the job's other outputs, and the end of other logs, such as a server's."""
+        digests = self.send()
+        digests |= self._send_all([name for name in self._files(outputs) if name not in given])
+        logs = [name for name in self._files(["."]) if name.endswith(".log")]
+        logs = sorted(set(logs) - digests.keys(), key=lambda name: (name.count("/"), name))
+        for name in logs[:MAX_LOGS]:
+            with contextlib.suppress(OSError), (self._run_dir / name).open("rb") as file:
+                file.seek(max(file.seek(0, os.SEEK_END) - LOG_BYTES, 0))
+                content = file.read(LOG_BYTES)
+                report(file=name, offset=0, data=encoded(content))
+                digests[name] = hashlib.sha256(content).hexdigest()
+        return digests
+
+    def _files(self, tops: list[str]) -> list[str]:
+        return [
+            str(path.relative_to(self._run_dir))
+            for top in (self._run_dir / name for name in tops)
+            for path in [top, *sorted(top.rglob("*"))]
+            if path.is_file() and not path.is_symlink()
+        ]
+
+    def _send_all(self, names: list[str]) -> dict[str, str]:
         digests = {}
-        for top in (self._run_dir / name for name in self._watched):
-            for path in [top, *sorted(top.rglob("*"))]:
-                if path.is_file() and not path.is_symlink() and path.suffix not in _WEIGHTS:
-                    name = str(path.relative_to(self._run_dir))
-                    with contextlib.suppress(FileNotFoundError):
-                        digests[name] = self._send_file(path, name)
+        for name in names:
+            with contextlib.suppress(FileNotFoundError):
+                digests[name] = self._send_file(self._run_dir / name, name)
         return digests
 
     def _send_file(self, path: Path, name: str) -> str:
@@ -73,22 +102,21 @@ class Sender:
 def localised(job: dict[str, Any]) -> dict[str, Any]:
     """The job, with the caller's paths replaced by ours. Ray starts us in the uploaded folder."""
     run_dir, here = job["scratch"], str(Path.cwd())
+    ours = {job["cwd"]: here, job["run_dir"]: run_dir, job["python"]: sys.executable}
 
     def moved(text: str) -> str:
-        if text == job["python"]:
-            return sys.executable
-        if text == job["cwd"]:
-            return here
-        pieces = text.split(job["run_dir"])
-        return str(run_dir).join(piece.replace(job["cwd"] + "/", here + "/") for piece in pieces)
+        return with_paths_replaced(text, ours)
 
     Path(run_dir).mkdir(parents=True, exist_ok=True)
     for name, text in job["files"].items():
         Path(run_dir, name).parent.mkdir(parents=True, exist_ok=True)
         Path(run_dir, name).write_text(moved(text), encoding="utf-8")
     env = {name: moved(value) for name, value in job["env"].items()}
-    # The uploaded code comes first, ahead of any copy that the cluster has at the caller's path.
-    env["PYTHONPATH"] = os.pathsep.join(filter(None, [here, env.get("PYTHONPATH")]))
+    # The uploaded code comes ahead of any copy that the cluster has at the caller's path.
+    entries = [entry for entry in env.get("PYTHONPATH", "").split(os.pathsep) if entry]
+    if here not in entries:
+        entries.insert(sum(entry.startswith(run_dir) for entry in entries[:1]), here)
+    env["PYTHONPATH"] = os.pathsep.join(entries)
     command = [moved(word) for word in job["command"]]
     return {**job, "command": command, "env": env, "cwd": here, "run_dir": run_dir}
 
@@ -106,73 +134,35 @@ def environment(job: dict[str, Any]) -> dict[str, str]:
     return {**env, _JOB_CONFIG: json.dumps(config), "RAY_ADDRESS": os.environ["RAY_ADDRESS"]}
 
 
-def end_descendants() -> None:
-    """Orphans become our children, so ending our children until none is left ends them all."""
-    deadline, asked = time.monotonic() + GRACE_SECONDS, set()
-    with contextlib.suppress(ChildProcessError):
-        while True:
-            if os.waitpid(-1, os.WNOHANG)[0]:
-                continue
-            for stat in Path("/proc").glob("[0-9]*/stat"):
-                with contextlib.suppress(OSError, IndexError):
-                    pid, parent = int(stat.parent.name), stat.read_bytes().rpartition(b")")[2]
-                    is_late = time.monotonic() > deadline
-                    if int(parent.split()[1]) == os.getpid() and (is_late or pid not in asked):
-                        os.kill(pid, signal.SIGKILL if is_late else signal.SIGTERM)
-                        asked.add(pid)
-            time.sleep(0.05)
+class ReportingSupervisor(Supervisor):
+    def __init__(self, job: dict[str, Any], sender: Sender) -> None:
+        log = str(Path(job["run_dir"], job["log"]))
+        metrics = job["metrics"] and str(Path(job["run_dir"], job["metrics"]))
+        super().__init__(Orders(log, metrics, job["timeout"], job["gpus"]))
+        self._sender, self._interval = sender, job["interval"]
+        self._reported = time.monotonic()
+
+    def while_running(self, seconds: float) -> None:
+        if time.monotonic() - self._reported > self._interval:
+            self._sender.send()
+            report(seconds=seconds)
+            self._reported = time.monotonic()
 
 
-def supervise(job: dict[str, Any], sender: Sender) -> dict[str, Any]:
-    signalled: list[int] = []
-    signal.signal(signal.SIGTERM, lambda number, _: signalled.append(number))
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    # Ray blocks SIGINT in its workers, and the trainer would inherit that.
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
-    with Path(job["run_dir"], job["log"]).open("ab") as log:
-        child = subprocess.Popen(
-            job["command"],
-            cwd=job["cwd"],
-            env=environment(job),
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-        )
-    started = reported = time.monotonic()
-    ending = "exit"
-    while child.poll() is None and not signalled:
-        now = time.monotonic()
-        if job["timeout"] and now - started > job["timeout"]:
-            ending = "timeout"
-            break
-        if now - reported > job["interval"]:
-            sender.send()
-            report(seconds=now - started)
-            reported = time.monotonic()
-        time.sleep(0.1)
-    seconds = time.monotonic() - started
-    end_descendants()
-    ending = "cancelled" if signalled else ending
-    return {"ending": ending, "code": child.returncode, "seconds": seconds}
-
-
-def main(job: dict[str, Any]) -> int:
-    digests = {}
+def main() -> int:
+    job, digests = json.loads(decoded(sys.argv[2])), {}
     try:
         if job["scratch"]:
             job = localised(job)
         elif not Path(job["run_dir"]).is_dir():
             raise OSError(0, "the cluster cannot see it, so turn ray.shared off", job["run_dir"])
-        sender = Sender(Path(job["run_dir"]), job["watched"] if job["scratch"] else [])
+        watched = [name for name in (job["log"], job["metrics"]) if name and job["scratch"]]
+        sender = Sender(Path(job["run_dir"]), watched)
         report(output=str(Path(job["run_dir"], job["log"])))
-        record = supervise(job, sender)
-        digests = sender.send()
+        record = ReportingSupervisor(job, sender).run(job["command"], environment(job), job["cwd"])
+        if job["scratch"]:
+            digests = sender.send_last(job["outputs"], list(job["files"]))
     except OSError as error:
-        end_descendants()
         record = {"ending": "not_started", "detail": f"{error.filename}: {error.strerror}"}
     report(record=record, digests=digests)
     return 0 if (record["ending"], record.get("code")) == ("exit", 0) else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main(json.loads(decoded(sys.argv[2]))))
