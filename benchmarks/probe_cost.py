@@ -22,9 +22,8 @@ import torch
 from probe_nudge import Trainer, train_nanogpt, train_toy
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from harness.probe.converge_probe import lines
+from harness.probe.converge_probe import clipping, lines, optimizers
 from harness.probe.converge_probe.log import ProcessLog
-from harness.probe.converge_probe.optimizers import OptimizerHooks
 from harness.recipe.project import Project
 from harness.runs.plan import plan_run
 
@@ -38,9 +37,10 @@ def extra_time(train: Trainer, followed: Path | None) -> float:
     def child() -> None:
         torch.set_num_threads(1)
         log, ends = ProcessLog(Path(folder, "probe")), []
-        hooks = OptimizerHooks(torch, log, None, 0)
-        hooks._is_compiling = lambda: bool(followed) or len(ends) % 2 == 0  # which switches it off
-        hooks.install()
+        # The probe stands aside while torch builds a graph, so that serves as its switch.
+        for module in (clipping, optimizers):
+            module.is_building_graph = lambda _: bool(followed) or len(ends) % 2 == 0
+        optimizers.OptimizerHooks(torch, log, None, 0).install()
         if followed:
             lines.follow(str(followed.parent), [followed.name], log)
         tracer = sys.gettrace()

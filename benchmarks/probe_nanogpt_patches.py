@@ -15,7 +15,6 @@ SETTINGS = [
 DATA = Path("data/shakespeare_char")
 
 _CLIP = "torch.nn.utils.clip_grad_norm_(model.parameters(), grad_clip)"
-_LOSS = "F.cross_entropy(logits.view(-1, logits.size(-1)), targets.view(-1), ignore_index=-1"
 _NORM = "F.layer_norm(input, self.weight.shape, self.weight, self.bias, 1e-5)"
 _FLASH = "hasattr(torch.nn.functional, 'scaled_dot_product_attention')"
 
@@ -34,9 +33,6 @@ HARMLESS: dict[str, Patch] = {
             "idx, targets = idx.flip(0), targets.flip(0)\n        b, t = idx.size()",
         )
     ],
-    "loss by rows": [
-        ("model.py", _LOSS + ")", _LOSS + ", reduction='none').view(b, t).sum(1).div(t).sum() / b")
-    ],
     "unfused attention": [("model.py", _FLASH, "False")],
     "unfused layer norm": [
         (
@@ -47,6 +43,15 @@ HARMLESS: dict[str, Patch] = {
         )
     ],
     "unfused GELU": [("model.py", "x = self.gelu(x)", "x = 0.5 * x * (1 + torch.erf(x / 2**0.5))")],
+    "clip by hand": [
+        (
+            "train.py",
+            _CLIP,
+            "grads = [p.grad for p in model.parameters()]; "
+            "norm = sum(g.square().sum() for g in grads).sqrt(); "
+            "[g.mul_((grad_clip / (norm + 1e-6)).clamp(max=1)) for g in grads]",
+        )
+    ],
     "fused AdamW": [("model.py", "fused_available and device_type == 'cuda'", "True")],
 }
 

@@ -83,6 +83,8 @@ def report(title: str, train: Trainer, variants: dict[str, Trainer]) -> None:
         print(f"{label:30}" + "".join(f"{cell:>22}" for cell in cells), flush=True)
 
     def ratio(run: History, name: str) -> str:
+        if PREFIX + name not in run:
+            return "not logged"
         return f"{max(map(truediv, changes(base, run, name), envelopes[name])):.3g}"
 
     row(f"\n{title:30}", SCALES)

@@ -161,7 +161,7 @@ def _named_chains(stints: list[_Stint]) -> dict[str, list[_Stint]]:
 def _order(chain: list[_Stint]) -> tuple[float, ...]:
     """By what was trained, and coarsely, so that neither start order nor rounding matters."""
     about, first = chain[0].about, chain[0].steps[0]["step"]
-    sizes = about["initial_weight_norm"], first.get("grad_norm_before_clip", 0.0), first["lr"]
+    sizes = about["initial_weight_norm"], first.get("grad_norm", 0.0), first["lr"]
     return -about["elements"], *(float(f"{size:.4g}") for size in sizes), *sizes
 
 

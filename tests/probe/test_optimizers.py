@@ -115,6 +115,8 @@ def test_the_fingerprint_sees_one_bit_in_any_chunk(run):
             for index in range(20):
                 variants.append(moved := weights.clone())
                 moved[index] = moved[index].nextafter(moved[index] * 2)
+            assert meter.fingerprint([weights[1:]]) == meter.fingerprint([weights[1:].clone()])
+            assert meter.fingerprint([weights[::2]]) == meter.fingerprint([weights[::2].clone()])
             found += [meter.fingerprint([variant]) for variant in variants]
         return found
 
@@ -135,7 +137,7 @@ def test_a_clip_after_the_step_is_not_credited_to_the_next(run):
 
     for set_to_none in (True, False):
         metrics, _ = run(train, set_to_none)
-        assert metrics["grad_norm"] == metrics["grad_norm_before_clip"]
+        assert "grad_norm_before_clip" not in metrics
         assert min(metrics["grad_norm"]) > 1
 
 
@@ -144,7 +146,14 @@ def test_every_way_to_clip_gives_the_same_norm_before_it(run):
         from torch.nn.utils import clip_grad
 
         model = network()
-        optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+
+        class Clipping(torch.optim.SGD):
+            def step(self):
+                clip_grad.clip_grad_norm_(model.parameters(), 0.1)
+                super().step()
+
+        kind = Clipping if way == "in the step" else torch.optim.SGD
+        optimizer = kind(model.parameters(), lr=0.01)
         backward(model)
         if way == "twice":
             torch.nn.utils.clip_grad_value_(model.parameters(), 0.1)
@@ -157,7 +166,7 @@ def test_every_way_to_clip_gives_the_same_norm_before_it(run):
         optimizer.step()
 
     whole = run(train, "none")[0]["grad_norm"]
-    for way in ("twice", "each", "with a given norm"):
+    for way in ("twice", "each", "with a given norm", "in the step"):
         metrics, _ = run(train, way)
         assert metrics["grad_norm_before_clip"] == whole
         assert metrics["grad_norm"][0] < 0.25

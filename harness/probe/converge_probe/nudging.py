@@ -7,9 +7,9 @@ activations where they have 16 bits: an ulp of a float32 master copy would never
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
+from .graphs import is_building_graph
 from .log import ProcessLog
 from .tensors import Tensor, TensorMeter, mixed
 
@@ -17,17 +17,9 @@ from .tensors import Tensor, TensorMeter, mixed
 class Nudger:
     """The pattern depends only on its number and the step, so every rank moves alike."""
 
-    def __init__(
-        self,
-        torch: Any,
-        meter: TensorMeter,
-        log: ProcessLog,
-        pattern: int,
-        is_compiling: Callable[[], bool],
-    ) -> None:
+    def __init__(self, torch: Any, meter: TensorMeter, log: ProcessLog, pattern: int) -> None:
         self._torch, self._meter, self._log = torch, meter, log
         self._salt = mixed(pattern)
-        self._is_compiling = is_compiling
         self._hook: Any = None
 
     def at_creation(self, parameters: list[Tensor]) -> None:
@@ -48,7 +40,7 @@ class Nudger:
 
     def _forward(self, module: Any, inputs: Any, output: Any) -> None:
         """The same at every step, so that a pass which is computed again gives the same."""
-        if self._is_compiling() or not module._parameters:
+        if is_building_graph(self._torch) or not module._parameters:
             return
         if type(output) is not self._torch.Tensor or output.element_size() > 2:
             return

@@ -1,4 +1,4 @@
-"""Hooks torch's optimizers and its gradient clipping, and logs one record for each step."""
+"""Hooks torch's optimizers, and logs one record for each step."""
 
 from __future__ import annotations
 
@@ -7,33 +7,21 @@ import functools
 import itertools
 import math
 import os
-import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
+from .clipping import ClipHooks
+from .graphs import is_building_graph, uncompiled
 from .log import ProcessLog
 from .nudging import Nudger
-from .tensors import Size, Tensor, TensorMeter, total
+from .tensors import Size, Tensor, TensorMeter, gradient_of, total
 
 # The most weights that are copied to measure an update. Larger models give an even sample.
 MAX_COPIED = 2**24
-_CLIPPERS = ("clip_grad_norm_", "clip_grad_value_", "clip_grads_with_norm_")
-_Result = TypeVar("_Result")
-
-
-def _uncompiled(method: Callable[..., _Result]) -> Callable[..., _Result]:
-    """Between the graphs of a compiled function, torch would compile the probe's own code."""
-    disabled = functools.cache(lambda: sys.modules["torch._dynamo"].disable(method))
-
-    def call(*args: Any) -> _Result:
-        is_loaded = hasattr(sys.modules.get("torch._dynamo"), "disable")
-        return (disabled() if is_loaded else method)(*args)  # type: ignore[no-any-return]
-
-    return call
 
 
 class _Watch:
@@ -64,7 +52,6 @@ class _Step:
 class _Calls(threading.local):
     def __init__(self) -> None:
         self.steps: list[_Step] = []
-        self.is_clipping = False
 
 
 class OptimizerHooks:
@@ -74,22 +61,16 @@ class OptimizerHooks:
         self._watches: dict[int, _Watch] = {}
         self._numbers = itertools.count()
         self._calls = _Calls()
-        # By parameter: the gradient that was clipped, its version after that, and its size before.
-        self._clipped: dict[int, tuple[Any, int, Size]] = {}
-        self._is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
-        self._nudger = Nudger(torch, self._meter, log, nudge, self._is_compiling) if nudge else None
+        self._clips = ClipHooks(torch, self._meter, log, self._on_clip)
+        self._nudger = Nudger(torch, self._meter, log, nudge) if nudge else None
 
     def install(self) -> None:
-        base, utils = self._torch.optim.Optimizer, self._torch.nn.utils
+        base = self._torch.optim.Optimizer
         # Torch passes the `step` of every optimizer class through this, once.
         patch_step = base.profile_hook_step
         base.profile_hook_step = staticmethod(lambda step: patch_step(self._stepping(step)))
         base.__init__ = self._creating(base.__init__)
-        for name in _CLIPPERS:
-            if clip := getattr(utils, name, None):
-                wrapped = self._clipping(clip)
-                setattr(utils, name, wrapped)
-                setattr(utils.clip_grad, clip.__name__, wrapped)
+        self._clips.install()
 
     def _creating(self, create: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(create)
@@ -105,7 +86,7 @@ class OptimizerHooks:
     def _stepping(self, take_step: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(take_step)
         def step(optimizer: Any, *args: Any, **kwargs: Any) -> Any:
-            call = None if self._is_compiling() else self._begin(optimizer)
+            call = None if is_building_graph(self._torch) else self._begin(optimizer)
             if call is None:
                 return take_step(optimizer, *args, **kwargs)
             if args and callable(args[0]):
@@ -135,40 +116,11 @@ class OptimizerHooks:
 
         return measured
 
-    def _clipping(self, clip: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(clip)
-        def clipped(parameters: Any, *args: Any, **kwargs: Any) -> Any:
-            if self._is_compiling() or self._calls.is_clipping or self._is_capturing():
-                return clip(parameters, *args, **kwargs)
-            if isinstance(parameters, Iterator):
-                parameters = list(parameters)
-            sizes = self._before_clip(parameters)
-            self._calls.is_clipping = True
-            try:
-                result = clip(parameters, *args, **kwargs)
-            finally:
-                self._calls.is_clipping = False
-            self._after_clip(sizes)
-            return result
-
-        return clipped
-
-    @_uncompiled
-    def _before_clip(self, parameters: Any) -> list[tuple[Tensor, Size]]:
-        with self._log.guard("measure the gradient before clipping"):
-            listed = [parameters] if self._torch.is_tensor(parameters) else list(parameters)
-            sizes = self._gradient_sizes(listed) | self._sizes_before_clip(listed)  # an earlier one
-            return [
-                (parameter, sizes[id(parameter)]) for parameter in listed if id(parameter) in sizes
-            ]
-        return []
-
-    @_uncompiled
-    def _after_clip(self, sizes: list[tuple[Tensor, Size]]) -> None:
-        with self._log.guard("measure the gradient before clipping"):
-            for parameter, size in sizes:
-                gradient = _gradient(parameter)
-                self._clipped[id(parameter)] = weakref.ref(gradient), gradient._version, size
+    def _on_clip(self) -> None:
+        """An optimizer that clips inside its step applies the clipped gradient."""
+        for call in self._calls.steps[-1:]:
+            if call.gradients is not None:
+                self._measure_gradients(call)
 
     def _watch_of(self, optimizer: Any) -> _Watch:
         """Kept outside the optimizer, which may be pickled, and need not be hashable."""
@@ -178,17 +130,12 @@ class OptimizerHooks:
             weakref.finalize(optimizer, self._watches.pop, key, None)
         return self._watches[key]
 
-    def _is_capturing(self) -> bool:
-        """Reading a number from the GPU would break the capture of a CUDA graph."""
-        cuda = self._torch.cuda
-        return bool(cuda.is_initialized() and cuda.is_current_stream_capturing())
-
-    @_uncompiled
+    @uncompiled
     def _begin(self, optimizer: Any) -> _Step | None:
         """None if this step is not logged."""
         with self._log.guard("measure the weights"):
             outer = self._calls.steps
-            if any(call.optimizer is optimizer for call in outer) or self._is_capturing():
+            if any(call.optimizer is optimizer for call in outer):
                 return None
             if getattr(optimizer, "found_inf", 0):  # GradScaler has a fused optimizer skip it.
                 return None
@@ -212,7 +159,7 @@ class OptimizerHooks:
             "elements": sum(parameter.numel() for parameter in parameters),
             "created": watch.created,
             "initial_weights": meter.fingerprint(map(meter.flat, parameters)),
-            "initial_weight_norm": _norm(total(meter.sizes(map(meter.flat, parameters)))),
+            "initial_weight_norm": total(meter.sizes(map(meter.flat, parameters))).norm,
         }
 
     def _copied(self, parameters: list[Tensor]) -> dict[int, tuple[int, Tensor]]:
@@ -226,41 +173,23 @@ class OptimizerHooks:
             copies[id(parameter)] = stride, self._meter.flat(parameter)[::stride].clone()
         return copies
 
-    def _gradient_sizes(self, parameters: list[Tensor]) -> dict[int, Size]:
-        present = [parameter for parameter in parameters if _gradient(parameter) is not None]
-        sizes = self._meter.sizes(self._meter.flat(_gradient(p)) for p in present)
-        return {id(parameter): sizes[index] for index, parameter in enumerate(present)}
-
-    def _sizes_before_clip(self, parameters: list[Tensor]) -> dict[int, Size]:
-        """A clip counts only if nothing has touched the gradient since."""
-        sizes = {}
-        for parameter in parameters:
-            if (clipped := self._clipped.pop(id(parameter), None)) is not None:
-                (reference, version, size), gradient = clipped, _gradient(parameter)
-                if (
-                    gradient is not None
-                    and reference() is gradient
-                    and gradient._version == version
-                ):
-                    sizes[id(parameter)] = size
-        return sizes
-
-    @_uncompiled
+    @uncompiled
     def _measure_gradients(self, call: _Step) -> None:
         with self._log.guard("measure the gradient"):
             parameters = call.parameters()
-            unclipped = self._sizes_before_clip(parameters)
+            unclipped = self._clips.take_sizes(parameters)
             if self._nudger:
-                gradients = [g for g in map(_gradient, parameters) if g is not None]
+                gradients = [g for g in map(gradient_of, parameters) if g is not None]
                 self._nudger.before_step(gradients, call.watch.steps)
             # GradScaler leaves it to a fused optimizer to unscale the gradient.
-            grad_scale = getattr(call.optimizer, "grad_scale", None)
-            scale = float(grad_scale) if self._torch.is_tensor(grad_scale) else 1.0  # type: ignore[arg-type]
-            sizes = self._gradient_sizes(parameters)
-            call.gradients = {key: _scaled(size, 1 / scale) for key, size in sizes.items()}
-            call.unclipped = {key: _scaled(size, 1 / scale) for key, size in unclipped.items()}
+            grad_scale: Any = getattr(call.optimizer, "grad_scale", None)
+            scale = float(grad_scale) if self._torch.is_tensor(grad_scale) else 1.0
+            sizes = self._meter.gradient_sizes(parameters)
+            call.gradients = {key: size.times(1 / scale) for key, size in sizes.items()}
+            unscaled = {key: size.times(1 / scale) for key, size in unclipped.items()}
+            call.unclipped = unscaled | call.unclipped
 
-    @_uncompiled
+    @uncompiled
     def _finish(self, call: _Step) -> None:
         watch, meter = call.watch, self._meter
         record: dict[str, Any] = {"lr": call.lr}
@@ -270,11 +199,13 @@ class OptimizerHooks:
             if call.gradients is not None:
                 own = {k: size for k, size in call.gradients.items() if k not in watch.delegated}
                 gradient = total(own.values())
-                unclipped = total(call.unclipped.get(key, size) for key, size in own.items())
-                record["grad_norm_before_clip"] = _norm(unclipped)
-                record.update(grad_norm=_norm(gradient), grad_projection=gradient.projection)
+                # With no clip seen it is unknown, since the trainer may clip by its own code.
+                if call.unclipped:
+                    unclipped = total(call.unclipped.get(key, size) for key, size in own.items())
+                    record["grad_norm_before_clip"] = unclipped.norm
+                record.update(grad_norm=gradient.norm, grad_projection=gradient.projection)
             update = self._update(parameters, call.copies or {})
-            record.update(update_norm=_norm(update), update_projection=update.projection)
+            record.update(update_norm=update.norm, update_projection=update.projection)
             if self._nudger:
                 self._nudger.after_step(parameters, watch.steps)
             watch.steps += 1
@@ -286,16 +217,13 @@ class OptimizerHooks:
         self._log.write(optimizer=watch.number, time=time.time(), logged=logged, step=record)
 
     def _update(self, parameters: list[Tensor], copies: dict[int, tuple[int, Tensor]]) -> Size:
-        pairs = [
-            (parameter, *copies[id(parameter)])
-            for parameter in parameters
-            if id(parameter) in copies
-        ]
-        sizes = self._meter.sizes(
-            self._meter.minus(self._meter.flat(parameter)[::stride], before)
-            for parameter, stride, before in pairs
+        meter = self._meter
+        kept = [(each, *copies[id(each)]) for each in parameters if id(each) in copies]
+        sizes = meter.sizes(
+            meter.minus(meter.flat(parameter)[::stride], before)
+            for parameter, stride, before in kept
         )
-        return total(_scaled(size, math.sqrt(pairs[i][1])) for i, size in enumerate(sizes))
+        return total(size.times(math.sqrt(stride)) for size, (_, stride, _) in zip(sizes, kept))
 
 
 def _groups(optimizer: Any) -> list[dict[str, Any]]:
@@ -308,13 +236,7 @@ def _groups(optimizer: Any) -> list[dict[str, Any]]:
 def _trained(optimizer: Any) -> list[Tensor]:
     """A master copy may have a gradient without `requires_grad`."""
     listed = {id(each): each for group in _groups(optimizer) for each in group["params"]}
-    return [p for p in listed.values() if p.requires_grad or _gradient(p) is not None]
-
-
-def _gradient(parameter: Tensor) -> Tensor:
-    """Megatron's precision-aware optimizer keeps it under another name."""
-    gradient = parameter.grad
-    return getattr(parameter, "decoupled_grad", None) if gradient is None else gradient
+    return [p for p in listed.values() if p.requires_grad or gradient_of(p) is not None]
 
 
 def _learning_rate(optimizer: Any) -> float:
@@ -326,14 +248,6 @@ def _learning_rate(optimizer: Any) -> float:
 def _rank_from_environment() -> int:
     rank = os.environ.get("RANK", "")
     return int(rank) if rank.isdecimal() else 0
-
-
-def _norm(size: Size) -> float:
-    return math.sqrt(size.squares)
-
-
-def _scaled(size: Size, factor: float) -> Size:
-    return size if factor == 1 else Size(size.squares * factor**2, size.projection * factor)
 
 
 def _bytes_in(metrics: Path) -> int:

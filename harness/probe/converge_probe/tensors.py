@@ -27,6 +27,19 @@ class Size(NamedTuple):
     squares: float
     projection: float
 
+    @property
+    def norm(self) -> float:
+        return math.sqrt(self.squares)
+
+    def times(self, factor: float) -> Size:
+        return Size(self.squares * factor * factor, self.projection * factor)
+
+
+def gradient_of(parameter: Tensor) -> Tensor:
+    """Megatron's precision-aware optimizer keeps it under another name."""
+    gradient = parameter.grad
+    return getattr(parameter, "decoupled_grad", None) if gradient is None else gradient
+
 
 def total(sizes: Iterable[Size]) -> Size:
     listed = list(sizes)
@@ -89,17 +102,23 @@ class TensorMeter:
             for count in counts
         ]
 
+    def gradient_sizes(self, parameters: list[Tensor]) -> dict[int, Size]:
+        """By the id of each parameter that has a gradient."""
+        present = [parameter for parameter in parameters if gradient_of(parameter) is not None]
+        sizes = self.sizes(self.flat(gradient_of(parameter)) for parameter in present)
+        return dict(zip(map(id, present), sizes))
+
     def fingerprint(self, vectors: Iterable[Tensor]) -> int:
         """A hash of every bit. Integer sums wrap, and so are the same in any order."""
         salts, sums = [], []
         for vector in vectors:
             for index, chunk in enumerate(_chunks(vector)):
-                bits = self._bits(chunk)
-                if chunk.element_size() == 8:  # Or two flipped signs would cancel.
-                    bits = bits ^ (bits >> 32)
-                salts.append(mixed(index) + len(vector))
-                sums.append((bits * self._pattern(chunk)[0]).sum())
-        hashes = (mixed(salts[i] + number) for i, number in enumerate(self._fetched(sums)))
+                words = self._words(chunk)
+                keys = self._pattern(words)[0]
+                salts.append(mixed(index) + vector.numel())
+                # Only the CPU has a dot product of integers.
+                sums.append(words.dot(keys) if words.is_cpu else (words * keys).sum())
+        hashes = (mixed(salt + number) for salt, number in zip(salts, self._fetched(sums)))
         return int(sum(hashes) % 2**FINGERPRINT_BITS)
 
     def nudge(self, tensor: Tensor, salt: int) -> None:
@@ -116,6 +135,16 @@ class TensorMeter:
             chunk.copy_(self._torch.where(movable, moved, chunk))
         if not local.is_contiguous():
             local.copy_(flat.view(local.shape))
+
+    def _words(self, chunk: Tensor) -> Tensor:
+        """The chunk's bytes as 64-bit integers, wherever in memory they lie."""
+        bits, per_word = self._bits(chunk), 8 // chunk.element_size()
+        if per_word == 1:
+            return bits ^ (bits >> 32)  # Or two flipped signs would cancel.
+        padding = -bits.numel() % per_word
+        if padding or bits.storage_offset() % per_word or bits.stride(0) != 1:
+            bits = self._torch.cat([bits, bits.new_zeros(padding)])
+        return bits.view(self._torch.int64)
 
     def _bits(self, chunk: Tensor) -> Tensor:
         return chunk.view(self._integers[chunk.element_size()])
