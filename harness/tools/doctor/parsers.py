@@ -82,6 +82,7 @@ def parser_finding(rehearsal: Rehearsal, is_elsewhere: bool) -> tuple[Health, st
         ends = " or ".join([*rehearsal.call.ends_after, *rehearsal.call.ends_before])
         return "unchecked", f"The program ended before it called {ends}. Check params.entrypoint."
     said = _quoted(result["error"]) if "error" in result else rehearsal.last_words
+    said += f" ({result['where']})" if "where" in result else ""
     if _NO_GPU.search(said) and rehearsal.plan.job.gpus and not shutil.which("nvidia-smi"):
         return "unchecked", f"{stack} needs a GPU to get that far. Run this on a GPU node. {said}"
     if outcome in ("unimportable", "unstarted"):
@@ -91,10 +92,9 @@ def parser_finding(rehearsal: Rehearsal, is_elsewhere: bool) -> tuple[Health, st
         return _lacking(is_elsewhere), f"{stack} does not start here. {said}\n{fix}"
     if any(state == "missing" for _, _, state, _ in result["inputs"]) and _is_about_inputs(result):
         return "unchecked", f"{stack} reads the missing input as it parses. Supply that first."
-    where = f" ({result['where']})" if "where" in result else ""
     unknown = re.search(r"--[\w-]+", said) if "argument" in said else None
     hint = _likely_flag(unknown[0], result["flags"]) if unknown else ""
-    return "problem", f"{stack} refuses the command. {said}{where}\nMend the recipe's params.{hint}"
+    return "problem", f"{stack} refuses the command. {said}\nMend the recipe's params.{hint}"
 
 
 def input_findings(rehearsal: Rehearsal, is_elsewhere: bool) -> Iterator[tuple[Health, str]]:

@@ -58,7 +58,7 @@ def replace(dotted: str, make: Callable[[Any], Any]) -> None:
 
 
 def end_before(*_: Any, **__: Any) -> None:
-    frames = [frame for frame, _ in traceback.walk_stack(None)]
+    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
     raise Parsed([frame.f_locals.get(name) for frame in frames for name in _CONFIG_NAMES])
 
 
@@ -133,9 +133,11 @@ def rehearse(request: dict[str, Any], command: dict[str, Any], watch: FlagWatch)
     configs: list[Any] = []
     arguments = [*request["first_arguments"], *command["arguments"]]
     watch.taken, watch.known = set(), set()
+    is_prepared = command is not request["commands"][0]
     try:
-        if command is request["commands"][0]:
+        if not is_prepared:
             prepare(request)
+            is_prepared = True
         start(request["program"], arguments)
     except Parsed as parsed:
         result["outcome"], configs = "parsed", parsed.configs
@@ -146,8 +148,10 @@ def rehearse(request: dict[str, Any], command: dict[str, Any], watch: FlagWatch)
             print(ending.code if isinstance(ending.code, str) else "", file=sys.stderr)
             result["outcome"] = "exited"
     except Exception as error:
-        place = traceback.extract_tb(error.__traceback__)[-1]
-        is_import = isinstance(error, ImportError)
+        traceback.print_exc()
+        *_, place = frames = traceback.extract_tb(error.__traceback__)
+        modules = {frame.filename for frame in frames if frame.name == "<module>"}
+        is_import = isinstance(error, ImportError) or len(modules) > 1 or not is_prepared
         result = {
             "outcome": "unimportable" if is_import else "raised",
             "error": f"{type(error).__name__}: {str(error) or place.line}",
