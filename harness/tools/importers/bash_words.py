@@ -2,7 +2,8 @@
 
 import operator
 import re
-from collections.abc import Callable, Iterable, Iterator
+import shlex
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import PurePosixPath
@@ -58,6 +59,26 @@ def known(word: Word) -> str | None:
 def spelled(word: Word) -> str:
     """The word for a message, with its variables by name."""
     return "".join(known((part,)) or f"${getattr(part, 'name', '(...)')}" for part in word)
+
+
+def as_bash(word: Word, symbols: Mapping[str, str]) -> str | None:
+    """Bash that expands to the word, given each symbol's own. None if a command computes it."""
+    pieces = []
+    for part in word:
+        match part:
+            case str():
+                pieces.append(shlex.quote(part))
+            case Symbol(name):
+                pieces.append(symbols[name])
+            case FromEnvironment(name, None):
+                pieces.append(f"${{{name}}}")
+            case FromEnvironment(name, tuple(default)):
+                if (fallback := as_bash(default, symbols)) is None:
+                    return None
+                pieces.append(f"${{{name}:-{fallback}}}")
+            case _:
+                return None
+    return "".join(pieces)
 
 
 def whole_number(word: Word) -> int | None:

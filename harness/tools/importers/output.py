@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
+from ruamel.yaml.scalarstring import LiteralScalarString
 
 from check_metrics.readers.recorder import printable
 from harness.tools.importers.outcome import ImportedRecipe, ImporterError, Omission, Outcome
@@ -46,6 +47,11 @@ def recipe_text(recipe: ImportedRecipe) -> str:
     document["resources"] = CommentedMap(document["resources"])
     for short in ("suites", "resources"):
         document[short].fa.set_flow_style()
+    for stage in recipe.keys.keys() & {"setup", "after"}:
+        [[*words, script]] = document[stage]
+        # A block cannot hold control characters.
+        is_plain = script.replace("\n", "").replace("\t", "").isprintable()
+        document[stage] = [*words, LiteralScalarString(script) if is_plain else script]
     yaml, text = YAML(), io.StringIO()
     yaml.width = 10_000
     yaml.indent(sequence=4, offset=2)

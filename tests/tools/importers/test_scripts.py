@@ -1,3 +1,4 @@
+import os
 import subprocess
 
 import pytest
@@ -106,26 +107,12 @@ def test_a_config_that_uses_less_than_is_reserved_stays_so(upstream):
 @pytest.mark.parametrize(
     ("piece", "text", "reason"),
     [
-        ("after", 'grep -q "Draft Loss" $RUN_LOG', "A search of the log"),
-        ("after", "uv run examples/run_eval.py --config e.yaml", "Work after training"),
-        (
-            "after",
-            "uv run tests/check_metrics.py $EXP_DIR/e.json 'data[\"s\"] > 1'",
-            "another file",
-        ),
-        (
-            "after",
-            "for i in 1; do uv run tests/check_metrics.py $JSON_METRICS; done",
-            "conditional",
-        ),
-        ("after", "uv run tests/json_dump_tb_logs.py $LOG_DIR --require-tag-prefix x", "An option"),
-        ("before", "bash tools/install.sh", "Set-up before training"),
-        ("before", "echo token >> env.yaml", "Set-up before training"),
+        ("before", "unset CI", "the trainer's own shell"),
+        ("before", "if [[ -f x ]]; then export A=1; fi", "the trainer's own shell"),
         ("before", "SEGMENT_SIZE=2", "launch tooling"),
         ("before", "export CACHE=$HF_HOME/vllm", "depends on the site"),
-        ("before", 'if [[ -z "$TOKEN" ]]; then exit 1; fi', "a variable is set"),
         ("before", 'if [[ -n "${FAST:-}" ]]; then MAX_STEPS=1; fi', "A branch"),
-        ("overrides", "sft.seed=0", "The harness sets this"),
+        ("overrides", "sft.seed=$SEED", "The harness sets this"),
         ("overrides", "logger.log_dir=/shared", "The harness sets this"),
     ],
 )
@@ -133,9 +120,71 @@ def test_nothing_is_dropped_silently(upstream, piece, text, reason):
     upstream.script(**{piece: text})
     recipe, [omission] = upstream.imported()
     assert reason in omission.reason
-    assert omission.text == text.removeprefix("export ")
+    assert omission.text == text.removeprefix("export ").replace("$SEED", "${oc.env:SEED}")
     assert (recipe.max_steps, len(recipe.checks)) == (100, 1)
     assert omission.text in (upstream.project / "recipes/llm/sft-tiny.v2.yaml").read_text()
+
+
+def test_the_seed_is_the_configs_unless_the_script_overrides_it(upstream):
+    upstream.script("a")
+    upstream.script("b", overrides="sft.seed=0")
+    upstream.write("examples/configs/recipes/llm/a.yaml", "sft: {seed: 42}")
+    assert [upstream.imported(name)[0].seed for name in "ab"] == [42, 0]
+
+
+def test_a_variable_that_must_be_set_is_passed_by_name(upstream):
+    upstream.script(before='if [[ -z "$TOKEN" ]]; then exit 1; fi')
+    assert upstream.imported()[0].pass_env == ["TOKEN"]
+
+
+def test_the_work_around_training_does_what_the_script_did(upstream, tmp_path):
+    before = """\
+DATA="$EXP_DIR/my data"
+WORDS=(a 'b {{ c')
+COUNT=$(echo "${WORDS[@]}" | wc -w)
+save() { echo "$1" >> "$DATA"; }
+cd tests
+for word in "${WORDS[@]}" $COUNT "$(basename $PWD)" ${UNSET:-x}; do save "$word"; done
+cd -
+"""
+    after = """\
+echo evaluating | tee $RUN_LOG
+echo evaluating > "$RUN_LOG"
+echo "score=0.$MAX_STEPS" 2>&1 | tee ${RUN_LOG}.eval
+sed 's/score=\\(.*\\)/{"score": \\1}/' ${RUN_LOG}.eval > $EXP_DIR/e.json
+uv run tests/check_metrics.py $EXP_DIR/e.json 'data["score"] > 0.05'
+"""
+    upstream.script(before=before, overrides='"data=$DATA"', after=after)
+    recipe, left_out = upstream.imported()
+    env = {"PATH": os.environ["PATH"], "CONVERGE_RUN_DIR": str(tmp_path)}
+    (tmp_path / "run.log").write_text("trained\n")
+    for command in recipe.setup + recipe.after:
+        subprocess.run(command, cwd=upstream.checkout, env=env, check=True)
+    assert (tmp_path / "my data").read_text().splitlines() == ["a", "b {{ c", "4", "tests", "x"]
+    assert (tmp_path / recipe.after_metrics).read_text() == '{"score": 0.100}\n'
+    assert (tmp_path / "run.log").read_text() == "trained\nevaluating\n"
+    assert (recipe.checks[-1].check, left_out) == ('data["score"] > 0.05', [])
+
+
+@pytest.mark.parametrize(
+    ("line", "searches"),
+    [
+        ('grep -q "Draft Loss:" $RUN_LOG', {"must_appear": [{"text": "Draft Loss:"}]}),
+        ('grep -qE "a(b)?" "$RUN_LOG"', {"must_appear": [{"regex": "a(b)?"}]}),
+        ('grep -q "a(b).*" "$RUN_LOG"', {"must_appear": [{"regex": r"a\(b\).*"}]}),
+        ('assert_not_grep "Fake" "$RUN_LOG" "why"', {"must_not_appear": [{"text": "Fake"}]}),
+        ("if grep -qF a.b $RUN_LOG; then exit 1; fi", {"must_not_appear": [{"text": "a.b"}]}),
+        ("if ! grep -q a $RUN_LOG; then echo no; exit 1; fi", {"must_appear": [{"text": "a"}]}),
+        ("grep -qv a $RUN_LOG", None),
+        ("grep -q 'a\\|b' $RUN_LOG", None),
+        ("if grep -q a $RUN_LOG; then exit 0; fi", None),
+    ],
+)
+def test_a_plain_search_of_the_log_becomes_a_check_and_any_other_is_run(upstream, line, searches):
+    upstream.script(after=line)
+    recipe, _ = upstream.imported()
+    assert recipe.log_checks.model_dump(exclude_defaults=True) == (searches or {})
+    assert [line in command[-1] for command in recipe.after] == ([] if searches else [True])
 
 
 def test_an_impossible_check_is_listed_and_the_others_are_kept(upstream):
@@ -148,10 +197,6 @@ def test_an_impossible_check_is_listed_and_the_others_are_kept(upstream):
 @pytest.mark.parametrize(
     ("pieces", "reason"),
     [
-        (
-            {"before": "python make.py", "overrides": "data=$EXP_DIR/d"},
-            "prepares the file for data",
-        ),
         ({"overrides": "lr=$(cat lr.txt)"}, "Only running $(cat lr.txt)"),
         ({"before": "for i in 1; do LR=$i; done", "overrides": "lr=$LR"}, "Only running"),
         ({"overrides": '"tags=${TAGS:-a,b}"'}, "no plain word"),

@@ -51,16 +51,5 @@ def is_needless(step: Step) -> bool:
     if known(program) == "mkdir":
         usual = [(conventions.RUN_DIR,), conventions.LOG_FOLDER, conventions.CHECKPOINT_FOLDER]
         return all(path in usual for path in paths)
-    return known(program) in _NEEDLESS
-
-
-def why_left_out(step: Step, after_training: bool) -> str:
-    if "check_metrics.py" in step.source:
-        return "Checks that are conditional, or read another file than the run's metrics."
-    if "json_dump_tb_logs.py" in step.source:
-        return "An option of the TensorBoard dump. Name the metric that it asks for in a check."
-    if not after_training:
-        return "Set-up before training. Do it beforehand, or in the image."
-    if "grep" in step.source and "RUN_LOG" in step.source:
-        return "A search of the log. Checks read metrics; assert it with `also=` in a suite file."
-    return "Work after training. A recipe is one command; use `also=` in a suite file."
+    writes = re.search(r"\||>(?!&)", step.statement.removeprefix(step.source))
+    return known(program) in _NEEDLESS and not writes

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tree_sitter import Node
 
 from harness.tools.importers.bash_syntax import descendants, parts_of, source_of
-from harness.tools.importers.bash_words import Computed, FromEnvironment, Scope, known
+from harness.tools.importers.bash_words import Computed, FromEnvironment, Scope, Word, known
 
 _METRIC_IN_JQ = re.compile(r'\bjq\b.*?(?:\.key == |has\()"([^"]+)".*\bmax\b', re.DOTALL)
 
@@ -28,7 +28,7 @@ def decide(statement: Node, scope: Scope, script: str) -> Decision | None:
     match [source_of(child) for child in expression.children], expression.children:
         case [_, "-ge" | "-eq" | "-lt" | "-ne" as symbol, _], [left, _, right]:
             match scope.word(left):
-                case [Computed(source)] if scope.word(right) == scope.value("MAX_STEPS"):
+                case [Computed(source)] if _is_max_steps(scope.word(right), scope):
                     if metric := _METRIC_IN_JQ.search(source[:1000]):
                         return Decision(symbol in ("-ge", "-eq"), progress=metric[1])
         case ["-z" | "-n" as symbol, _], [_, operand]:
@@ -45,6 +45,11 @@ def decide(statement: Node, scope: Scope, script: str) -> Decision | None:
             if names := re.fullmatch(r"\(?([\w|]+)\)?", pattern):
                 return Decision(any(name in script for name in names[1].split("|")))
     return None
+
+
+def _is_max_steps(word: Word, scope: Scope) -> bool:
+    steps = scope.value("MAX_STEPS")
+    return word == steps or (known(word) or "") == known(steps)
 
 
 def branches(statement: Node) -> tuple[list[Node], list[Node]]:

@@ -1,4 +1,4 @@
-"""The cluster that a NeMo-RL config asks for, which may be less than its script reserves."""
+"""Blocks of a NeMo-RL config, such as the cluster that it asks for and its seed."""
 
 import posixpath
 from pathlib import Path
@@ -15,21 +15,24 @@ MAX_PARENTS = 20
 class Configs:
     def __init__(self, checkout: Path) -> None:
         self._checkout = checkout
-        self._clusters: dict[str, dict[str, Any]] = {}
+        self._documents: dict[str, dict[str, Any]] = {}
+        self._blocks: dict[tuple[str, str], dict[str, Any]] = {}
 
-    def cluster(self, config: str, depth: int = 0) -> dict[str, Any]:
-        """The `cluster` block, after inheritance through `defaults`."""
+    def block(self, config: str, name: str, depth: int = 0) -> dict[str, Any]:
+        """One block's own keys, after inheritance through `defaults`."""
         if depth > MAX_PARENTS:
             raise CannotImport(f"{config} inherits through over {MAX_PARENTS} files, or a cycle.")
-        if config not in self._clusters:
-            document = self._document(config)
-            parents, own = document.get("defaults") or [], document.get("cluster")
-            cluster: dict[str, Any] = {}
+        if config not in self._documents:
+            self._documents[config] = self._document(config)
+        if (config, name) not in self._blocks:
+            document = self._documents[config]
+            parents, own = document.get("defaults") or [], document.get(name)
+            block: dict[str, Any] = {}
             for parent in parents if isinstance(parents, list) else [parents]:
                 path = posixpath.normpath(posixpath.join(posixpath.dirname(config), str(parent)))
-                cluster |= self.cluster(path, depth + 1)
-            self._clusters[config] = cluster | (own if isinstance(own, dict) else {})
-        return self._clusters[config]
+                block |= self.block(path, name, depth + 1)
+            self._blocks[config, name] = block | (own if isinstance(own, dict) else {})
+        return self._blocks[config, name]
 
     def _document(self, config: str) -> dict[str, Any]:
         try:

@@ -13,8 +13,16 @@ DEFAULT_GPUS = 8
 
 RUN_DIR = Symbol("run_dir", "RUN_DIR")
 METRICS_FILE: Word = (RUN_DIR, "/metrics.json")
+RUN_LOG: Word = (RUN_DIR, "/run.log")
 CHECKPOINT_FOLDER: Word = (RUN_DIR, f"/{CHECKPOINTS}")
 LOG_FOLDER: Word = (RUN_DIR, f"/{LOGS}")
+
+# What stands for each symbol, and for some variables, in the bash of `setup` and `after`.
+IN_BASH = {"run_dir": "$CONVERGE_RUN_DIR", "max_steps": "\0max_steps\0"}
+DEFINED_IN_BASH = {
+    "PROJECT_ROOT": "$PWD",
+    "JSON_METRICS": "$CONVERGE_RUN_DIR/tensorboard.json",  # metrics.json is the harness's own
+}
 
 # These become keys of the recipe, so they are neither environment nor lost.
 BOOKKEEPING = {
@@ -30,7 +38,8 @@ BOOKKEEPING = {
 
 DIFFERENCES = [
     "A run that stops before its last step is incomplete. Most scripts exit 0 unchecked.",
-    "Each run has a fresh seed, where the configs fix one. --seed 42 gives their usual seed.",
+    "`seed` is the config's, at which the bounds were set. Without it, each run draws a new one.",
+    "`setup` and `after` hold the script's own commands. If one fails, the run is incomplete.",
     "Checkpoints stay in the run's folder. Most scripts delete them after a pass.",
 ]
 
@@ -54,6 +63,6 @@ def set_by(helper: str, scope: Scope) -> dict[str, Word]:
         "LOG_DIR": LOG_FOLDER,
         "CKPT_DIR": CHECKPOINT_FOLDER,
         "JSON_METRICS": METRICS_FILE,
-        "RUN_LOG": (RUN_DIR, "/run.log"),
+        "RUN_LOG": RUN_LOG,
         "CONFIG_PATH": (f"{folder.replace(SUITES_FOLDER, CONFIGS_FOLDER, 1)}/{name}.yaml",),
     }

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,19 +10,16 @@ from typing import Any
 from check_metrics.errors import CheckError
 from check_metrics.language.parser import parse
 from check_metrics.schedule import Schedule
+from harness.recipe.model import MAX_SEED
 from harness.stacks.nemo_rl import PROGRESS, fixed_overrides
 from harness.tools.importers.bash_words import Word, known, spelled, whole_number, with_defaults
-from harness.tools.importers.nemo_rl import conventions, values
-from harness.tools.importers.nemo_rl.commands import (
-    PythonCall,
-    is_needless,
-    python_call,
-    why_left_out,
-)
+from harness.tools.importers.nemo_rl import conventions, stages, values
+from harness.tools.importers.nemo_rl.commands import PythonCall, python_call
 from harness.tools.importers.nemo_rl.configs import Configs
 from harness.tools.importers.nemo_rl.trace import Step, Trace
 from harness.tools.importers.outcome import CannotImport, Omission
 
+_CHECKER = "check_metrics.py"
 _ALGORITHM = re.compile(r"(?<![a-z])(grpo|sft|dpo|ppo|rm|distillation)(?![a-z])")
 
 
@@ -30,6 +28,7 @@ class Conversion:
     trace: Trace
     configs: Configs
     left_out: list[Omission] = field(default_factory=list)
+    seed_override: int | None = None
 
     def keys(self) -> dict[str, Any]:
         """All but the name and the suites. Raises CannotImport."""
@@ -45,22 +44,36 @@ class Conversion:
             "gpus": self._number("GPUS_PER_NODE", conventions.DEFAULT_GPUS),
         }
         params["overrides"] = self._cluster(step, params["config"], resources) | params["overrides"]
-        for name, guard in self.trace.required.items():
-            if f"${{oc.env:{name}}}" not in str(params):
-                self._omit(guard, "A test that a variable is set. Set it at the site.")
+        required = [
+            name for name in self.trace.required if f"${{oc.env:{name}}}" not in str(params)
+        ]
+        at = self.trace.steps.index(step)
         segments = self._number("NUM_RUNS", 1)
         keys = {
             "stack": "nemo-rl",
+            "seed": self._seed(params, algorithm),
             "resources": resources,
             "max_steps": max_steps,
             "segments": segments if segments > 1 else None,
             "timeout": f"{self._number('NUM_MINUTES')}m",
             "progress": self.trace.progress if self.trace.progress != PROGRESS else None,
             "env": self._env(step, max_steps),
+            "pass_env": required,
             "params": {key: value for key, value in params.items() if value},
-            "checks": self._other_steps(step, max_steps),
+            "setup": self._setup(self.trace.steps[:at]),
+            **self._after_training(step, self.trace.steps[at + 1 :], max_steps),
         }
-        return {key: value for key, value in keys.items() if value}
+        return {key: value for key, value in keys.items() if value or (key, value) == ("seed", 0)}
+
+    def _seed(self, params: dict[str, Any], algorithm: str) -> int | None:
+        seed = self.seed_override
+        with suppress(CannotImport):  # An unreadable config is noted already.
+            seed = (
+                self.configs.block(params["config"], algorithm).get("seed")
+                if seed is None
+                else seed
+            )
+        return seed if type(seed) is int and 0 <= seed <= MAX_SEED else None
 
     def _training(self) -> tuple[Step, PythonCall]:
         calls = [(step, python_call(step)) for step in self.trace.steps]
@@ -84,7 +97,8 @@ class Conversion:
     def _params(
         self, step: Step, call: PythonCall, algorithm: str, max_steps: int
     ) -> dict[str, Any]:
-        self._require_no_set_up(step, call)
+        if not stages.ends_at_the_root(self.trace.steps[: self.trace.steps.index(step)]):
+            raise CannotImport("It trains from another folder than the checkout's root.")
         arguments, config = iter(call.arguments), None
         overrides: dict[str, Any] = {}
         for word in arguments:
@@ -97,7 +111,9 @@ class Conversion:
         fixed = fixed_overrides(algorithm, max_steps, 0, Path("{{ run_dir }}"))
         for key in [key for key in overrides if key.lstrip("+") in fixed]:
             value, name = overrides.pop(key), key.lstrip("+")
-            if name.endswith(".seed") or value not in (fixed[name], "{{ max_steps }}"):
+            if name.endswith(".seed") and type(value) is int:
+                self.seed_override = value
+            elif name.endswith(".seed") or value not in (fixed[name], "{{ max_steps }}"):
                 self._omit(step, "The harness sets this for each run.", f"{key}={value}")
         if known(step.words[0]) is None:
             reason = "A variable names the interpreter. Its default is used: see params.python."
@@ -111,24 +127,10 @@ class Conversion:
             "overrides": overrides,
         }
 
-    def _require_no_set_up(self, training: Step, call: PythonCall) -> None:
-        earlier = self.trace.steps[: self.trace.steps.index(training)]
-        made = (conventions.LOG_FOLDER, conventions.CHECKPOINT_FOLDER)
-        for word in call.arguments:
-            prepared = conventions.RUN_DIR in word and word[1:] not in made
-            if prepared and not all(map(is_needless, earlier)):
-                raise CannotImport(
-                    f"It prepares the file for {str(word[0]).rstrip('=')} before it trains. "
-                    "Prepare it once, and write a recipe that names it."
-                )
-        moves = [step.words[1:] for step in earlier if step.words[:1] == [("cd",)]]
-        if moves[-1:] not in ([], [[(".",)]]):
-            raise CannotImport("It trains from another folder than the checkout's root.")
-
     def _cluster(self, step: Step, config: str, resources: dict[str, int]) -> dict[str, Any]:
         """The stack trains on all of `resources`, unless told that the config uses other."""
         try:
-            cluster = self.configs.cluster(config)
+            cluster = self.configs.block(config, "cluster")
         except CannotImport as refusal:
             reason = "Its config cannot be read, so it is taken to train on all that it reserves."
             self._omit(step, reason, refusal.reason)
@@ -152,21 +154,36 @@ class Conversion:
                 self._omit(step, reason, f"{name}={spelled(word)}")
         return env
 
-    def _other_steps(self, training: Step, max_steps: int) -> list[str]:
-        """The checks. Every other step is either needless or noted."""
-        checks, trained = [], False
-        for step in self.trace.steps:
+    def _setup(self, steps: list[Step]) -> list[list[str]]:
+        for step in filter(stages.changes_the_shell, steps):
+            self._omit(step, "A change to the trainer's own shell. Make it at the site, or in env.")
+        return stages.bash_command([step for step in steps if not stages.changes_the_shell(step)])
+
+    def _after_training(self, training: Step, steps: list[Step], max_steps: int) -> dict[str, Any]:
+        """Checks of the metrics and of the log become the recipe's. The other steps are run."""
+        checks, others, other_file = [], [], None
+        searches: dict[str, list[Any]] = {}
+        for step in steps:
             call = python_call(step)
-            judges = call and call.name == "check_metrics.py"
-            if step is training:
-                trained = True
-            elif call and judges and call.arguments[:1] == [conventions.METRICS_FILE]:
+            judged = call.arguments[0] if call and call.name == _CHECKER and call.arguments else ()
+            name = known(judged[1:]) if judged[:1] == (conventions.RUN_DIR,) else None
+            if call and judged == conventions.METRICS_FILE:
                 checks += self._checks(step, call.arguments[1:], max_steps)
-            elif not is_needless(step):
-                self._omit(step, why_left_out(step, trained))
+            elif call and name and name.startswith("/") and other_file in (None, name[1:]):
+                other_file = name[1:]
+                checks += self._checks(step, call.arguments[1:], max_steps)
+            elif search := stages.log_search(step):
+                searches.setdefault(search[0], []).append(search[1])
+            else:
+                others.append(step)
         if not checks:
             self._omit(training, "The recipe has no check, so it cannot pass. Add one.", "")
-        return checks
+        return {
+            "after": stages.bash_command(others),
+            "after_metrics": other_file and values.as_template(other_file),
+            "checks": checks,
+            "log_checks": searches,
+        }
 
     def _checks(self, step: Step, words: list[Word], max_steps: int) -> list[str]:
         checks, remaining = [], iter(words)

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+import textwrap
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -21,6 +22,7 @@ from harness.tools.importers.bash_words import (
     Scope,
     Symbol,
     Word,
+    as_bash,
     known,
     whole_number,
     with_defaults,
@@ -30,6 +32,18 @@ from harness.tools.importers.nemo_rl.conditions import branches, decide, only_st
 from harness.tools.importers.outcome import CannotImport, Omission
 
 MAX_FILES = 20
+_FAILS = re.compile(r"exit +[1-9]")
+
+
+Definitions = tuple[tuple[str, str], ...]  # names, each with the bash that defines it
+
+
+@dataclass(frozen=True)
+class Guard:
+    """`if COMMAND; then exit 1; fi`, or with `holds` false, `if ! COMMAND`."""
+
+    words: list[Word]
+    holds: bool
 
 
 @dataclass(frozen=True)
@@ -38,8 +52,11 @@ class Step:
 
     place: str
     source: str
+    statement: str = ""  # the source, with its pipes and redirections
+    definitions: Definitions = ()  # of the variables and functions that the statement uses
     words: list[Word] = field(default_factory=list)
     env: dict[str, Word] = field(default_factory=dict)
+    stops_if: Guard | None = None
 
 
 @dataclass
@@ -50,6 +67,8 @@ class Trace:
     left_out: list[Omission] = field(default_factory=list)
     required: dict[str, Step] = field(default_factory=dict)  # variables that must be set
     files_read: int = 0
+    # Functions, and variables whose value only a command can tell, by name.
+    computed: dict[str, Definitions] = field(default_factory=dict)
 
 
 def trace_script(checkout: Path, script: str) -> Trace:
@@ -92,7 +111,7 @@ class _Reader:
         parts = parts_of(node)
         match node.type:
             case "function_definition":
-                pass  # A call of it is a step like any other.
+                self._keep(source_of(parts[0]), node)  # A call of it is a step like any other.
             case "variable_assignment":
                 self._assign(node)
             case "variable_assignments":
@@ -127,7 +146,26 @@ class _Reader:
             word = (posixpath.dirname(self.file),)
         if name == "MAX_STEPS" and (steps := whole_number(with_defaults(word))):
             word = (Symbol("max_steps", str(steps)),)
+        if as_bash(word, conventions.IN_BASH) is None:
+            self._keep(name, node)
         variables[name] = [word]
+
+    def _keep(self, name: str, node: Node) -> None:
+        self.trace.computed[name] = (*self._definitions(node), (name, source_of(node)))
+
+    def _definitions(self, node: Node) -> Definitions:
+        found: list[tuple[str, str]] = []
+        used = (n for n in descendants(node) if n.type in ("variable_name", "command_name"))
+        for name in dict.fromkeys(map(source_of, used)):
+            words = self.scope.variables.get(name, [])
+            values = [as_bash(word, conventions.IN_BASH) for word in words]
+            if name not in self.scope.variables or None in values:
+                found += self.trace.computed.get(name, ())
+                continue
+            value = values[0] if len(values) == 1 else f"({' '.join(map(str, values))})"
+            export = "export " * (name in self.scope.exported)
+            found.append((name, f"{export}{name}={conventions.DEFINED_IN_BASH.get(name, value)}"))
+        return tuple(dict.fromkeys(found))
 
     def _declare(self, node: Node) -> None:
         for part in parts_of(node):
@@ -182,7 +220,9 @@ class _Reader:
             return  # The shared files' checks of how they were called.
         decision = decide(node, self.scope, known(self.scope.value("0")) or "")
         if decision is None:
-            self._not_followed(node)
+            self._not_followed(
+                node, self._guard(node) if only_stops(then) and not otherwise else None
+            )
             return
         self.trace.progress = decision.progress or self.trace.progress
         taken, other = (then, otherwise) if decision.holds else (otherwise, then)
@@ -193,12 +233,22 @@ class _Reader:
             self.trace.left_out.append(Omission(place_of(node, self.file), source_of(node), reason))
         self._each(taken)
 
-    def _not_followed(self, node: Node) -> None:
-        self.trace.steps.append(self._step(node))
+    def _guard(self, node: Node) -> Guard | None:
+        test = parts_of(node)[0]
+        command = parts_of(test)[0] if test.type == "negated_command" else test
+        exits = (n for n in descendants(node) if n.type == "command" and _FAILS.match(source_of(n)))
+        if command.type != "command" or not any(exits):
+            return None
+        return Guard(self.scope.words(parts_of(command)), holds=command is test)
+
+    def _not_followed(self, node: Node, guard: Guard | None = None) -> None:
+        self.trace.steps.append(replace(self._step(node), stops_if=guard))
         for inner in descendants(node):
             if inner.type == "variable_assignment":
+                name = source_of(parts_of(inner)[0])
                 unknown = Computed(f"the statement at {place_of(node, self.file)}")
-                self.scope.variables[source_of(parts_of(inner)[0])] = [(unknown,)]
+                self.scope.variables[name] = [(unknown,)]
+                self.trace.computed.pop(name, None)  # The step itself defines it.
 
     def _note_unread_variables(self, tree: Node) -> None:
         uses = Counter(source_of(n) for n in descendants(tree) if n.type == "variable_name")
@@ -206,13 +256,19 @@ class _Reader:
             name = source_of(node).partition("=")[0]
             unread = uses[name] == 1 and name not in conventions.BOOKKEEPING
             if node.type == "variable_assignment" and unread:
-                reason = "A setting for NeMo-RL's launch tooling. It belongs with the site's."
+                reason = "A setting for NeMo-RL's launch tooling, or one that nothing reads."
                 self.trace.left_out.append(
                     Omission(place_of(node, self.file), source_of(node), reason)
                 )
 
     def _step(self, node: Node) -> Step:
-        return Step(place_of(node, self.file), source_of(node))
+        whole = node
+        while whole.parent and whole.parent.type in ("redirected_statement", "pipeline"):
+            whole = whole.parent
+        statement = textwrap.dedent(" " * whole.start_point[1] + source_of(whole)).lstrip()
+        if "<<" in statement:
+            statement = source_of(whole)  # The indentation of a here-document is part of it.
+        return Step(place_of(node, self.file), source_of(node), statement, self._definitions(whole))
 
     def _located(self, file: str) -> str:
         """Scripts name their neighbours by $SCRIPT_DIR, or else as if run from their folder."""
