@@ -23,6 +23,12 @@ def bisect(
         typer.Option(metavar="N|CHECK", help="Follow this check. By default, the one that moved."),
     ] = None,
     metric: Annotated[str | None, typer.Option(metavar="M", help="Follow this metric.")] = None,
+    steps: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", min=0, help="Steps of each short run, 12 by default. 0 uses only seeds."
+        ),
+    ] = None,
     setup: Annotated[
         str | None,
         typer.Option(metavar="COMMAND", help="Run once in each commit's worktree, with no shell."),
@@ -51,6 +57,8 @@ def bisect(
 ) -> None:
     """Find the commit that made a recipe train worse.
 
+    Short runs at one seed find the commits that change training. Seeds then say which did harm.
+
     Exit status: 0 culprit found, 1 no regression between the ends, 2 invalid call, 3 undecided.
     """
     from check_metrics.table import make_console, plain
@@ -69,7 +77,7 @@ def bisect(
     template = project.catalog.one(recipe).overridden(overrides or [])
     preparation = None if setup is None else Setup.parse(setup, setup_timeout)
     chosen = make_launcher(project, launcher)
-    question = ask(project, chosen, template, (good, bad), check, metric, preparation)
+    question = ask(project, chosen, template, (good, bad), check, metric, preparation, steps)
     quote = quote_for(question)
     limits.require_enforceable(quote)
     errors = make_console(sys.stderr)

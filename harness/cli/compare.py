@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from harness.cli.options import AsJson, Jobs, LauncherName, Suite, Verbose, print_json
+from harness.tools.bisect.defaults import DEFAULT_SETUP_TIMEOUT
 
 
 def compare(
@@ -66,7 +67,7 @@ def compare(
     ] = None,
     setup_timeout: Annotated[
         str, typer.Option(metavar="TIME", help="How long --setup may take.")
-    ] = "30m",
+    ] = DEFAULT_SETUP_TIMEOUT,
     launcher: LauncherName = None,
     jobs: Jobs = None,
     verbose: Verbose = False,

@@ -133,7 +133,7 @@ class _Call:
 
     def _open_trial(self, plan: RunPlan) -> None:
         session = self._session
-        if self._is_gathering:
+        if self._is_gathering or plan.observing:
             remedy = "This run is being recorded for the baseline."
             reference = Reference(Judge(plan.schedule, remedy=remedy))
         else:

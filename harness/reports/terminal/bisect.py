@@ -17,9 +17,10 @@ from harness.tools.bisect.limits import Limits, Quote
 from harness.tools.bisect.question import Question
 from harness.tools.bisect.result import Result, about_ends, percent
 from harness.tools.bisect.search import Search
-from harness.tools.bisect.state import Probe, State
+from harness.tools.bisect.state import Narrowed, Probe, State
 
 MAX_VALUES_SHOWN = 6
+MAX_SCORES_SHOWN = 3
 
 
 def print_quote(
@@ -31,7 +32,13 @@ def print_quote(
     say(console, f"  good  {good}\n  bad   {bad}")
     if merges := sum(commit.is_merge for commit in question.line[1:]):
         say(console, f"Only first parents are searched, so each merge is one commit ({merges}).")
-    typical = f"A shift of three deviations takes about {quote.runs} runs"
+    if question.steps:
+        short = f"{quote.short_runs} runs of {counted(question.steps, 'step')}"
+        say(
+            console,
+            f"If the recipe is repeatable and one commit changes it, about {short} find it.",
+        )
+    typical = f"With seeds, a shift of three deviations takes about {quote.runs} full runs"
     say(console, f"{typical}{_cost(quote, quote.runs)}.")
     budget = f"It stops at {counted(limits.runs, 'run')}"
     if limits.gpu_hours is not None:
@@ -45,7 +52,7 @@ def print_quote(
             f"It resumes after {counted(state.runs, 'run')}, from {shown(question.folder)}. "
             "--fresh starts again.",
         )
-    elif limits.affordable(state, quote) < 2 * MIN_RUNS_EACH:
+    elif not question.steps and limits.affordable(state, quote) < 2 * MIN_RUNS_EACH:
         warning = f"That may not pay for the ends, which take at least {2 * MIN_RUNS_EACH} runs."
         say(console, warning, "yellow")
 
@@ -60,6 +67,7 @@ def quote_as_json(question: Question, quote: Quote, limits: Limits, state: State
         "commits": question.commits,
         "scores": [score.name for score in question.scores],
         "expected_runs": quote.runs,
+        "expected_short_runs": quote.short_runs,
         "expected_gpu_hours": quote.gpu_hours(quote.runs),
         "max_runs": limits.runs,
         "max_gpu_hours": limits.gpu_hours,
@@ -70,6 +78,13 @@ def quote_as_json(question: Question, quote: Quote, limits: Limits, state: State
 class SearchPrinter:
     console: Console
     question: Question
+
+    def narrowed(self, narrowed: Narrowed) -> None:
+        if narrowed.note:
+            say(self.console, f"{narrowed.note} Full runs at fresh seeds will search.", "bold")
+        else:
+            found = counted(len(narrowed.changes), "commit")
+            say(self.console, f"Short runs found {found} that changed training.", "bold")
 
     def chose(self, search: Search) -> None:
         chosen = about_ends(search, search.worse[0].name)
@@ -86,15 +101,22 @@ class SearchPrinter:
     def probed(self, probe: Probe) -> None:
         commit = next(commit for commit in self.question.line if commit.sha == probe.commit)
         if probe.outcome == "scored":
-            values = list(probe.values.values())
-            scores = f"{counted(len(values), 'score')}: {_listed(values)}"
-            say(self.console, f"{commit.short} gave {scores}")
+            scores = [f"{name} = {value:.4g}" for name, value in probe.values.items()]
+            more = len(scores) - MAX_SCORES_SHOWN
+            shown_scores = "; ".join(scores[:MAX_SCORES_SHOWN]) + f"; and {more} more" * (more > 0)
+            say(self.console, f"{commit.short}: {shown_scores}")
         else:
             what = "gave no score" if probe.outcome == "failed" else "was lost"
             say(self.console, f"{commit.short} {what}. {probe.reason}", "yellow")
 
 
 def print_result(console: Console, question: Question, result: Result) -> None:
+    if result.changes:
+        table = plain_table("Changes training", "From step", "Stage", "First metric", "Subject")
+        for change in result.changes:
+            where = str(change.first_step), change.stage or "-", next(iter(change.metrics), "-")
+            table.add_row(*map(plain, (change.commit[:10], *where, change.subject)))
+        console.print("", table)
     if result.score:
         say(console, f"\nScore: {result.score}")
         console.print(_table(question, result, result.score))
@@ -112,7 +134,7 @@ def _table(question: Question, result: Result, score: str) -> Table:
     """The commits that were tried, and those that may be the culprit, oldest first."""
     chances = {candidate.commit: candidate.probability for candidate in result.candidates}
     tried = {probe.commit for probe in result.probes}
-    table = plain_table("Commit", "Scores", "First bad", "Subject")
+    table = plain_table("Commit", "Score of each run", "Chance of being first bad", "Subject")
     for commit in question.line:
         if commit.sha not in tried and commit.sha not in chances:
             continue

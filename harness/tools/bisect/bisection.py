@@ -6,15 +6,20 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from harness.execution.events import Listener
+from harness.execution.session import Session
 from harness.launchers.cluster import ClusterUnreachable
 from harness.launchers.signals import interrupts_deferred
+from harness.tools.bisect.changes import ChangeSearch, Inconclusive
 from harness.tools.bisect.limits import Limits, Quote, cost_of_a_run, room_for
 from harness.tools.bisect.prober import Prober, RetryAllowance
+from harness.tools.bisect.probes import Span
 from harness.tools.bisect.question import Question
 from harness.tools.bisect.result import Result, Stop, result_of
 from harness.tools.bisect.scores import Score
 from harness.tools.bisect.search import Conclusion, Observation, Search
-from harness.tools.bisect.state import Pending, Probe, State, save_state
+from harness.tools.bisect.state import Change, Narrowed, Pending, Probe, State, save_state
+from harness.tools.compare.driver import fulfil, is_kept
+from harness.tools.compare.orders import Flow, SideFailed
 
 # Each round has had the site's retries already.
 MAX_ROUNDS_LOST = 3
@@ -23,6 +28,7 @@ MAX_ROUNDS_LOST = 3
 class Observer(Protocol):
     """Hears of the search's steps. The runs themselves go to a listener."""
 
+    def narrowed(self, narrowed: Narrowed) -> None: ...
     def chose(self, search: Search) -> None: ...
     def planned(self, search: Search, positions: list[int]) -> None: ...
     def probed(self, probe: Probe) -> None: ...
@@ -44,12 +50,69 @@ class Bisection:
     def run(self) -> Result:
         self._take_up()
         try:
-            ending = self._search_to_the_end()
+            ending = self._narrow() or self._search_to_the_end()
         except ClusterUnreachable as error:
             # Its jobs may still be running in the worktrees.
             return result_of(self.question, self.state, self._search(), Stop("lost", str(error)))
         self.question.worktrees.remove()
         return result_of(self.question, self.state, self._search(), ending)
+
+    def _narrow(self) -> Conclusion | Stop | None:
+        """Compares short runs first. None if seeds must go on from what those show."""
+        state, question = self.state, self.question
+        has_seeds = state.pending or any(probe.outcome != "compared" for probe in state.probes)
+        if state.narrowed is None and question.steps and not has_seeds:
+            search = ChangeSearch(question, place=state.id)
+            try:
+                if (changes := self._compare(search.find())) is None:
+                    return Stop("budget", self.limits.why_spent(state, self.quote))
+                state.narrowed = Narrowed(changes=changes, looks_better=search.looks_better)
+            except (Inconclusive, SideFailed) as reason:
+                state.narrowed = Narrowed(note=str(reason))
+            self._save()
+            self.observer.narrowed(state.narrowed)
+        match state.narrowed:
+            case Narrowed(changes=[only], looks_better=False) if not (
+                only.untried or only.weights_moved is False or question.follows_a_score
+            ):
+                return Conclusion("culprit", Span(at := self._positions[only.commit], at, 1.0))
+        return None
+
+    def _compare(self, flow: Flow[list[Change]]) -> list[Change] | None:
+        """None if the budget ends first."""
+        state, question = self.state, self.question
+        session = Session(
+            question.project,
+            question.launcher,
+            self.listener,
+            "bisect",
+            self.limits.jobs,
+            stop_early=False,
+        )
+        try:
+            orders = next(flow)
+            while True:
+                known = {probe.run_dir for probe in state.probes}
+                due = [one for one in orders if not is_kept(one, question.project)]
+                if len(due) > self.limits.affordable(state, self.quote):
+                    return None
+                runs = fulfil(session, orders)
+                state.probes += [
+                    Probe(
+                        commit=ran.record.commit,
+                        outcome="compared",
+                        run_dir=ran.record.run_dir,
+                        seed=ran.record.seed,
+                        gpu_hours=ran.record.gpu_hours,
+                    )
+                    for ran in runs
+                    if ran.record.run_dir not in known
+                ]
+                self._save()
+                orders = flow.send(runs)
+        except StopIteration as end:
+            changes: list[Change] = end.value
+            return changes
 
     def _search_to_the_end(self) -> Conclusion | Stop:
         state, room, rounds_lost = self.state, room_for(self.question), 0
@@ -131,12 +194,16 @@ class Bisection:
         observations = [
             Observation(self._positions[probe.commit], probe.values, frozenset(probe.failing))
             for probe in self.state.probes
-            if probe.commit and probe.outcome != "lost"
+            if probe.commit and probe.outcome in ("scored", "failed")
         ]
         axes = [axis for score in self.question.scores for axis in score.axes]
-        return Search(
-            self.question.commits, axes, self.limits.confidence, observations, self.state.worse
-        )
+        changing = [
+            self._positions[commit]
+            for change in (self.state.narrowed.changes if self.state.narrowed else [])
+            for commit in (*change.untried, change.commit)
+        ]
+        commits, confidence = self.question.commits, self.limits.confidence
+        return Search(commits, axes, confidence, observations, self.state.worse, changing)
 
     def _save(self) -> None:
         save_state(self.question.folder, self.state)

@@ -30,14 +30,17 @@ class Commit:
 
 
 def line_between(repository: Path, good_ref: str, bad_ref: str) -> list[Commit]:
-    """The good commit, then the bad one's first parents since, oldest first, then the bad one."""
+    """The good commit, then the bad one's first parents since, oldest first, then the bad one.
+
+    A good commit on another branch is replaced by the merge base of the two.
+    """
     good, bad = (
         commit_named(repository, "--good", good_ref),
         commit_named(repository, "--bad", bad_ref),
     )
     if good == bad:
         raise BisectError(f"--good and --bad are the same commit, {good[:10]}. Give two.")
-    _require_ancestor(repository, good, bad)
+    good = _fork_point(repository, good, bad)
     span = f"{good}..{bad}"
     line = _listed(repository, "--first-parent", f"--max-count={MAX_COMMITS + 1}", span)
     if len(line) > MAX_COMMITS:
@@ -55,21 +58,18 @@ def branch_of(repository: Path, merge: Commit) -> tuple[str, str] | None:
     return (base, tip) if base and base != tip else None
 
 
-def _require_ancestor(repository: Path, good: str, bad: str) -> None:
+def _fork_point(repository: Path, good: str, bad: str) -> str:
+    """The good commit itself, if the bad one descends from it."""
     base = git_or_none(repository, "merge-base", good, bad)
-    if base == good:
-        return
     if base == bad:
         raise BisectError(
             f"--bad {bad[:10]} is older than --good {good[:10]}. Swap them: the good commit comes "
             "first in the history."
         )
-    fix = (
-        f"Their histories part at {base[:10]}: if that commit is good, give it as --good."
-        if base
-        else shallow_remedy(repository) or "They share no history."
-    )
-    raise BisectError(f"--good {good[:10]} is not an ancestor of --bad {bad[:10]}. {fix}")
+    if not base:
+        fix = shallow_remedy(repository) or "Give a --good from the same history."
+        raise BisectError(f"--good {good[:10]} and --bad {bad[:10]} share no commit. {fix}")
+    return base
 
 
 def _listed(repository: Path, *selection: str) -> list[Commit]:

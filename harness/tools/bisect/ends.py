@@ -34,19 +34,19 @@ class EndScores:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class EndsFinding:
     finding: Literal["worse", "better", "same", "unclear", "open"]
     moved: tuple[int, ...] = ()  # the scores that show it, the one to follow first
     pairs_wanted: int = 0  # while it is open: more than these might be wasted
 
 
-def compare_ends(scores: Sequence[EndScores], runs_each: int) -> Comparison:
+def compare_ends(scores: Sequence[EndScores], runs_each: int) -> EndsFinding:
     """May be asked after every pair of runs. See `ranks` for why that is safe."""
     if runs_each < MIN_RUNS_EACH:
-        return Comparison("open", pairs_wanted=MIN_RUNS_EACH - runs_each)
+        return EndsFinding("open", pairs_wanted=MIN_RUNS_EACH - runs_each)
     live = {index: score for index, score in enumerate(scores) if score.varies}
     if not live:
-        return Comparison("same")
+        return EndsFinding("same")
     is_last_look = runs_each >= MAX_RUNS_EACH
     ratios = {index: rank_ratios(score.good, score.bad) for index, score in live.items()}
     worse = {index: float(ratio.mean()) for index, ratio in ratios.items()}
@@ -57,19 +57,19 @@ def compare_ends(scores: Sequence[EndScores], runs_each: int) -> Comparison:
         # A harmless change can show sooner than the one that turned the recipe red.
         awaits_red = not scores[moved[0]].is_red and any(scores[i].is_red for i in unsettled)
         if is_last_look or not awaits_red:
-            return Comparison("worse", moved)
+            return EndsFinding("worse", moved)
     elif is_last_look or not unsettled:
         better = {i: float(rank_ratios(score.bad, score.good).mean()) for i, score in live.items()}
         if _pooled(better) >= 1 / FALSE_ALARM:
             mirrored = [EndScores(score.bad, score.good) for score in scores]
-            return Comparison("better", _clearest_first(better, mirrored))
+            return EndsFinding("better", _clearest_first(better, mirrored))
         if is_last_look:
-            return Comparison("unclear" if _pooled(worse) > 1 else "same")
+            return EndsFinding("unclear" if _pooled(worse) > 1 else "same")
         if _pooled(better) <= 1:
-            return Comparison("same")
+            return EndsFinding("same")
     lacking = 1 / FALSE_ALARM / max(_pooled(worse), 1)
     pairs = max(math.floor(math.log(lacking, _MOST_GAIN_OF_A_PAIR)), 1)
-    return Comparison("open", pairs_wanted=min(pairs, MAX_RUNS_EACH - runs_each))
+    return EndsFinding("open", pairs_wanted=min(pairs, MAX_RUNS_EACH - runs_each))
 
 
 def _pooled(evidence: dict[int, float]) -> float:

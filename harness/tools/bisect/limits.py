@@ -23,6 +23,7 @@ class Quote:
     runs: int  # that are typical, the ends included
     each: Estimate | None
     uses_gpus: bool
+    short_runs: int = 0  # that find one change in a repeatable recipe
 
     def gpu_hours(self, runs: int) -> float | None:
         if not self.uses_gpus:
@@ -33,7 +34,9 @@ class Quote:
 def quote_for(question: Question) -> Quote:
     runs = _RUNS_AT_THE_ENDS + round(_RUNS_A_HALVING * math.log2(question.commits))
     plan = question.plan
-    return Quote(runs, estimate(plan, question.project), bool(plan.job.gpus))
+    # Both ends, the halvings, and one nudged run to rule out rounding.
+    short_runs = 3 + math.ceil(math.log2(question.commits)) if question.steps else 0
+    return Quote(runs, estimate(plan, question.project), bool(plan.job.gpus), short_runs)
 
 
 @dataclass(frozen=True)
@@ -78,7 +81,7 @@ class Limits:
 
 
 def cost_of_a_run(state: State, quote: Quote) -> float:
-    """The dearest so far, once both ends have run: a regression may be a slowdown."""
+    """The most expensive so far, once both ends have run: a regression may be a slowdown."""
     scored = [probe for probe in state.probes if probe.outcome == "scored"]
     seen = [probe.gpu_hours for probe in scored]
     has_both_ends = len({probe.commit for probe in scored}) > 1

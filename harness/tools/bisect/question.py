@@ -16,6 +16,7 @@ from harness.runs.plan import RunPlan, plan_run
 from harness.tools.bisect.commits import Commit, line_between
 from harness.tools.bisect.errors import BisectError
 from harness.tools.bisect.scores import Score, judged_by, scores_of
+from harness.tools.compare.sides import DEFAULT_STEPS
 
 # These keys of a recipe change neither what trains nor what is read from it.
 _BESIDE_THE_POINT = {"description", "suites", "quarantine", "baseline", "false_alarm"}
@@ -30,6 +31,9 @@ class Question:
     repository: Path
     line: list[Commit]  # from the good end to the bad end
     setup: Setup | None
+    template: RecipeTemplate  # with all of its checks
+    steps: int  # of a short run; 0 if seeds alone are to search
+    follows_a_score: bool  # that the user named
 
     @property
     def commits(self) -> int:
@@ -50,6 +54,7 @@ class Question:
             "code": [str(self.plan.job.cwd), [commit.sha for commit in self.line]],
             "setup": self.setup and self.setup.command,
             "place": [type(self.launcher).__name__, hardware_of(self.plan, self.project)],
+            **({"steps": self.steps} if self.steps != DEFAULT_STEPS else {}),
         }
         return self.project.home / "bisect" / f"{good.sha[:7]}-{bad.sha[:7]}-{fingerprint(key)}"
 
@@ -77,10 +82,15 @@ def ask(
     check: str | None = None,
     metric: str | None = None,
     setup: Setup | None = None,
+    steps: int | None = None,
 ) -> Question:
     plan = plan_run(template, project)
     scores = scores_of(plan, check, metric)
     repository = repository_of(plan.job.cwd)
     line = line_between(repository, *ends)
     plan = plan_run(judged_by(template, scores), project)
-    return Question(project, launcher, plan, scores, repository, line, setup)
+    steps = (template.outline.compare.steps or DEFAULT_STEPS) if steps is None else steps
+    named = check is not None or metric is not None
+    return Question(
+        project, launcher, plan, scores, repository, line, setup, template, steps, named
+    )

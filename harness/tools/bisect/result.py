@@ -16,7 +16,7 @@ from harness.tools.bisect.ends import FALSE_ALARM
 from harness.tools.bisect.probes import Span
 from harness.tools.bisect.question import Question
 from harness.tools.bisect.search import Conclusion, Ending, Search
-from harness.tools.bisect.state import Probe, State
+from harness.tools.bisect.state import Change, Probe, State
 
 MAX_CANDIDATES = 10
 _WORTH_LISTING = 0.001
@@ -68,6 +68,7 @@ class Result(BaseModel):
     gpu_hours: float
     folder: str
     probes: list[Probe]
+    changes: list[Change] = []  # the commits that change the first steps, oldest first
 
     @property
     def exit_status(self) -> int:
@@ -93,11 +94,28 @@ def result_of(question: Question, state: State, search: Search, end: Conclusion 
         gpu_hours=state.gpu_hours,
         folder=str(question.folder),
         probes=state.probes,
+        changes=state.narrowed.changes if state.narrowed else [],
     )
+    if end.ending == "culprit" and not search.worse:
+        return _by_comparison(result, question)
     span = end.span if isinstance(end, Conclusion) else search.span_so_far()
     if search.worse and span:
         _locate(result, question, search, span)
     result.message = _message(result, question, search, end, span)
+    return result
+
+
+def _by_comparison(result: Result, question: Question) -> Result:
+    (change,) = result.changes
+    commit = next(commit for commit in question.line if commit.sha == change.commit)
+    result.culprit, result.subject, result.probability = commit.sha, commit.subject, 1.0
+    result.candidates = [Candidate(commit=commit.sha, subject=commit.subject, probability=1.0)]
+    result.message = f"The only commit that changes training is {commit}"
+    result.notes = [
+        f"Only the first {question.steps} steps were compared, and no seeds were run to show that "
+        "the change does harm. To have seeds confirm it, name a score with --check or --metric.",
+        *(_about_merge(question, commit) if commit.is_merge else []),
+    ]
     return result
 
 
@@ -162,7 +180,9 @@ def _message(
         case "hidden", _:
             return f"{where} All but the last do not run, so no run can tell them apart."
         case "broken end", Span(last=position):
-            return _about_broken_end(result, "bad" if position else "good", line[position])
+            return _about_broken_end(
+                result, question, "bad" if position else "good", line[position]
+            )
         case "better", _:
             return (
                 "The bad end is better than the good end, so there is no regression to find. "
@@ -180,9 +200,13 @@ def _message(
     )
 
 
-def _about_broken_end(result: Result, which: str, commit: Commit) -> str:
+def _about_broken_end(result: Result, question: Question, which: str, commit: Commit) -> str:
     probe = [p for p in result.probes if p.commit == commit.sha and p.outcome == "failed"][-1]
     folder = f" See {shown(Path(probe.run_dir))}." if probe.run_dir else ""
+    if not (question.setup or any(p.outcome == "scored" for p in result.probes)):
+        folder += (
+            " No run has worked yet. If each checkout must be built first, give --setup COMMAND."
+        )
     return (
         f"The {which} end, {commit.short}, gives no score. Mend the cause and repeat the call, or "
         f"give another --{which}.{folder}\n{probe.reason}"

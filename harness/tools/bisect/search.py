@@ -14,13 +14,15 @@ import numpy as np
 from check_metrics.baseline.looks import Array
 from check_metrics.statistics.posterior import first_bad
 from harness.tools.bisect.defaults import DEFAULT_CONFIDENCE
-from harness.tools.bisect.ends import Comparison, EndScores, compare_ends
+from harness.tools.bisect.ends import EndScores, EndsFinding, compare_ends
 from harness.tools.bisect.probes import Span, likeliest_cell, next_probes, shortest_span
 
 # Each further probe of a round tells less, since it is chosen before the others have answered.
 DEFAULT_PROBES_AT_ONCE = 3
 # A commit that matters is given up only once it has failed this many times more than it has run.
 CHANCES = 2
+# That the culprit shows within the first steps, if any commit does. Others may act only later.
+CHANGING_PRIOR = 0.9
 
 Ending = Literal["culprit", "hidden", "same", "better", "unclear", "broken end"]
 
@@ -60,6 +62,7 @@ class Search:
     observations: list[Observation] = field(default_factory=list)
     # The axes on which the bad end is worse, once that is decided. The first is followed.
     worse: list[Axis] = field(default_factory=list)
+    changing: Sequence[int] = ()  # the positions known to change the first steps
 
     def step(self, room: int, jobs: int | None = None) -> list[int] | Conclusion:
         """The positions to run next. `room` is how many fit at once, unless the user set `jobs`."""
@@ -71,7 +74,16 @@ class Search:
         axis = self.worse[0]
         scored = [seen for seen in self.observations if axis.name in seen.values]
         positions = np.array([seen.position for seen in scored])
-        return first_bad(positions, _oriented(scored, axis), self.commits)
+        chances = first_bad(positions, _oriented(scored, axis), self.commits)
+        if 0 < len(self.changing) < self.commits:
+            prior = np.full(
+                self.commits, (1 - CHANGING_PRIOR) / (self.commits - len(self.changing))
+            )
+            prior[[position - 1 for position in self.changing]] = CHANGING_PRIOR / len(
+                self.changing
+            )
+            chances = chances * prior / (chances @ prior)
+        return chances
 
     def values_at(self, position: int, name: str) -> list[float]:
         there = (seen for seen in self.observations if seen.position == position)
@@ -113,7 +125,7 @@ class Search:
             return None
         return Conclusion(comparison.finding, better=tuple(moved))
 
-    def _compare(self, runs_each: int) -> Comparison:
+    def _compare(self, runs_each: int) -> EndsFinding:
         def at_ends(axis: Axis) -> EndScores:
             good, bad = (
                 [s for s in self.observations if s.position == end and axis.name in s.values]

@@ -2,12 +2,14 @@
 
 import contextlib
 import os
+import secrets
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from check_metrics.names import Stage
 from harness.files import read_stored, write_whole
 from harness.launchers.locks import try_lock
 from harness.recipe.layers import shown
@@ -24,7 +26,7 @@ class Probe(BaseModel):
     model_config = ConfigDict(ser_json_inf_nan="strings")
 
     commit: str | None  # None for a run that was lost and retried at once
-    outcome: Literal["scored", "failed", "lost"]
+    outcome: Literal["scored", "failed", "lost", "compared"]
     run_dir: str | None = None  # None if the commit could not be set up
     seed: int | None = None
     values: dict[str, float] = {}
@@ -41,6 +43,26 @@ class Pending(BaseModel):
     run_dir: str | None = None
 
 
+class Change(BaseModel):
+    """A commit whose first steps differ from those of the commit before it."""
+
+    commit: str
+    subject: str
+    first_step: int
+    stage: Stage | None
+    metrics: list[str]
+    weights_moved: bool | None
+    untried: list[str] = []  # just before it. They do not run, so the change may be theirs.
+
+
+class Narrowed(BaseModel):
+    """What the short runs showed. Without `changes`, `note` says why not."""
+
+    changes: list[Change] = []
+    note: str | None = None
+    looks_better: bool = False
+
+
 class State(BaseModel):
     model_config = ConfigDict(ser_json_inf_nan="strings")
 
@@ -48,6 +70,8 @@ class State(BaseModel):
     probes: list[Probe] = []
     pending: list[Pending] = []
     worse: list[Axis] = []
+    id: str = Field(default_factory=lambda: secrets.token_hex(4))
+    narrowed: Narrowed | None = None
 
     @property
     def runs(self) -> int:

@@ -10,6 +10,7 @@ from harness.execution.budget import Budget, limit_of
 from harness.execution.events import Event, Launched, Notice
 from harness.execution.reuse import KeptRuns
 from harness.execution.session import Session
+from harness.recipe.project import Project
 from harness.recipe.template import RecipeTemplate
 from harness.runs.comparison import Comparison
 from harness.runs.folder import save_record
@@ -93,6 +94,10 @@ def fulfil(session: Session, orders: Sequence[Order]) -> list[Ran]:
             if order.key and not ran.fault and not outcome.record.own_account().problems:
                 kept.keep(order.key, outcome.record)
     return [done[order.plan.id] for order in orders]
+
+
+def is_kept(order: Order, project: Project) -> bool:
+    return bool(order.reuse and order.key and KeptRuns(project.home).find(order.key))
 
 
 def _send(flow: Flow[None], runs: list[Ran]) -> list[Order]:

@@ -63,10 +63,15 @@ class Examiner:
         )
         if settled := self._at_a_glance():
             return settled
-        base, head, repeat = map(self._trace, (self.base, self.head, again))
+        base, repeat = self._trace(self.base), self._trace(again)
         if astray := Envelope(base, guessed=True).exceeded_by(base, repeat):
             return (yield from self._what_repeats(repeat, astray))
-        examined = yield from self._against_nudges(base, head, repeat)
+        return (yield from self.examine_repeatable(repeat))
+
+    def examine_repeatable(self, repeat: Trace | None = None) -> Flow[Examined]:
+        """For a base that is known to repeat, to within rounding. `repeat` is its second run."""
+        base, head = self._trace(self.base), self._trace(self.head)
+        examined = yield from self._against_nudges(base, head, repeat or base)
         if examined.beyond and findings.may_be_a_flip(
             examined.envelope, base, head, examined.beyond
         ):

@@ -7,13 +7,12 @@ from functools import cached_property
 from pathlib import Path
 
 from check_metrics import ConvergeError
-from harness.errors import RecipeError
 from harness.execution.worktrees import NotPrepared, Setup, Worktrees
 from harness.git import commit_named, commit_or_none, git_or_none, repository_of, shallow_remedy
 from harness.recipe.identity import fingerprint
 from harness.recipe.overrides import Override
 from harness.recipe.project import Project
-from harness.recipe.template import RecipeTemplate, read_templates
+from harness.recipe.template import RecipeTemplate
 from harness.runs.comparison import Expectation, SideFacts
 from harness.runs.plan import plan_run
 from harness.tools.compare.coverage import changed_lines
@@ -197,13 +196,14 @@ class SideFinder:
         path, root = template.path.resolve(), self.project.root
         if not (path.is_relative_to(repository) and root.is_relative_to(repository)):
             return template
-        with suppress(RecipeError):
+        catalog = Project(tree / root.relative_to(repository)).catalog
+        with suppress(ConvergeError):
             there = tree / path.relative_to(repository)
-            for own in read_templates(there) if there.is_file() else ():
+            for own in catalog.read(there) if there.is_file() else ():
                 if own.name == template.name:
                     return own
         with suppress(ConvergeError):  # Its file may have moved.
-            own = Project(tree / root.relative_to(repository)).catalog.one(template.name)
+            own = catalog.one(template.name)
             if own.path.is_relative_to(tree) and own.name == template.name:
                 return own
         return template

@@ -34,6 +34,8 @@ HEALTHY = {"reward": 0.95}
 
 
 class Repo:
+    trainer = TRAINER
+
     def __init__(self, root):
         self.root = root
         root.mkdir(parents=True, exist_ok=True)
@@ -60,7 +62,7 @@ class Repo:
         """A commit for each change to the healthy levels. The ends are `good` and HEAD."""
         shas = []
         for number, change in enumerate(changes):
-            files = {"train.py": TRAINER, "levels.json": json.dumps(HEALTHY | change)}
+            files = {"train.py": self.trainer, "levels.json": json.dumps(HEALTHY | change)}
             placed = {folder + name: text for name, text in files.items()}
             shas.append(self.commit(f"Change {number} [bold]", **placed))
         self.git("tag", "good", shas[0])
@@ -137,8 +139,9 @@ def bisect(repo, launcher, monkeypatch, capsys):
     for name in [name for name in os.environ if name.startswith("CONVERGE_")]:
         monkeypatch.delenv(name)
 
-    def call(*arguments, exits=0, as_json=True):
+    def call(*arguments, exits=0, as_json=True, steps=0):
         words = ["converge", "bisect", "mine", "--good", "good", "--bad", "HEAD", *arguments]
+        words += ["--steps", steps]
         monkeypatch.setattr(sys, "argv", [*map(str, words), *["--json"] * as_json])
         with pytest.raises(SystemExit) as leaving:
             main()

@@ -30,7 +30,7 @@ def test_a_killed_call_resumes_and_leaves_the_checkout_as_it_was(user, repo):
     repo.git("config", "core.hooksPath", hook.parent)
     (repo.root / "levels.json").write_text("an uncommitted edit")
     before = files_of(repo.root)
-    call = ("bisect", "mine", "--good", "good", "--bad", "main")
+    call = ("bisect", "mine", "--good", "good", "--bad", "main", "--steps", 0)
 
     with user.start(*call, "--jobs", 1) as first:
         while len(list(repo.root.glob(".converge/runs/mine/*/recipe.yaml"))) < 4:
@@ -48,7 +48,7 @@ def test_a_killed_call_resumes_and_leaves_the_checkout_as_it_was(user, repo):
     assert files_of(repo.root) == before
     assert not list(repo.root.glob(".converge/bisect/*/worktrees"))
     stored = Store(repo.root / ".converge" / "store.sqlite").runs()
-    assert {run.trigger for run in stored} == {"bisect"}
+    assert {run.trigger for run in stored} == {"bisect"} and len(stored) == found["runs"]
 
 
 def test_of_a_dozen_checks_it_follows_the_one_that_broke(repo, bisect):
@@ -132,6 +132,7 @@ def test_an_end_that_does_not_run_is_tried_again_by_the_next_call(repo, bisect):
     found = bisect(exits=3)
     assert (found.culprit, found.ending, found.runs) == (None, "broken end", 4)
     assert "wrapper.py is in your checkout, but not in this commit" in found.message
+    assert "give --setup COMMAND" in found.message
     assert bisect(exits=3).runs == 8
 
 

@@ -36,8 +36,7 @@ def test_merges_are_single_commits_on_the_line_of_first_parents(repo):
     assert [commit.subject for commit in line[:2]] == ["", "commit \x1b[31m%s\u2028$(id)"]
     assert branch_of(repo.root, line[2]) == (start, side[1])
     assert [c.sha for c in line_between(repo.root, side[0], "main")] == [side[0], merge, end]
-    with pytest.raises(ConvergeError, match=f"part at {start[:10]}"):
-        line_between(repo.root, "side", before)
+    assert [c.sha for c in line_between(repo.root, "side", before)] == [start, before]
 
 
 def test_refs_that_make_no_range_are_refused(repo, tmp_path):
