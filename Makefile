@@ -28,3 +28,4 @@ lint: setup ## Run ruff, mypy and import-linter
 	touch $@
 
 include sglang.mk
+include stacks.mk

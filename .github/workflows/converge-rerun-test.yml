@@ -90,7 +90,8 @@ jobs:
             ${{ runner.temp }}/results/*/runs/*/*/verdict.json
             ${{ runner.temp }}/results/*/runs/*/*/metrics.json
             ${{ runner.temp }}/results/*/runs/*/*/recipe.yaml
-            ${{ runner.temp }}/results/*/runs/*/*/run.log
+            ${{ runner.temp }}/results/*/runs/*/*/**/*.log
+            !${{ runner.temp }}/results/*/runs/*/*/**/wandb/**
 
   reply:
     needs: [start, test]

@@ -29,6 +29,7 @@ from harness.cli.prune import prune
 from harness.cli.publish import publish
 from harness.cli.report import report
 from harness.cli.run import run
+from harness.cli.schema import schema
 
 app = typer.Typer(
     help="Did this change alter training? Does this commit still train as well as it should?",
@@ -85,6 +86,7 @@ app.command()(compare)
 app.command("list")(list_recipes)
 app.command()(lint)
 app.command()(doctor)
+app.command()(schema)
 app.command("import")(import_recipes)
 app.command()(dump)
 app.command()(history)

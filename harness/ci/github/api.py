@@ -148,7 +148,7 @@ class Repository:
         """It is never tried again here. After an error, look among the open issues first."""
         with _asking("open an issue"):
             answer = self._rest.issues.create(*self._at, title=title, body=body, labels=[label])
-        return _issue(answer.json())
+        return _issue(dict(answer.json()))
 
     def close_issue(self, number: int) -> None:
         with _asking("close the issue"):

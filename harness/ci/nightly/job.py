@@ -4,8 +4,6 @@ import glob
 import os
 import secrets
 import shutil
-import signal
-import subprocess
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,6 +14,7 @@ from harness.ci.nightly.plan import SNAPSHOT_FILE, Entry, Job, NightlyError, Pla
 from harness.ci.nightly.uploads import REPORT_FILE, Report
 from harness.execution.session import NIGHT_VARIABLE
 from harness.judge.verdicts import PlainStanding, overall_status
+from harness.launchers.signals import run_tied
 from harness.recipe.project import Project
 from harness.runs.folder import find_folders, read_folder
 from harness.runs.store import STORE_FILE
@@ -85,17 +84,7 @@ def _settings(plan: Plan, home: Path) -> dict[str, str]:
 
 
 def _python(words: list[str], settings: dict[str, str], project: Project) -> int:
-    env = os.environ | settings
-    # Its own session, so that it hears of an interrupt once, from us, and can finish its record.
-    child = subprocess.Popen(
-        [sys.executable, "-m", *words], cwd=project.root, env=env, start_new_session=True
-    )
-    try:
-        return child.wait()
-    except KeyboardInterrupt:
-        child.send_signal(signal.SIGINT)
-        child.wait()
-        raise
+    return run_tied([sys.executable, "-m", *words], project.root, os.environ | settings)
 
 
 def _status(report: Report, home: Path) -> Status:

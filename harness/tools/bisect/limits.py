@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 
 from harness.execution.cost import Estimate, estimate, format_gpu_hours
-from harness.launchers.gpus import visible_gpus
 from harness.launchers.local import LocalLauncher, usable_cores
+from harness.launchers.node.hardware import visible_gpus
 from harness.tools.bisect.defaults import DEFAULT_CONFIDENCE, DEFAULT_MAX_RUNS
 from harness.tools.bisect.ends import MIN_RUNS_EACH
 from harness.tools.bisect.errors import BisectError
