@@ -4,10 +4,12 @@ Usage: python benchmarks/readers_tensorboard.py    (about two minutes; needs the
 """
 
 import random
+import struct
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +22,7 @@ from check_metrics import load
 
 SCALAR_COUNT = 500_000
 TAGS = [f"{group}/metric_{'x' * size}" for group in ("train", "timing") for size in range(25)]
-MIN_SPEEDUP = 10
+MIN_SPEEDUP = 30
 MAX_GROWTH = 12
 
 
@@ -32,12 +34,18 @@ def checksummed(data: bytes) -> bytes:
 def write_events(path: Path, scalars: int) -> Path:
     """What SummaryWriter writes, which is too slow for millions of scalars."""
     rng = random.Random(0)
+    # An event is its time and step, then its summary, which ends in the value's four bytes.
+    summaries = [
+        Event(summary=Summary(value=[Summary.Value(tag=tag, simple_value=1)])).SerializeToString()
+        for tag in TAGS
+    ]
+    header = cache(lambda size: checksummed(size.to_bytes(8, "little")))
     with path.open("wb") as file:
         for step in range(scalars // len(TAGS)):
-            for tag in TAGS:
-                summary = Summary(value=[Summary.Value(tag=tag, simple_value=rng.random())])
-                event = Event(wall_time=1e9 + step, step=step, summary=summary).SerializeToString()
-                file.write(checksummed(len(event).to_bytes(8, "little")) + checksummed(event))
+            opening = Event(wall_time=1e9 + step, step=step).SerializeToString()
+            for summary in summaries:
+                event = opening + summary[:-4] + struct.pack("<f", rng.random())
+                file.write(header(len(event)) + checksummed(event))
     return path
 
 

@@ -77,7 +77,7 @@ def read_options(format: str | None, step_key: str | None, patterns: Iterable[st
         raise SourceError(
             Advice("Patterns read console logs. Leave out ", Setting.FORMAT, f" {format}.")
         )
-    from check_metrics.readers.console.patterns import compiled
+    from check_metrics.readers.console.pattern import compiled
 
     compiled(patterns)
     return ReadOptions("console", step_key, patterns)

@@ -17,7 +17,7 @@ from check_metrics.readers.rows import Row, record_rows
 from check_metrics.readers.text import open_text, parse_json, read_whole
 from check_metrics.readers.values import number, whole_step
 
-_OPENING = re.compile(r'\s*+(?:"?#.*+\s++)*+"?r"? *+([,;\t|]) *+"?l"? *+\1 *+"?t"?(?!\w)')
+_OPENING = re.compile(r'\s*+(?:"?#.*+\s++)*+"?r"? *+([,;\t|]) *+"?l"? *+\1 *+"?t"?(?!\w)', re.I)
 
 
 def is_monitor(path: Path) -> bool:
@@ -51,12 +51,13 @@ def _episodes(path: Path, recorder: Recorder) -> list[tuple[float, int, Row]]:
     started, names, episodes = 0.0, None, []
     lines = text.split("\n")
     for line, written in enumerate(lines, 1):
-        if written.startswith(("#", '"#')):
+        if names is None and written.startswith(("#", '"#')):
             with suppress(json.JSONDecodeError, AttributeError):
                 started = number(parse_json(written[1:]).get("t_start")) or 0.0
         elif written.strip(opening[1] + " "):
             cells = _cells(written, opening[1])
-            if cells == (names := names or cells):
+            names = names or ["r", "l", "t", *cells[3:]]
+            if [cell.lower() for cell in cells[:3]] == names[:3] or written.startswith("#{"):
                 continue
             row = dict(zip(names, cells, strict=False))
             length, ended = whole_step(row.get("l")), number(row.get("t"))

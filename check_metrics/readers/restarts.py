@@ -83,15 +83,17 @@ def _finish(survivors: Mapping[str, Survivors]) -> tuple[dict[str, Series], list
     """The series, and the points whose value was replaced."""
     series = {}
     replaced: list[tuple[str, int]] = []
-    # Series with equal steps share their int objects, which saves a third of a history's memory.
-    keys: dict[bytes, list[int]] = {}
+    # Series with equal steps start as copies of one dict. So they share their int objects, which
+    # saves a third of a history's memory, and their tables never have to grow.
+    first_with: dict[bytes, Series] = {}
     for name, kept in survivors.items():
-        kept.advance(math.inf)
+        steps, values = kept.finish()
         replaced += ((name, step) for step in kept.replaced)
-        if steps := kept.steps.tobytes():
-            if steps not in keys:
-                keys[steps] = kept.steps.tolist()
-            series[name] = dict(zip(keys[steps], kept.values, strict=True))
+        if twin := first_with.get(key := steps.tobytes()):
+            series[name] = twin.copy()
+            series[name].update(zip(twin, values, strict=True))
+        elif steps:
+            series[name] = first_with[key] = dict(zip(steps, values, strict=True))
         kept.truncate(0)
     return series, replaced
 

@@ -99,6 +99,13 @@ class Survivors:
             self.values += track.values[start:stop]
             self._position = stop
 
+    def finish(self) -> "tuple[array[int], array[float]]":
+        """The steps and values that stand in the end. A track with no upset is not copied."""
+        if not self._position and not self._stalls:
+            return self._track.steps, self._track.values
+        self.advance(math.inf)
+        return self.steps, self.values
+
     def _revisit(self, position: int) -> None:
         step, value = self._track.steps[position], self._track.values[position]
         index = bisect_left(self.steps, step)

@@ -32,7 +32,7 @@ def blocks(path: Path) -> Iterator[bytes]:
 
 
 def decoded(raw: bytes) -> str:
-    return raw.decode("utf-8", "replace").removeprefix("\ufeff")
+    return raw.decode("utf-8", "replace").removeprefix("\ufeff").replace("\xa0", " ")
 
 
 def lines_with(path: Path, words: Sequence[bytes]) -> Iterator[Line]:

@@ -1,128 +1,56 @@
-"""Console logs, read by the user's regular expressions, one line at a time.
+"""Console logs, read by the user's patterns, a block of lines at a time."""
 
-The group `step` holds the step, and every other named group is a metric. The groups `name` and
-`value` together give a metric its printed name, which may hold spaces and slashes.
-"""
-
+import pickle
 import re
-import time
+import subprocess
+import sys
+import threading
 from array import array
 from collections import deque
-from collections.abc import Iterator, Sequence
-from importlib import import_module
+from collections.abc import Iterator
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
-from typing import Any
-
-import regex
 
 from check_metrics.errors import SourceError
-from check_metrics.readers.console.lines import COLOUR, NON_FINITE, blocks, decoded, printed_number
+from check_metrics.readers.console.lines import COLOUR, blocks, decoded, printed_number
+from check_metrics.readers.console.pattern import MAX_SECONDS, LinePattern, Match, compiled
 from check_metrics.readers.recorder import Recorder
 from check_metrics.readers.values import looks_cut, whole_step
 
-MAX_PATTERN_CHARS = 10_000
-# For each MiB of log, which a sound pattern reads in a fiftieth of a second.
-MAX_SECONDS = 2.0
-
-_TOKEN = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\(\?P?<(\w+)>|.", re.DOTALL)
-_TEXT_GROUPS = ("step", "name")
-# The standard library's parser has no public name.
-_parser: Any = import_module("re._parser")
-
-Match = regex.Match[str]
-
-
-class LinePattern:
-    def __init__(self, text: str) -> None:
-        self.text = text
-        try:
-            if len(text) > MAX_PATTERN_CHARS:
-                raise re.error(f"it is over the limit of {MAX_PATTERN_CHARS:,} characters")
-            parsed = _parser.parse(text)
-            if parsed.getwidth()[0] > MAX_PATTERN_CHARS:
-                raise re.error(f"it needs over the limit of {MAX_PATTERN_CHARS:,} characters")
-            self._compiled = regex.compile(_widened(text), regex.MULTILINE | regex.V0)
-        except (re.error, regex.error, RecursionError, OverflowError) as error:
-            raise SourceError(f"The pattern {text!r:.80} is not valid: {error}.") from None
-        self.groups = list(self._compiled.groupindex)
-        if not self.groups or ("name" in self.groups and "value" not in self.groups):
-            raise SourceError(
-                f"The pattern {text!r:.80} captures no value. Name its groups, as in "
-                r"'step (?P<step>\d+) loss (?P<loss>\S+)'."
-            )
-        self.metrics = [group for group in self.groups if group not in _TEXT_GROUPS]
-        # Colour codes may stand between words, but not inside one.
-        words = re.findall(r"\w+", "".join(_literals(parsed)))
-        self.word = "" if parsed.state.flags & re.IGNORECASE else max(words, key=len, default="")
-
-    def matches(self, text: str, seconds: float) -> list[Match]:
-        """Every match in these lines. None of them runs over a line's end."""
-        try:
-            found = list(self._compiled.finditer(text, timeout=seconds))
-            if "\n" not in "".join(map(itemgetter(0), found)):
-                return found
-            return list(self._line_by_line(text, seconds))
-        except (TimeoutError, MemoryError):
-            raise SourceError(
-                f"The pattern {self.text!r:.80} was stopped at the limit of {MAX_SECONDS:g} s for "
-                "each MiB of log. It backtracks too much: avoid nested repeats such as (a+)+, and "
-                "start it with a word that is on the line."
-            ) from None
-
-    def _line_by_line(self, text: str, seconds: float) -> Iterator[Match]:
-        deadline = time.monotonic() + seconds
-        for line in re.finditer(".+", text):
-            left = max(deadline - time.monotonic(), 1e-6)
-            yield from self._compiled.finditer(text, *line.span(), timeout=left)
-
-
-def compiled(patterns: Sequence[str]) -> list[LinePattern]:
-    """Raises SourceError unless the patterns can give steps and values."""
-    found = [LinePattern(text) for text in patterns]
-    if found and not any("step" in pattern.groups for pattern in found):
-        raise SourceError(r"No pattern captures the step. Add a group such as (?P<step>\d+).")
-    if found and not any(pattern.metrics for pattern in found):
-        raise SourceError(r"No pattern captures a value. Add a group such as (?P<loss>\S+).")
-    return found
-
-
-def _widened(pattern: str) -> str:
-    r"""Each value's group also takes a sign, an exponent, nan and inf.
-
-    Otherwise `[\d.]+` would skip the very lines on which a run went wrong.
-    """
-    tokens, closers = [], []
-    for token in _TOKEN.finditer(pattern):
-        if token[1] and token[1] not in _TEXT_GROUPS:
-            # What comes before the group must leave a minus sign to it.
-            tokens.append(
-                rf"(?<![\s:=(\[,]-){token[0]}[-+\u2212]?"
-                rf"(?:(?<![A-Za-z]){NON_FINITE}|\d++[eE][-+]\d++|(?:"
-            )
-            closers.append(r")(?:\.\d++)?(?:[eE][-+]?\d++)?))")
-        elif token[0] == ")":
-            tokens.append(closers.pop() if closers else ")")
-        else:
-            tokens.append(token[0])
-            closers += ")" * token[0].startswith("(")
-    return "".join(tokens)
-
-
-def _literals(parsed: Any) -> Iterator[str]:
-    """The text that every match holds, with a space for anything else."""
-    for operation, argument in parsed:
-        yield chr(argument) if operation is _parser.LITERAL else " "
+_CHILD = (
+    "import pickle, sys; sys.path[:] = sys.argv[1:]; import check_metrics.readers.console.patterns"
+    " as patterns; pickle.dump(patterns.outcome(*pickle.load(sys.stdin.buffer)), sys.stdout.buffer)"
+)
 
 
 def read(path: Path, recorder: Recorder) -> None:
+    if threading.current_thread() is not threading.main_thread():
+        _read_in_child(path, recorder)
+        return
     reader = _PatternReader(path, recorder)
     for block in blocks(path):
         reader.read_block(decoded(block).replace("\r", "\n"))
     for pattern in reader.patterns:
         if pattern not in reader.matched:
             recorder.notes.append(f"No line of {path.name} matches {pattern.text!r:.80}.")
+
+
+def _read_in_child(path: Path, recorder: Recorder) -> None:
+    """A pattern that runs away can be stopped only on a main thread, so one is started."""
+    command = [sys.executable, "-P", "-c", _CHILD, *sys.path]
+    result = pickle.loads(subprocess.check_output(command, input=pickle.dumps((path, recorder))))
+    if isinstance(result, Exception):
+        raise result
+    vars(recorder).update(vars(result))
+
+
+def outcome(path: Path, recorder: Recorder) -> Recorder | Exception:
+    try:
+        read(path, recorder)
+    except (SourceError, OSError) as error:
+        return error
+    return recorder
 
 
 class _PatternReader:
@@ -171,17 +99,16 @@ class _PatternReader:
         if len(matches) < 8 or "step" not in pattern.groups or "name" in pattern.groups:
             return False
         try:
-            steps = array("q", map(int, map(itemgetter("step"), matches)))
-            columns = {
-                name: array("d", map(float, map(itemgetter(name), matches)))
-                for name in pattern.metrics
-            }
+            groups = list(zip(*map(re.Match.groups, matches), strict=True))
+            texts = {name: groups[index - 1] for name, index in matches[0].re.groupindex.items()}
+            steps = array("q", list(map(int, texts["step"])))
+            columns = {name: array("d", list(map(float, texts[name]))) for name in pattern.metrics}
         except (TypeError, ValueError, OverflowError):
             return False
         self._recorder.add_columns(steps, columns)
         self._step = steps[-1]
         for name in columns:
-            self._recent[name] = deque(map(itemgetter(name), matches[-50:]), maxlen=50)
+            self._recent[name] = deque(texts[name][-50:], maxlen=50)
         return True
 
     def _add(self, pattern: LinePattern, match: Match, may_be_cut: bool = False) -> None:
@@ -197,9 +124,8 @@ class _PatternReader:
                     "whole numbers. Narrow the pattern's step group."
                 )
         if "name" in texts:
-            del texts["name"], texts["value"]
-            names = map(str.strip, match.captures("name"))
-            texts |= dict(zip(names, match.captures("value"), strict=False))
+            name, value = texts.pop("name"), texts.pop("value")
+            texts |= {name.strip(): value} if name else {}
         texts = {name: text for name, text in texts.items() if text is not None}
         values = {
             name: v for name, text in texts.items() if (v := printed_number(text)) is not None

@@ -12,15 +12,15 @@ from collections import deque
 from pathlib import Path
 from typing import NamedTuple
 
-from check_metrics.readers.console.dicts import Items, TrainerDicts, dict_items
+from check_metrics.readers.console.dicts import Items, printed_dict, read_trainer_dicts
 from check_metrics.readers.console.lines import NON_FINITE, NUMERAL, Line, lines_with
 from check_metrics.readers.console.stacks import stops_short
 from check_metrics.readers.out_of_order import EVALUATION
 from check_metrics.readers.recorder import Recorder
-from check_metrics.readers.rows import find_step_key, record_rows
+from check_metrics.readers.rows import find_step_key
 from check_metrics.readers.values import number, whole_step
 
-_WORDS = (b"step", b"iter", b"update", b"epoch", b"episode", b"%|")
+_WORDS = (b"step", b"iter", b"update", b"epoch", b"episode")
 # Longer lines are dumps of settings or of text.
 _MAX_LINE = 20_000
 # Between the step and the first value there may stand "on validation set", but no paragraph.
@@ -37,7 +37,6 @@ def _opening(words: str) -> re.Pattern[str]:
 
 _STEP = _opening(r"(?:global|train)[_/]step|step|iter|iteration|update")
 _EPOCH = _opening("epoch|episode")
-_DICT = re.compile(r"\{(?=['\"])")
 _WORD = r"(?:[\w/@.%-]|\([^()\s]{1,20}\))++"
 _ITEM = re.compile(
     # In "number of nan iterations", nan is part of the name.
@@ -57,15 +56,13 @@ class _Printed(NamedTuple):
 
 
 def read(path: Path, recorder: Recorder) -> None:
-    dicts = TrainerDicts()
     by_epoch = Recorder()
     recent: deque[Items] = deque(maxlen=50)
     phased: dict[str, str] = {}
     for line in lines_with(path, _WORDS):
         if len(line.text) > _MAX_LINE:
             continue
-        dicts.see_bar(line.text)
-        target, printed = recorder, _dict_line(path, line, dicts, recorder)
+        target, printed = recorder, _dict_line(path, line, recorder)
         if printed is None and (printed := _plain_line(line.text, _STEP)) is None:
             target, printed = by_epoch, _plain_line(line.text, _EPOCH)
         if printed is None:
@@ -82,7 +79,7 @@ def read(path: Path, recorder: Recorder) -> None:
             target.add(step, values.items())
             recent.append(items)
     if not recorder.tracks:
-        record_rows(path, dicts.rows(recorder.notes), "line", recorder)
+        read_trainer_dicts(path, recorder)
     if not recorder.tracks:
         recorder.tracks = by_epoch.tracks
     elif by_epoch.tracks.keys() - recorder.tracks.keys():
@@ -93,24 +90,20 @@ def read(path: Path, recorder: Recorder) -> None:
             recorder.tracks[bare] = recorder.tracks.pop(name)
 
 
-def _dict_line(path: Path, line: Line, dicts: TrainerDicts, recorder: Recorder) -> _Printed | None:
-    """A dict that holds its step, or follows one. One with only an epoch goes to `dicts`."""
-    if not (brace := _DICT.search(line.text)):
+def _dict_line(path: Path, line: Line, recorder: Recorder) -> _Printed | None:
+    """A dict that holds its step, or follows one."""
+    if (found := printed_dict(line.text)) is None:
         return None
-    items, is_closed = dict_items(line.text, brace.end())
-    row = {name: text.strip("'\" ") for name, text in items.items()}
+    start, row, is_closed = found
     key = find_step_key(row.keys() - {"epoch", "steps"}, recorder.step_key)
-    before = _STEP.search(line.text, 0, brace.start())
+    before = _STEP.search(line.text, 0, start)
     step = whole_step(row.pop(key) if key else before and before[1].replace(",", ""))
     values = {name: value for name, text in row.items() if (value := number(text)) is not None}
-    if not is_closed:
-        if not line.is_ended:
-            recorder.cut_off(path, f"line {line.number}", step, values)
-    elif step is None:
-        dicts.add(line.number, values)
-    elif values:
-        return _Printed(step, {name: repr(value) for name, value in values.items()})
-    return None
+    if not is_closed and not line.is_ended:
+        recorder.cut_off(path, f"line {line.number}", step, values)
+    if step is None or not is_closed or not values:
+        return None
+    return _Printed(step, {name: repr(value) for name, value in values.items()})
 
 
 def _plain_line(text: str, opening: re.Pattern[str]) -> _Printed | None:

@@ -1,5 +1,6 @@
 import math
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -47,8 +48,8 @@ def test_a_line_without_a_step_belongs_to_the_last_one_and_names_may_be_captured
     }
 
 
-def test_a_repeated_pair_of_name_and_value(read):
-    pattern = r"t(?P<step>\d+)(?: (?P<name>\S+)=(?P<value>\S+))+"
+def test_several_pairs_of_name_and_value_on_a_line(read):
+    pattern = [r"(?P<name>\S+)=(?P<value>\S+)", r"^t(?P<step>\d+)"]
     assert dict(read("a.log", "t3 a/b=1 c=-2\n", patterns=pattern)) == {"a/b": {3: 1}, "c": {3: -2}}
 
 
@@ -63,6 +64,13 @@ def test_several_patterns_share_the_restart_rule_across_blocks(read, monkeypatch
 def test_a_cut_off_last_line_cannot_pass(read, last):
     history = read("a.log", log(0.9512, 0.9567) + last, patterns=PLAIN)
     assert check(history, ['min(data["reward"]) > 0.9']).status == "incomplete"
+
+
+def test_patterns_work_on_any_thread(read):
+    with ThreadPoolExecutor() as pool:
+        assert pool.submit(read, "a.log", log(0.5), patterns=PLAIN).result()["reward"] == {1: 0.5}
+        with pytest.raises(SourceError, match="whole numbers"):
+            pool.submit(read, "a.log", log(0.5), patterns=r"e (?P<step>0\S+) (?P<a>.)").result()
 
 
 def test_what_was_not_read_is_noted(read):
@@ -85,7 +93,7 @@ def test_patterns_pick_the_console_log_of_a_folder(tmp_path):
         (r"gave (?P<reward>\S+)", "No pattern captures the step"),
         (r"Update (?P<step>\d+)", "No pattern captures a value"),
         (r"gave (?P<step>\S+) (?P<a>\S+)", "steps are whole numbers"),
-        (r"(?P<step>(a{9999}){9999})(?P<a>.)", "over the limit"),
+        pytest.param(PLAIN + " " * 10_000, "over the limit", id="long"),
         (r"(?P<step>\d) (?P<a>(a|aa|a?a)+)$", "stopped at the limit"),
     ],
 )
