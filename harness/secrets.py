@@ -31,7 +31,7 @@ _TEXT_TOKENS = {
 _NO_SECRET = re.compile(
     rf"(?i:true|false|none|null|disabled|{MASK})|<.*>|\[.*\]|\$\w+|\$?\{{.*|\*+|", re.DOTALL
 )
-_NUMBER = re.compile(r"[-+]?(?:\d[\d,]*\.?\d*(?:e[-+]?\d+)?[a-z%/]{0,4}|nan|inf)\W*", re.IGNORECASE)
+_NUMBER = re.compile(r"(?i)[-+]?(?:\d[\d,]*+\.?\d*+(?:e[-+]?\d++)?[a-z%/]{0,4}|nan|inf)\W*+")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
 # Each pattern's group `secret` is masked. It is tried only on text that holds one of its hints.
@@ -60,12 +60,10 @@ _SHAPES = [
 ]
 _NAME_ENDINGS = ("token", "key", "secret", "passw", "passphrase", "credential")
 # From the end of a name to its value, as in `KEY=x`, `'key': 'x'` and `--key x`.
-_ASSIGNMENT = re.compile(
-    r"[a-z]{0,4}+(?P<joint>\\?[\"']?[ \t]{0,8}[=:][ \t]{0,8}|[\"']?,? )"
-    r"(?:\\?(?P<quote>[\"']))?(?P<secret>(?(quote)[^\"'\\\n]|[^\s\"'\\,;&)\]}])+)",
-    re.IGNORECASE | re.ASCII,
-)
-_NAME = re.compile(r"[\w.-]*\Z", re.ASCII)
+_JOINT = re.compile(r"[a-z]{0,4}+(\\?[\"']?[ \t]{0,8}[=:][ \t]{0,8}|[\"']?,? )", re.IGNORECASE)
+_VALUE = re.compile(r"(\\?[\"'])?(?P<secret>(?(1)[^\"'\\\n]|[^\s\"'\\,;&)\]}])+)")
+_NAME = re.compile(r"[\w.-]*", re.ASCII)
+_MAX_NAME, _MAX_VALUE = 60, 4096
 _LOWER_CASE = {code: code + 32 for code in range(ord("A"), ord("Z") + 1)}
 
 
@@ -145,23 +143,32 @@ def _spans(text: str) -> Iterator[tuple[int, int]]:
         position = 0
         while (start := lower.find(ending, position)) >= 0:
             position = start + len(ending)
-            assigned = _ASSIGNMENT.match(text, position, position + 2000)
-            if assigned and _assigns_secret(text, assigned):
-                yield assigned.span("secret")
-                position = assigned.end()
+            joint = _JOINT.match(text, position)
+            if joint is None or not (name := _secret_name_before(text, joint)):
+                continue
+            if value := _VALUE.match(text, joint.end(), joint.end() + _MAX_VALUE):
+                if _is_secret_value(name, value["secret"], is_quoted=bool(value[1])):
+                    yield value.span("secret")
+                position = value.end()
 
 
-def _assigns_secret(text: str, assigned: re.Match[str]) -> bool:
-    """Metrics such as `ms/token: 12.5`, and source lines such as `token=token`, do not."""
-    value, end = assigned["secret"], assigned.start("joint")
+def _secret_name_before(text: str, joint: re.Match[str]) -> str | None:
+    """Only a flag is joined to its value by a mere space."""
+    end = joint.start(1)
+    name = next(_NAME.finditer(text[max(end - _MAX_NAME, 0) : end][::-1]))[0][::-1]
+    is_joined = name.startswith("--") or "=" in joint[1] or ":" in joint[1]
+    return name if is_joined and is_secret_name(name) else None
+
+
+def _is_secret_value(name: str, value: str, is_quoted: bool) -> bool:
+    """Metrics such as `ms/token: 12.5`, and source lines such as `token=token`, hold none."""
     if _NUMBER.fullmatch(value) or value.startswith(("-", "=")) or not _may_be_secret(value):
-        return False
-    name = next(_NAME.finditer(text[max(end - 60, 0) : end]))[0]
-    if not is_secret_name(name) or not (name.startswith("--") or {*"=:"} & {*assigned["joint"]}):
         return False
     if name.isupper() or name.startswith(("--", "env.", "params.")) or "passw" in name.lower():
         return True
-    return len(value) >= MIN_LENGTH and (len(value) >= 20 or any(map(str.isdigit, value)))
+    if len(value) < MIN_LENGTH or ("(" in value and not is_quoted):
+        return False
+    return len(value) >= 20 or any(map(str.isdigit, value))
 
 
 def _values_in(data: object, name: str = "") -> Iterator[str]:
