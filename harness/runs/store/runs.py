@@ -61,6 +61,11 @@ class Store:
     def __init__(self, location: str | Path) -> None:
         self._database = Database(location)
 
+    @property
+    def unmade_file(self) -> Path | None:
+        """Where a SQLite store will be, if nothing has been saved to it yet."""
+        return Path(self._database.url.database or "") if self._database.is_absent else None
+
     def save(self, record: RunRecord, history: History) -> None:
         self.save_all([(record, history)])
 
