@@ -8,9 +8,11 @@ from check_metrics.baseline import MIN_RUNS
 from check_metrics.history import History, Series
 from check_metrics.language.measure import Measurer
 from check_metrics.language.nodes import BaselineCheck
-from check_metrics.language.windows import Everything, Range, follows_the_run, logging_interval
+from check_metrics.language.windows import Everything, Range, follows_the_run
+from check_metrics.pace import Pace
 from check_metrics.schedule import Schedule
 from check_metrics.verdict import Status
+from check_metrics.verdict import attempt_label as attempt_label
 
 
 class CannotCompare(Exception):
@@ -26,10 +28,6 @@ class Aligned:
     windows: list[Series]
     baseline: list[Series]
     judged: list[Series]
-
-
-def attempt_label(index: int) -> str:
-    return f"Rerun {index}: " if index else ""
 
 
 def require_runs(baseline: Sequence[History], remedy: str) -> None:
@@ -88,7 +86,9 @@ class _Read:
         self.series: Series = self.measurer.series(node.metric) or {}
         self.points: Series = {}
         if self.series:
-            limit = math.inf if final is None else final
+            # A trainer that ends a whole rollout logs its last point just past the final step.
+            overshoots = schedule.overshoots(node.metric, self.series)
+            limit = math.inf if final is None or overshoots else final
             kept = {step: value for step, value in self.series.items() if step <= limit}
             self.measurer.history = History._from_clean({node.metric: kept})
             self.points = self.measurer.points(node.metric, node.window) or {}
@@ -100,7 +100,7 @@ class _Read:
 def _require_no_longer(judged: list[_Read], baseline_end: int) -> None:
     for index, read in enumerate(judged):
         end = next(reversed(read.series))
-        if end >= baseline_end + logging_interval(read.series):
+        if end >= baseline_end + Pace(read.series).longest_gap(len(read.series) - 1):
             raise CannotCompare(
                 "incomplete",
                 f"{attempt_label(index)}The run goes on to step {end}, and the baseline ends at "

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from check_metrics.baseline import RERUNS_TO_DECIDE, looks, rule
-from check_metrics.baseline.alignment import Aligned
+from check_metrics.baseline.alignment import Aligned, CannotCompare
 from check_metrics.baseline.looks import Look
 from check_metrics.english import counted
 from check_metrics.history import Series
@@ -28,6 +28,8 @@ class Seen:
     evidence: BaselineEvidence
     finding: rule.Finding
     share: float
+    means: tuple[float, float]  # of the baseline's runs, and of the judged ones
+    tolerance: float
 
     @property
     def surprise(self) -> tuple[float, float]:
@@ -62,9 +64,28 @@ def compare(
     text: str, node: BaselineCheck, aligned: Aligned, false_alarm: float, shared_by: int
 ) -> CheckResult:
     """`false_alarm` is the whole verdict's, which `shared_by` checks split between them."""
+    try:
+        seen = looks_at(node, aligned, false_alarm, shared_by)
+    except CannotCompare as obstacle:
+        return CheckResult(text, obstacle.status, message=obstacle.reason)
+    shown, steps = deciding(seen), list(aligned.windows[len(aligned.baseline)])
+    return CheckResult(
+        check=text,
+        status=shown.finding.status,
+        value=shown.value,
+        margin=_unscaled_shift(shown.finding.margin, node.log),
+        message=shown.message,
+        readings=(Reading(node.metric, steps[0], steps[-1], len(steps)),),
+        baseline=tuple(one.evidence for one in seen),
+    )
+
+
+def looks_at(
+    node: BaselineCheck, aligned: Aligned, false_alarm: float, shared_by: int
+) -> list[Seen]:
     if (grid := on_one_grid(aligned.windows)) is None:
-        message = f"The run and the baseline log {node.metric!r} over different steps."
-        return CheckResult(text, "incomplete", message=message)
+        reason = f"The run and the baseline log {node.metric!r} over different steps."
+        raise CannotCompare("incomplete", reason)
     baseline, judged = np.split(_scaled(grid.values, node), [len(aligned.baseline)])
     quantum = resolution(baseline, judged, node.log)
     seen = []
@@ -80,17 +101,7 @@ def compare(
         span = (grid.first[look.start], grid.last[look.stop - 1])
         fell_back = None if look.is_early else _fell_back(sample, aligned, span[1], node)
         seen.append(see(sample, span, false_alarm, look.share / shared_by, fell_back, node.log))
-    shown = deciding(seen)
-    points = len(aligned.windows[len(baseline)])
-    return CheckResult(
-        check=text,
-        status=shown.finding.status,
-        value=shown.value,
-        margin=_unscaled_shift(shown.finding.margin, node.log),
-        message=shown.message,
-        readings=(Reading(node.metric, grid.first[0], grid.last[-1], points),),
-        baseline=tuple(one.evidence for one in seen),
-    )
+    return seen
 
 
 def see(
@@ -116,7 +127,8 @@ def see(
         detectable_shift=_unscaled_shift(rule.detectable_shift(sample, *levels), log),
         log=log,
     )
-    return Seen(evidence, finding, share)
+    means = (float(baseline.mean()), float(judged.mean()))
+    return Seen(evidence, finding, share, means, sample.tolerance)
 
 
 def deciding(seen: Sequence[Seen]) -> Seen:

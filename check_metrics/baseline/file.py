@@ -21,6 +21,7 @@ SIGNIFICANT_DIGITS, FEWEST_DIGITS = 6, 3
 # Rounding moves a value by at most this share of the range that the runs span at its step.
 ROUNDING_SHARE = 1 / 50
 MAX_RUNS = 1000
+_MEND = "Restore it from version control, or delete it and record it again."
 _LAYOUT_KEYS = ("first", "last", "points")
 _TRAIT_KEYS: dict[str, Any] = {"grain": float, "patchy": bool, "has_nan": bool}
 
@@ -47,6 +48,19 @@ class Others:
 
 
 @dataclass(frozen=True)
+class Move:
+    """One metric's mean over the steps at which it moved furthest."""
+
+    metric: str
+    first_step: int
+    last_step: int
+    before: float
+    after: float
+    deviations: float  # between the old baseline's runs
+    at_the_end: bool
+
+
+@dataclass(frozen=True)
 class BaselineFile:
     """`about` holds the keys that say what the runs are. Judging needs only the runs."""
 
@@ -63,9 +77,13 @@ def is_baseline_file(path: Path) -> bool:
         return False
 
 
+def read_document(path: Path) -> dict[str, Any]:
+    """The file as JSON, which is quick if only what it says about its runs is wanted."""
+    return read_versioned(path, FORMAT_VERSION, _MEND, VERSION_KEY)
+
+
 def read_baseline_file(path: Path) -> BaselineFile:
-    mend = "Restore it from version control, or delete it and record it again."
-    about = read_versioned(path, FORMAT_VERSION, mend, VERSION_KEY)
+    about = read_document(path)
     del about[VERSION_KEY]
     try:
         tables, count = about.pop("metrics"), about.pop("runs", None)
@@ -82,9 +100,9 @@ def read_baseline_file(path: Path) -> BaselineFile:
         others = about.pop("others", None)
         return BaselineFile(about, runs, None if others is None else _read_others(others))
     except KeyError as error:
-        raise damaged(path, f"it lacks {error}", mend) from None
+        raise damaged(path, f"it lacks {error}", _MEND) from None
     except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
-        raise damaged(path, str(error), mend) from None
+        raise damaged(path, str(error), _MEND) from None
 
 
 def baseline_text(

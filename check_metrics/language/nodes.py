@@ -6,6 +6,8 @@ from fnmatch import fnmatchcase
 
 from check_metrics.language.windows import Window
 
+SIDES = {"not_below_baseline": -1, "not_above_baseline": 1, "near_baseline": 0}
+
 
 @dataclass(frozen=True)
 class Constant:
@@ -79,7 +81,7 @@ class BaselineCheck:
     @property
     def side(self) -> int:
         """-1 if lower is worse, 1 if higher is, 0 if both are."""
-        return {"not_below_baseline": -1, "not_above_baseline": 1}.get(self.function, 0)
+        return SIDES[self.function]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,19 +13,17 @@ from harness.cli.options import AsJson, OneRecipe, print_json
 
 def suggest(recipe: OneRecipe, as_json: AsJson = False) -> None:
     """Say how often each check would flake, and suggest checks to add."""
-    from check_metrics.judge import Judge
     from harness.recipe.project import Project
     from harness.runs.baselines.pinned import BaselineError
-    from harness.runs.baselines.reference import baseline_runs, false_alarm_of
+    from harness.runs.baselines.reference import judge_of
     from harness.runs.plan import plan_run
     from harness.tools.baseline.review import review_checks, suggest_checks
 
     project = Project()
     plan = plan_run(project.catalog.one(recipe), project)
-    runs, remedy = baseline_runs(plan, project)
-    if len(runs) < MIN_RUNS:
-        raise BaselineError(remedy)
-    judge = Judge(plan.schedule, runs, false_alarm_of(plan, project), remedy)
+    judge = judge_of(plan, project)
+    if len(judge.baseline) < MIN_RUNS:
+        raise BaselineError(judge.remedy)
     present, proposed = review_checks(plan, judge), suggest_checks(plan, judge)
     if as_json:
         print_json({"checks": list(map(asdict, present)), "suggested": list(map(asdict, proposed))})

@@ -2,10 +2,26 @@
 
 from rich.console import Console
 
+from check_metrics.baseline.file import Move
 from check_metrics.english import counted
+from check_metrics.language.windows import describe_span
 from check_metrics.table import plain, plain_table, say
 from harness.recipe.layers import shown
+from harness.reports.terminal.run import print_attempts
 from harness.runs.baselines.pinned import Level, Pinned
+from harness.tools.baseline.making import Recording
+
+
+def print_recording(results: Console, errors: Console, recording: Recording) -> None:
+    for line in dict.fromkeys(recording.health.warnings + recording.health.faults):
+        say(errors, line, "yellow")
+    if recording.pinned:
+        print_baseline(results, recording.pinned)
+    elif recording.broken:
+        print_attempts(errors, recording.broken.records)
+        say(errors, f"{recording.recipe}: A seed did not finish, so no baseline was written.")
+    else:
+        say(errors, f"{recording.recipe}: These runs are not fit, so no baseline was written.")
 
 
 def print_baseline(console: Console, pinned: Pinned) -> None:
@@ -13,11 +29,18 @@ def print_baseline(console: Console, pinned: Pinned) -> None:
     *earlier, now = about.revisions
     heading = f"{shown(pinned.path)}: {len(pinned.runs)} runs of {about.recipe} on {about.hardware}"
     say(console, heading, "bold")
-    moves = {"From the last": earlier[-1], "From the first": earlier[0]} if earlier else {}
+    moves = (
+        {"From the last": earlier[-1], "Last tenth from the first": earlier[0]} if earlier else {}
+    )
+    furthest = {move.metric: move for move in now.moves}
     table = plain_table("Metric", "Last tenth", "Deviation", *moves)
     for metric, level in now.levels.items():
-        moved = [_move(revision.levels.get(metric), level) for revision in moves.values()]
+        moved = [_level_move(revision.levels.get(metric), level) for revision in moves.values()]
+        if moved and metric in furthest:
+            moved[0] = _move(furthest.pop(metric))
         table.add_row(plain(metric), f"{level.mean:.4g}", f"{level.spread:.2g}", *moved)
+    for metric, move in furthest.items():
+        table.add_row(plain(metric), "", "", _move(move))
     console.print(table)
     say(console, _contents(pinned))
     for revision in about.revisions:
@@ -37,7 +60,12 @@ def _contents(pinned: Pinned) -> str:
     return f"{text}."
 
 
-def _move(before: Level | None, now: Level) -> str:
+def _move(move: Move) -> str:
+    where = "" if move.at_the_end else f" at {describe_span(move.first_step, move.last_step)}"
+    return f"{move.after - move.before:+.3g} ({move.deviations:+.1f} deviations){where}"
+
+
+def _level_move(before: Level | None, now: Level) -> str:
     if before is None:
         return "new"
     shift = now.mean - before.mean

@@ -1,23 +1,53 @@
 """The stored nightly runs that may serve as a baseline."""
 
+from collections import Counter
 from datetime import datetime
+from pathlib import Path
 
+from harness.git import GitError, NoGit, git
 from harness.recipe.project import Project
+from harness.runs.baselines.accepted import read_accepted
 from harness.runs.baselines.pinned import hardware_of
 from harness.runs.plan import RunPlan
 from harness.runs.store import Store, StoredRun
 
+_USUAL_BRANCHES = ("main", "master")
 
-def comparable_nights(plan: RunPlan, project: Project, store: Store) -> list[StoredRun]:
-    """Newest first: the whole nightly runs of what the recipe's file trains today."""
+
+def comparable_runs(plan: RunPlan, project: Project, store: Store) -> list[StoredRun]:
+    """Newest first: the whole runs of what the recipe's file trains today, on this hardware."""
     return store.runs(
         plan.recipe.name,
-        trigger="nightly",
         fingerprint=plan.template.as_filed().fingerprint,
         hardware=hardware_of(plan, project),
         whole=True,
         overridden=False,
     )
+
+
+def comparable_nights(plan: RunPlan, project: Project, store: Store) -> list[StoredRun]:
+    """The nightly ones among them, of the main line of development."""
+    nights = [run for run in comparable_runs(plan, project, store) if run.trigger == "nightly"]
+    return _of_the_main_line(nights, plan.job.cwd)
+
+
+def rolling_runs(
+    plan: RunPlan, project: Project, store: Store, count: int, before: datetime | None = None
+) -> list[StoredRun]:
+    """The last `count` trusted nights. An accepted change's runs replace the earlier ones."""
+    nights, hardware = comparable_nights(plan, project, store), hardware_of(plan, project)
+    for acceptance in reversed(read_accepted(plan.template, project)):
+        in_force = before is None or acceptance.date < before
+        if in_force and acceptance.runs and acceptance.hardware == hardware:
+            since = trusted([run for run in nights if run.started > acceptance.date], count, before)
+            taken = {run.seed for run in since}
+            accepted = [
+                run
+                for run in comparable_runs(plan, project, store)
+                if run.id in acceptance.runs and run.distrusted is None and run.seed not in taken
+            ]
+            return [*since, *accepted][:count]
+    return trusted(nights, count, before)
 
 
 def trusted(nights: list[StoredRun], count: int, before: datetime | None = None) -> list[StoredRun]:
@@ -32,3 +62,28 @@ def trusted(nights: list[StoredRun], count: int, before: datetime | None = None)
         if in_time and night.status != "fail" and night.distrusted is None:
             by_seed.setdefault(night.seed, night)
     return list(by_seed.values())[:count]
+
+
+def _of_the_main_line(nights: list[StoredRun], checkout: Path) -> list[StoredRun]:
+    """Those of main or master, or else of the branch that has most nights behind this commit."""
+    if not any(night.commit for night in nights):
+        return nights
+    named = {night.branch for night in nights} | {_git(checkout, "branch", "--show-current")}
+    usual = next((name for name in _USUAL_BRANCHES if name in named), None)
+    if usual is None or None in named:
+        # CI often checks out a bare commit. Its night counts unless only other branches have it.
+        lines = ["HEAD", *_USUAL_BRANCHES, *(f"origin/{name}" for name in _USUAL_BRANCHES)]
+        aside = set(
+            _git(checkout, "rev-list", "--ignore-missing", "--all", "--not", *lines).split()
+        )
+        nights = [n for n in nights if n.commit not in aside or (usual and n.branch == usual)]
+    counts = Counter(night.branch for night in nights if night.branch)
+    line = usual or max(counts, key=counts.__getitem__, default=None)
+    return [night for night in nights if night.branch in (line, None)]
+
+
+def _git(folder: Path, *arguments: str) -> str:
+    try:
+        return git(folder, *arguments)
+    except (GitError, NoGit):
+        return ""

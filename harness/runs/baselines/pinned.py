@@ -8,12 +8,12 @@ from datetime import UTC, date, datetime
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from check_metrics import ConvergeError, History
-from check_metrics.baseline.file import Others, baseline_text, read_baseline_file
+from check_metrics.baseline import MIN_RUNS
+from check_metrics.baseline.file import Move, Others, baseline_text, read_baseline_file
 from check_metrics.controls import without_controls
 from check_metrics.language.nodes import EveryMetricCheck
 from check_metrics.names import headline_metrics, is_checksum
@@ -23,11 +23,13 @@ from harness.recipe.catalog import BASELINES_FOLDER
 from harness.recipe.identity import training_of
 from harness.recipe.layers import shown
 from harness.recipe.project import Project
+from harness.runs.baselines.accepted import baselines_file
 from harness.runs.plan import RunPlan
-from harness.secrets import mask_data
+from harness.secrets import mask, mask_data
 
 # Up to this many points in all, a file keeps every metric whole. Past it, those that are asked for.
 SMALL_ENOUGH_POINTS = 5000
+MAX_OTHER_MOVES = 8
 NO_HARDWARE = "No hardware class is declared. Set `hardware:` in the recipe or in converge.yaml."
 
 
@@ -48,13 +50,14 @@ class Revision(BaseModel):
     commit: str | None
     seeds: list[int | None]
     levels: dict[str, Level]
+    moves: list[Move] = []  # from the revision before
 
 
 class About(BaseModel):
     recipe: str
     hardware: str
     training: dict[str, Any]
-    revisions: list[Revision]  # oldest first; the runs are the last one's
+    revisions: list[Revision] = Field(min_length=1)  # oldest first; the runs are the last one's
 
 
 @dataclass(frozen=True)
@@ -69,18 +72,26 @@ def hardware_of(plan: RunPlan, project: Project) -> str | None:
     return plan.recipe.hardware or project.site.hardware or (None if plan.job.gpus else "cpu")
 
 
-def find_pinned(plan: RunPlan, project: Project) -> Pinned | None:
+def pinned_path(plan: RunPlan, project: Project) -> Path | None:
     """The project's own baseline for this recipe, or else the one that came with the recipe."""
     own = _own_path(plan, project)
     folders = [own.parent]
     if plan.template.path.is_relative_to(project.catalog.folder):
         folders.append(project.catalog.folder / BASELINES_FOLDER)
-    path = next((found for folder in folders if (found := folder / own.name).exists()), None)
+    return next((found for folder in folders if (found := folder / own.name).exists()), None)
+
+
+def find_pinned(plan: RunPlan, project: Project) -> Pinned | None:
+    path = pinned_path(plan, project)
     if path is None:
         return None
     content = read_baseline_file(path)
+    return Pinned(path, about_of(path, content.about), content.runs, content.others)
+
+
+def about_of(path: Path, document: dict[str, Any]) -> About:
     try:
-        return Pinned(path, About.model_validate(content.about), content.runs, content.others)
+        return About.model_validate(document)
     except ValidationError as error:
         raise BaselineError(f"{shown(path)}: {first_fault(About, error.errors())}") from None
 
@@ -104,15 +115,21 @@ def pin(
     commit: str | None,
     reason: str | None,
 ) -> Pinned:
-    from check_metrics.baseline.blocks import others_to_store  # It imports numpy.
+    # They import numpy.
+    from check_metrics.baseline.blocks import others_to_store
+    from check_metrics.baseline.moves import moves_of
 
-    earlier = require_reason(plan, project, reason)
+    earlier, main = require_reason(plan, project, reason), main_metrics(plan, runs)
+    moves = []
+    if earlier and len(earlier.runs) >= MIN_RUNS:
+        moves = moves_of(runs, (earlier.runs, earlier.others), plan.checks, plan.schedule, main)
     revision = Revision(
         recorded=datetime.now(UTC).date(),
-        reason=reason or "The project's first baseline.",
+        reason=mask(reason) if reason else "The project's first baseline.",
         commit=commit,
         seeds=list(seeds),
-        levels={m: level for m in main_metrics(plan, runs) if (level := level_of(m, runs))},
+        levels={m: level for m in main if (level := level_of(m, runs))},
+        moves=moves[: len(main) + MAX_OTHER_MOVES],
     )
     about = About(
         recipe=plan.recipe.name,
@@ -128,7 +145,12 @@ def pin(
         )
     others = others_to_store(runs, whole=metrics)
     try:
-        write_whole(path, baseline_text(about.model_dump(mode="json"), runs, metrics, others))
+        write_whole(
+            path,
+            baseline_text(
+                about.model_dump(mode="json", exclude_defaults=True), runs, metrics, others
+            ),
+        )
     except OSError as error:
         raise BaselineError(f"{shown(path)} cannot be written: {error.strerror}.") from None
     return Pinned(path, about, read_baseline_file(path).runs, others)
@@ -142,6 +164,8 @@ def main_metrics(plan: RunPlan, runs: Sequence[History]) -> list[str]:
 
 
 def level_of(metric: str, runs: Sequence[History]) -> Level | None:
+    from check_metrics.statistics.spread import spread_between
+
     late = []
     for run in runs:
         if not isinstance(series := run.get(metric), dict) or not series:
@@ -150,7 +174,7 @@ def level_of(metric: str, runs: Sequence[History]) -> Level | None:
         late.append(statistics.mean(values[int(len(values) * 0.9) :]))
     if not all(map(math.isfinite, late)):
         return None
-    mean, spread = (float(f"{x:.4g}") for x in (statistics.mean(late), statistics.stdev(late)))
+    mean, spread = (float(f"{x:.4g}") for x in (statistics.mean(late), spread_between(late)))
     return Level(mean=mean, spread=spread)
 
 
@@ -158,8 +182,7 @@ def _own_path(plan: RunPlan, project: Project) -> Path:
     hardware = hardware_of(plan, project)
     if hardware is None:
         raise BaselineError(NO_HARDWARE)
-    name = f"{quote(plan.recipe.name, safe='')}.{hardware}.json"
-    return project.root / "recipes" / BASELINES_FOLDER / name
+    return baselines_file(plan.template, project, hardware)
 
 
 def _metrics_to_keep(plan: RunPlan, runs: Sequence[History]) -> list[str]:

@@ -8,15 +8,21 @@ from functools import cached_property
 
 from check_metrics import CheckError, ConvergeError, History, Verdict
 from check_metrics.baseline import DEFAULT_FALSE_ALARM, MAX_FALSE_ALARM, MIN_RUNS
-from check_metrics.baseline.file import Others
+from check_metrics.baseline.file import Others, read_document
 from check_metrics.judge import Judge
 from check_metrics.language.nodes import NeedsBaseline
 from harness.recipe.identity import differences, training_of
 from harness.recipe.layers import shown
 from harness.recipe.model import Recipe
 from harness.recipe.project import Project
-from harness.runs.baselines.nights import comparable_nights, trusted
-from harness.runs.baselines.pinned import NO_HARDWARE, find_pinned, hardware_of
+from harness.runs.baselines.nights import rolling_runs
+from harness.runs.baselines.pinned import (
+    NO_HARDWARE,
+    about_of,
+    find_pinned,
+    hardware_of,
+    pinned_path,
+)
 from harness.runs.plan import RunPlan
 from harness.runs.store import open_store
 
@@ -70,20 +76,38 @@ class Reference:
             return Verdict((), (str(error),))
 
 
-def reference_for(plan: RunPlan, project: Project) -> Reference:
+def needs_baseline(plan: RunPlan) -> bool:
+    return any(isinstance(node, NeedsBaseline) for node in plan.checks)
+
+
+def reference_for(plan: RunPlan, project: Project, before: datetime | None = None) -> Reference:
     """Never raises for a baseline that is absent, outdated or out of reach: checks report that."""
-    source = BaselineSource(plan, project)
-    if not any(isinstance(node, NeedsBaseline) for node in plan.checks):
+    source = BaselineSource(plan, project, before)
+    if not needs_baseline(plan):
         return Reference(Judge(plan.schedule), source=source)
-    runs, remedy = source.baseline.runs, source.baseline.remedy
+    judge = _judge(source)
+    runs, remedy = judge.baseline, judge.remedy
     notes = []
     if runs and plan.template.overrides:
         changes = ", ".join(override.text for override in plan.template.overrides)
         notes.append(f"This run overrides {changes}, and is judged against the recipe's baseline.")
-    judge = Judge(
-        plan.schedule, runs, false_alarm_of(plan, project), remedy, source.baseline.others
-    )
     return Reference(judge, tuple(notes), remedy if len(runs) < MIN_RUNS else None, source)
+
+
+def judge_of(plan: RunPlan, project: Project) -> Judge:
+    """With the recipe's baseline, whether or not its present checks need one."""
+    return _judge(BaselineSource(plan, project))
+
+
+def _judge(source: BaselineSource) -> Judge:
+    found, rate = source.baseline, false_alarm_of(source.plan, source.project)
+    return Judge(source.plan.schedule, found.runs, rate, found.remedy, found.others)
+
+
+def baseline_metrics(plan: RunPlan, project: Project) -> list[str]:
+    """Every metric that the recipe's baseline holds, in whatever form."""
+    found = BaselineSource(plan, project).baseline
+    return [*(found.runs[0] if found.runs else ()), *(found.others.blocks if found.others else ())]
 
 
 def baseline_runs(plan: RunPlan, project: Project) -> tuple[list[History], str]:
@@ -103,26 +127,42 @@ def false_alarm_of(plan: RunPlan, project: Project) -> float:
     return min(min(rates, default=DEFAULT_FALSE_ALARM), MAX_FALSE_ALARM)
 
 
-def _from_file(plan: RunPlan, project: Project) -> Baseline:
-    record = f"converge baseline record {_selector(plan, project)} --seeds {DEFAULT_SEEDS}"
-    pinned = find_pinned(plan, project)
-    if pinned is None:
-        return Baseline([], f"There is no baseline for {hardware_of(plan, project)}. Run: {record}")
-    remedy = f"Record it again: {record} --reason WHY"
-    now = training_of(plan.template.as_filed().outline)
-    if changes := differences(pinned.about.training, now):
+def pinned_lack(plan: RunPlan, project: Project) -> str | None:
+    """Why the pinned baseline cannot serve, and the command that mends it. It reads no curves."""
+    try:
+        path = pinned_path(plan, project)
+        about = path and about_of(path, read_document(path))
+    except ConvergeError as error:
+        return f"The baseline is out of reach. {error}"
+    if path is None or about is None:
+        record = f"converge baseline record {_selector(plan, project)} --seeds {DEFAULT_SEEDS}"
+        return f"There is no baseline for {hardware_of(plan, project)}. Run: {record}"
+    if changes := differences(about.training, training_of(plan.template.as_filed().outline)):
         listed = "; ".join(changes[:MAX_DIFFERENCES_SHOWN])
         more = len(changes) - MAX_DIFFERENCES_SHOWN
         listed += f"; and {more} more" if more > 0 else ""
-        return Baseline(
-            [], f"The recipe has changed since {shown(pinned.path)}: {listed}. {remedy}"
-        )
-    return Baseline(pinned.runs, remedy, pinned.others)
+        return f"The recipe has changed since {shown(path)}: {listed}. {_renewal(plan, project)}"
+    return None
+
+
+def _renewal(plan: RunPlan, project: Project) -> str:
+    selector = _selector(plan, project)
+    return (
+        f"Record it again: converge baseline record {selector} --seeds {DEFAULT_SEEDS} "
+        f"--reason WHY (or, to reuse the runs that exist: converge accept {selector} --reason WHY)"
+    )
+
+
+def _from_file(plan: RunPlan, project: Project) -> Baseline:
+    lack = pinned_lack(plan, project)
+    if lack or (pinned := find_pinned(plan, project)) is None:
+        return Baseline([], lack or "")
+    return Baseline(pinned.runs, _renewal(plan, project), pinned.others)
 
 
 def _from_nights(plan: RunPlan, project: Project, count: int, before: datetime | None) -> Baseline:
     store = open_store(project)
-    nights = trusted(comparable_nights(plan, project, store), count, before)
+    nights = rolling_runs(plan, project, store, count, before)
     remedy = (
         f"It takes {MIN_RUNS} trusted nightly runs of the recipe as it is now, with different "
         f"seeds. Add one: converge run {_selector(plan, project)} --trigger nightly"

@@ -4,13 +4,13 @@ import json
 import math
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from scipy.special import stdtr
 
 from check_metrics import History, names
 from check_metrics.judge import Judge
-from check_metrics.language.nodes import BaselineCheck
+from check_metrics.language.nodes import BaselineCheck, EveryMetricCheck, NeedsBaseline
 from check_metrics.statistics.spread import spread_between
 from harness.runs.plan import RunPlan
 
@@ -30,12 +30,12 @@ class Review:
 
 def review_checks(plan: RunPlan, judge: Judge) -> list[Review]:
     sharing = sum(
-        isinstance(node, BaselineCheck) and not entry.advisory
+        isinstance(node, NeedsBaseline) and not entry.advisory
         for node, entry in zip(plan.checks, plan.recipe.checks, strict=True)
     )
     return [
         _review_baseline_check(entry.check, judge, judge.false_alarm / max(sharing, 1))
-        if isinstance(node, BaselineCheck)
+        if isinstance(node, NeedsBaseline)
         else _review_bound(entry.check, judge)
         for node, entry in zip(plan.checks, plan.recipe.checks, strict=True)
     ]
@@ -43,6 +43,8 @@ def review_checks(plan: RunPlan, judge: Judge) -> list[Review]:
 
 def suggest_checks(plan: RunPlan, judge: Judge) -> list[Review]:
     """A baseline check for each metric of the baseline that has none."""
+    if any(isinstance(node, EveryMetricCheck) for node in plan.checks):
+        return []
     covered = {node.metric for node in plan.checks if isinstance(node, BaselineCheck)}
     texts = [_check_for(m, judge.baseline) for m in judge.baseline[0] if m not in covered]
     reviews = [_review_baseline_check(text, judge, judge.false_alarm) for text in texts if text]
@@ -54,6 +56,8 @@ def _review_bound(text: str, judge: Judge) -> Review:
     margins = [result.margin for result in results if result.margin is not None]
     failed = sum(result.status == "fail" for result in results)
     remark = f"Fails {failed} of the {len(results)} baseline runs." if failed else ""
+    if len(margins) < len(results) and not failed and all(r.status == "pass" for r in results):
+        return Review(text, remark="Holds on every baseline run.")
     if len(margins) < len(results):
         return Review(text, remark=next(r.message for r in results if r.margin is None))
     mean, spread = statistics.mean(margins), spread_between(margins)
@@ -65,7 +69,8 @@ def _review_bound(text: str, judge: Judge) -> Review:
 
 
 def _review_baseline_check(text: str, judge: Judge, false_alarm: float) -> Review:
-    at_its_share = Judge(judge.schedule, judge.baseline, false_alarm, judge.remedy)
+    # A stored run holds only some metrics step by step, so it stands in for a run on those.
+    at_its_share = replace(judge, false_alarm=false_alarm, others=None)
     (result,) = at_its_share.verdict(judge.baseline[:1], [text]).checks
     if not result.baseline:
         return Review(text, remark=result.message)

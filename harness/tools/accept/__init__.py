@@ -1,0 +1,1 @@
+"""Accepts an intended change to training: new baselines, and the commit to compare against."""
