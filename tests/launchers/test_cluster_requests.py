@@ -174,6 +174,7 @@ def dashboard(job, monkeypatch):
 
 
 def test_ray_is_asked_again_after_a_passing_refusal_but_not_after_a_final_one(job, dashboard):
+    job = replace(job, gpus=0)
     handle = cluster.handle_of(job)
     relayed = (
         "Traceback\nRuntimeError: Request failed with status code 400: Traceback\nValueError: "
@@ -192,7 +193,7 @@ def test_ray_is_asked_again_after_a_passing_refusal_but_not_after_a_final_one(jo
     assert "to take it (Ray at" in launcher.poll([handle])[0].waiting_for
     assert launcher.poll([handle])[0].waiting_for == "Ray to place it"
     for other, reason in (
-        ({"launch": 2, "gpus": 0}, "bad runtime_env"),
+        ({"launch": 2}, "bad runtime_env"),
         ({"launch": 3, "gpus": 8}, "has 2 on"),
     ):
         handle = launcher.submit(replace(job, **other))

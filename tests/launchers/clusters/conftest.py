@@ -98,6 +98,7 @@ class Host:
             # On a busy machine, Ray would otherwise start without its dashboard.
             "RAY_DASHBOARD_STARTUP_TIMEOUT_S": "300",
             "RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT": "300",
+            "RAY_worker_niceness": "0",
             "RAY_TMPDIR": str(self.folder),
         }
         shim = self.folder / "bin" / "ray"
