@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from functools import cache
 
 from check_metrics import History, SourceError
+from check_metrics.readers.own_steps import by_training_step
 from harness.execution.attempt import Attempt
 from harness.execution.trial import Trial
 from harness.git import git_or_none
@@ -56,7 +57,7 @@ def backfill(
             yield Skipped(past.where, "it is from another branch; see --branch")
             continue
         try:
-            history = past.read()
+            history = by_training_step(past.read(), past.plan.schedule)
         except SourceError as error:
             yield Skipped(past.where, error.at("recipe"), is_error=True)
             continue
