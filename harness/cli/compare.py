@@ -22,6 +22,10 @@ def compare(
         str | None,
         typer.Option(metavar="REF", help="The base is where the head left this. By default, main."),
     ] = None,
+    accepted: Annotated[
+        bool,
+        typer.Option("--accepted", help="The base is the commit that `converge accept` named."),
+    ] = False,
     head: Annotated[
         str | None, typer.Option(metavar="REF", help="A commit, in place of the working tree.")
     ] = None,
@@ -99,6 +103,7 @@ def compare(
         None if setup is None else Setup.parse(setup, setup_timeout),
         max_pairs,
         margin,
+        accepted,
     )
     project, errors = Project(), make_console(sys.stderr)
     results = errors if as_json else make_console()

@@ -45,13 +45,15 @@ def run(
     from harness.ci.nightly.job import run_job
     from harness.ci.nightly.plan import NightlyError, read_plan
     from harness.recipe.project import Project
+    from harness.reports.terminal.progress import Progress
 
     project, planned = Project(), read_plan(folder)
     planned.require_checkout(project)
     jobs = [found for found in planned.jobs if job in (None, found.number)]
     if job is not None and not jobs:
         raise NightlyError(f"There is no job {job}. The plan has {len(planned.jobs)}, from 1.")
-    statuses = [run_job(planned, found, folder, out, project) for found in jobs]
+    progress = Progress(make_console(sys.stderr))
+    statuses = [run_job(planned, found, folder, out, project, progress) for found in jobs]
     raise typer.Exit(EXIT_CODES[worst(statuses)])
 
 

@@ -4,10 +4,11 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from check_metrics.english import counted
-from harness.runs.comparison import Comparison, Move, SeedDifference, SideFacts
+from harness.runs.comparison import Change, Comparison, Move, SeedDifference, SideFacts
 
 MOVE_HEADINGS = ("Metric", "From step", "Stage", "Base", "Head", "Off by")
 SEED_HEADINGS = ("Metric", "Base", "Head less base", "90% interval", "Margin", "Outcome")
+COMMIT_HEADINGS = ("Changes training", "From step", "Stage", "First metric", "Subject")
 MAX_NAMES = 8
 _MAX_STRETCHES = 12
 
@@ -55,6 +56,11 @@ def seed_row(one: SeedDifference) -> list[str]:
     interval = f"{one.low:+.3g} to {one.high:+.3g}"
     figures = [f"{one.base:.4g}", f"{one.difference:+.3g}", interval, f"{one.margin:.2g}"]
     return [f"{one.metric}, steps {one.first_step}-{one.last_step}", *figures, one.outcome]
+
+
+def commit_row(change: Change) -> list[str]:
+    where = [str(change.first_step), change.stage or "-", next(iter(change.metrics), "-")]
+    return [change.commit[:10], *where, change.subject]
 
 
 def remarks(comparison: Comparison) -> Iterator[str]:

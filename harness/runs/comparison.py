@@ -57,6 +57,18 @@ class SeedDifference(_Part):
     outcome: str
 
 
+class Change(_Part):
+    """A commit whose first steps differ from those of the commit before it."""
+
+    commit: str
+    subject: str
+    first_step: int
+    stage: Stage | None
+    metrics: list[str]
+    weights_moved: bool | None
+    untried: list[str] = []  # just before it. They do not run, so the change may be theirs.
+
+
 class Comparison(_Part):
     """It is true only if it passed. `finding` is None if the sides could not be compared."""
 
@@ -79,6 +91,7 @@ class Comparison(_Part):
     weights_moved: bool | None = None  # None if the probe saw no optimizer
     came: list[str] = []
     went: list[str] = []
+    commits: list[Change] = []  # between the sides, which a nightly found to change training
     pairs: int = 0
     seeds_say: str | None = None
     differences: list[SeedDifference] = []

@@ -9,7 +9,7 @@ from harness.ci.nightly.judging import Judged, judge_together, unconfirmed
 from harness.ci.nightly.plan import SNAPSHOT_FILE, Plan
 from harness.ci.nightly.uploads import Due, Upload, read_uploads
 from harness.judge.verdicts import NEVER_REPORTED, STOPPED_BY_SOMEONE
-from harness.launchers.endings import TIMEOUT
+from harness.launchers.endings import CANNOT_RUN, TIMEOUT
 from harness.recipe.project import Project
 from harness.runs.baselines.reference import Reference, reference_for
 from harness.runs.plan import plan_run
@@ -85,7 +85,8 @@ def _absent(due: Due, uploads: list[Upload], ending: Ending | None) -> RunRecord
     if left_out := due.entry.left_out:
         cause, problems = left_out.cause, [left_out.reason]
     else:
-        cause = NEVER_REPORTED
+        was_refused = any(one.report and one.report.outcome == "not started" for one in uploads)
+        cause = CANNOT_RUN if was_refused else NEVER_REPORTED
         problems = unconfirmed(due, uploads) + [f for upload in uploads for f in upload.faults]
         problems += [f"Its job was stopped: {ending}."] if ending else []
     return RunRecord(

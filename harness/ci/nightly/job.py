@@ -10,19 +10,37 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from check_metrics.verdict import Status, worst
-from harness.ci.nightly.plan import SNAPSHOT_FILE, Entry, Job, NightlyError, Plan, write_file
+from harness.ci.nightly.comparing import run_comparison
+from harness.ci.nightly.plan import (
+    COMPARISON_TEST,
+    SNAPSHOT_FILE,
+    Entry,
+    Job,
+    NightlyError,
+    Plan,
+    write_file,
+)
 from harness.ci.nightly.uploads import REPORT_FILE, Report
+from harness.execution.events import Listener, Notice, ignore
 from harness.execution.session import NIGHT_VARIABLE
 from harness.judge.verdicts import PlainStanding, overall_status
 from harness.launchers.signals import run_tied
 from harness.recipe.project import Project
 from harness.runs.folder import find_folders, read_folder
 from harness.runs.store import STORE_FILE
+from harness.tools.doctor import examine
 
 MAX_MESSAGE = 2000
 
 
-def run_job(plan: Plan, job: Job, plan_folder: Path, results: Path, project: Project) -> Status:
+def run_job(
+    plan: Plan,
+    job: Job,
+    plan_folder: Path,
+    results: Path,
+    project: Project,
+    listener: Listener = ignore,
+) -> Status:
     """The status is this job's own view. Collecting gives the one that counts."""
     entries = [plan.entries[number] for number in job.entries]
     if any(entry.tests for entry in entries) and find_spec("pytest") is None:
@@ -30,17 +48,35 @@ def run_job(plan: Plan, job: Job, plan_folder: Path, results: Path, project: Pro
     # Whether a quarantined recipe gates depends on the plan's others, whichever job runs them.
     standings = [_standing(entry, "pass", project) for entry in plan.entries]
     for entry in entries:
-        for test in entry.test_ids:
+        obstacle: str | None = None
+        for index, test in enumerate([*entry.test_ids, *[COMPARISON_TEST] * bool(entry.compare)]):
             home = results.resolve() / (plan.folder_prefix(entry) + secrets.token_hex(4))
             # Written first, so that a job which is killed still says what it was running.
             write_file(home / REPORT_FILE, Report(test=test, outcome="cut short").model_dump_json())
             if (plan_folder / SNAPSHOT_FILE).exists():
                 shutil.copyfile(plan_folder / SNAPSHOT_FILE, home / STORE_FILE)
-            run = _run_test if entry.tests else _run_recipe
-            report = run(plan, entry, test, home, project)
+            here = project.with_store(home / STORE_FILE)
+            here.home = home
+            if index == 0 and (obstacle := _what_the_doctor_finds(entry, here)):
+                listener(Notice(f"{entry.recipe} cannot start. {obstacle}", "warning"))
+            if obstacle:
+                report = Report(test=test, outcome="not started", message=obstacle[:MAX_MESSAGE])
+            elif test == COMPARISON_TEST:
+                report = run_comparison(plan, entry, here, listener)
+            else:
+                report = (_run_test if entry.tests else _run_recipe)(
+                    plan, entry, test, home, project
+                )
             write_file(home / REPORT_FILE, report.model_dump_json())
             standings.append(_standing(entry, _status(report, home), project))
     return overall_status(standings)
+
+
+def _what_the_doctor_finds(entry: Entry, project: Project) -> str | None:
+    """A run can start without its baseline, and is then still worth its other checks."""
+    diagnoses = examine(project, [project.catalog.one(entry.recipe)])
+    stopping = (d for d in diagnoses if d.status == "problem")
+    return " ".join(d.message for d in stopping if d.subject not in ("baseline", "store")) or None
 
 
 def _standing(entry: Entry, status: Status, project: Project) -> PlainStanding:
@@ -88,6 +124,8 @@ def _python(words: list[str], settings: dict[str, str], project: Project) -> int
 
 
 def _status(report: Report, home: Path) -> Status:
+    if report.comparison is not None:
+        return report.comparison.status
     if report.outcome == "passed":
         return "pass"
     status = worst(read_folder(folder)[0].status for folder in find_folders(home))

@@ -5,10 +5,12 @@ from dataclasses import dataclass, replace
 
 from check_metrics import History, Verdict
 from check_metrics.verdict import CheckResult
+from harness.ci.nightly.comparing import as_check, comparison_of
 from harness.ci.nightly.uploads import Due, Upload
 from harness.judge.explaining import explain_if_red
 from harness.judge.verdicts import Evidence, counts, verdict_of
 from harness.runs.baselines.reference import Reference
+from harness.runs.comparison import Comparison
 from harness.runs.curves.marks import sketch_of
 from harness.runs.explanation import Explanation
 from harness.runs.record import RunRecord, verdict_fields
@@ -37,6 +39,7 @@ class Judged:
     attempts: list[Collected]
     verdict: Verdict
     explanation: Explanation | None = None
+    comparison: Comparison | None = None
 
     @property
     def current(self) -> list[Collected]:
@@ -66,6 +69,7 @@ class Judged:
         """The one that stands for the recipe in this plan."""
         counted = [attempt for attempt in self.current if attempt.counts]
         record = (counted or self.current[-1:])[0].record
+        record = record.model_copy(update={"comparison": self.comparison})
         return _with_verdict(record, self.verdict, self.explanation)
 
     def to_store(self) -> list[tuple[RunRecord, History]]:
@@ -76,7 +80,9 @@ class Judged:
             shown = (self.verdict, self.explanation) if attempt.counts else (attempt.alone, None)
             record = _with_verdict(attempt.record, *shown)
             others = [id_ for id_ in ids if id_ != record.id and attempt.counts]
-            record = record.model_copy(update={"attempt": index, "judged_with": others})
+            compared = self.comparison if index == 0 else None
+            place = {"attempt": index, "judged_with": others, "comparison": compared}
+            record = record.model_copy(update=place)
             entries.append((self._with_sketch(record, attempt.history), attempt.history))
             index += attempt.counts
         return entries
@@ -106,15 +112,19 @@ def judge_together(
     if not any(attempt.counts for attempt in current):
         # An earlier pass does not stand in for a run that was asked for and did not happen.
         missing += current[-1].alone.problems
-    verdict = verdict_of(due.run, reference, evidence, _failed_assertions(uploads), missing)
+    comparison = comparison_of(due, uploads)
+    results = [
+        *_failed_assertions(uploads),
+        *([] if comparison is None else [as_check(comparison)]),
+    ]
+    verdict = verdict_of(due.run, reference, evidence, results, missing)
     if verdict.status == "pass":
         verdict = replace(verdict, problems=tuple(unconfirmed(due, uploads)))
     notes = [note for attempt in current for note in attempt.record.own_account().notes]
     verdict = replace(verdict, notes=tuple(dict.fromkeys([*verdict.notes, *notes])))
     counted = [attempt.history for attempt in attempts if attempt.counts]
-    return Judged(
-        due, reference, attempts, verdict, explain_if_red(reference.source, counted, verdict)
-    )
+    explanation = explain_if_red(reference.source, counted, verdict)
+    return Judged(due, reference, attempts, verdict, explanation, comparison)
 
 
 def unconfirmed(due: Due, uploads: Sequence[Upload]) -> list[str]:
@@ -131,7 +141,7 @@ def unconfirmed(due: Due, uploads: Sequence[Upload]) -> list[str]:
             sentences.append(f"{test} never reported.")
             continue
         report, trained = reports[-1]
-        if report.outcome in ("skipped", "cut short"):
+        if report.outcome in ("skipped", "cut short", "not started"):
             ending = f"was {report.outcome}"
         else:
             ending = "did not reach its assertions" if trained else "left no run"

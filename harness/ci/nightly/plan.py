@@ -9,11 +9,13 @@ from pydantic import AwareDatetime, BaseModel, Field
 from check_metrics import ConvergeError
 from harness.files import read_stored, write_whole
 from harness.recipe.project import Project
+from harness.runs.comparison import Expectation
 from harness.runs.provenance import checkout_at
 
 PLAN_FILE = "plan.json"
 MATRIX_FILE = "matrix.json"
 SNAPSHOT_FILE = "nights.sqlite"
+COMPARISON_TEST = "converge compare"
 
 
 class NightlyError(ConvergeError):
@@ -30,6 +32,11 @@ class LeftOut(BaseModel):
     reason: str
 
 
+class CompareWith(BaseModel):
+    base: str | None = None  # by default, the recipe's accepted commit
+    expect: Expectation | None = None  # by default, the recipe's
+
+
 class Entry(BaseModel):
     """One recipe. With no tests, it runs outside pytest."""
 
@@ -42,10 +49,13 @@ class Entry(BaseModel):
     limit_minutes: int
     may_rerun: bool = True
     left_out: LeftOut | None = None
+    compare: CompareWith | None = None
+    trains: bool = True  # in full. If not, it is only compared.
 
     @property
     def test_ids(self) -> list[str]:
-        return [test.id for test in self.tests] or [self.recipe]
+        """Those of its full runs."""
+        return ([test.id for test in self.tests] or [self.recipe]) if self.trains else []
 
 
 class Job(BaseModel):
@@ -99,6 +109,8 @@ def write_plan(plan: Plan, folder: Path) -> None:
             "name": job_name_prefix(job) + _job_title(plan, job),
             "runner": job.runner,
             "minutes": job.limit_minutes,
+            # For actions/checkout. 0 fetches the history, in which a comparison finds its base.
+            "depth": int(not any(plan.entries[number].compare for number in job.entries)),
         }
         for job in plan.jobs
     ]

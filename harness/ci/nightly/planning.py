@@ -13,6 +13,7 @@ from check_metrics.language.nodes import NeedsBaseline
 from harness.ci.nightly.plan import (
     PLAN_FILE,
     SNAPSHOT_FILE,
+    CompareWith,
     Entry,
     Job,
     LeftOut,
@@ -31,11 +32,13 @@ from harness.runs.baselines.pinned import hardware_of
 from harness.runs.plan import RunPlan, plan_run
 from harness.runs.provenance import Checkout, checkout_at
 from harness.runs.store import Store, open_store
+from harness.tools.compare.sides import DEFAULT_STEPS
 
 MAX_JOBS = 256  # GitHub's limit for one matrix
 SETUP_MINUTES = 30
 DEFAULT_MINUTES = 360  # for a recipe with no timeout; GitHub's own default
 MAX_MINUTES = 5 * 24 * 60  # the longest that GitHub lets a job run
+_SHORT_RUNS = 4
 _ROUNDING = 1e-9
 
 
@@ -71,6 +74,9 @@ def make_plan(
         _entry(number, run, tests.get(run.recipe.name, []), project)
         for number, run in enumerate(runs)
     ]
+    for entry, run in zip(entries, runs, strict=True):
+        if trigger == "nightly" and run.recipe.compare.nightly:
+            add_comparison(entry, run, CompareWith())
     if gpu_hours is not None:
         _keep_to_budget(entries, gpu_hours, open_store(project))
     return Plan(
@@ -83,6 +89,17 @@ def make_plan(
         entries=entries,
         jobs=_jobs([entry for entry in entries if not entry.left_out]),
     )
+
+
+def add_comparison(entry: Entry, run: RunPlan, compare: CompareWith) -> None:
+    """It is costed as a change that takes four short runs. Seeds are paid for as reruns are."""
+    steps = run.recipe.compare.steps or DEFAULT_STEPS
+    factor = entry.trains + _SHORT_RUNS * min(steps / (run.recipe.max_steps or steps), 1)
+    entry.compare = compare
+    entry.seconds = entry.seconds and entry.seconds * factor
+    entry.gpu_hours = entry.gpu_hours and entry.gpu_hours * factor
+    # A short run may still take as long to start, and seeds may follow.
+    entry.limit_minutes = min(entry.limit_minutes * (entry.trains + 2 * _SHORT_RUNS), MAX_MINUTES)
 
 
 def write_snapshot(project: Project, runs: Sequence[RunPlan], folder: Path) -> None:

@@ -9,6 +9,7 @@ from harness.durations import format_duration
 from harness.execution.cost import format_gpu_hours
 from harness.judge.verdicts import overall_status
 from harness.reports.change_wording import list_changes
+from harness.reports.markdown.comparison import comparison_blocks
 from harness.reports.markdown.explanation import explanation_blocks, explanation_line
 from harness.reports.markdown.text import ICONS, code, folded, name, table, verdict_blocks, within
 from harness.reports.triage import HEADINGS, Finding, Triage
@@ -36,6 +37,7 @@ def job_summary(plan: Plan, judged: Sequence[Judged], triage: Triage) -> str:
                     f"**{name(one.record.recipe)}**",
                     *verdict_blocks(one.verdict),
                     *explanation_blocks(one.explanation),
+                    *comparison_blocks(one.comparison),
                     f"Reproduce: {code(one.reproduce)}",
                 ],
             )

@@ -16,10 +16,11 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field, ValidationError
 
 from check_metrics import ConvergeError, History
-from harness.ci.nightly.plan import Entry, NightlyError, Plan
+from harness.ci.nightly.plan import COMPARISON_TEST, Entry, NightlyError, Plan
 from harness.execution.cost import gpu_hours
 from harness.recipe.project import Project
 from harness.runs.baselines.pinned import hardware_of
+from harness.runs.comparison import Comparison
 from harness.runs.folder import METRICS_FILE, VERDICT_FILE, find_folders, read_folder
 from harness.runs.plan import RunPlan
 from harness.runs.record import RunRecord
@@ -36,8 +37,10 @@ class Report(BaseModel):
     """How one test ended, in the words of the job that ran it."""
 
     test: str
-    outcome: Literal["passed", "failed", "skipped", "cut short"]
+    outcome: Literal["passed", "failed", "skipped", "cut short", "not started"]
     message: str = Field(default="", max_length=10_000)
+    plan: str | None = None
+    comparison: Comparison | None = None
 
 
 @dataclass
@@ -94,7 +97,8 @@ def read_uploads(due: Due, results: Path) -> list[Upload]:
             if folder.is_symlink():
                 raise NightlyError("its folder is a link.")
             upload.report = _read_report(folder / REPORT_FILE)
-            for run_dir in find_folders(folder):
+            # A comparison's short runs are no evidence on the recipe's checks.
+            for run_dir in find_folders(folder) if upload.report.test != COMPARISON_TEST else ():
                 if (room := room - 1) < 0:
                     raise NightlyError(f"it holds more than {MAX_RUNS} runs.")
                 upload.runs.append(_read_run(due, run_dir))
@@ -132,6 +136,7 @@ def _read_run(due: Due, run_dir: Path) -> tuple[RunRecord, History]:
         "whole": claimed.whole and not due.run.schedule.shortfall(history),
         "links": _plain_links(claimed.links),
         "explanation": None,
+        "comparison": None,
     }
     if due.plan.trigger == "nightly" and claimed.commit:
         # A night runs trusted code, and a stack may train from a checkout of its own.

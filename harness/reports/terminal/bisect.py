@@ -12,6 +12,7 @@ from check_metrics.table import plain, plain_table, say
 from harness.durations import format_duration
 from harness.execution.cost import format_gpu_hours
 from harness.recipe.layers import shown
+from harness.reports.comparison_wording import COMMIT_HEADINGS, commit_row
 from harness.tools.bisect.ends import MIN_RUNS_EACH
 from harness.tools.bisect.limits import Limits, Quote
 from harness.tools.bisect.question import Question
@@ -112,10 +113,9 @@ class SearchPrinter:
 
 def print_result(console: Console, question: Question, result: Result) -> None:
     if result.changes:
-        table = plain_table("Changes training", "From step", "Stage", "First metric", "Subject")
+        table = plain_table(*COMMIT_HEADINGS)
         for change in result.changes:
-            where = str(change.first_step), change.stage or "-", next(iter(change.metrics), "-")
-            table.add_row(*map(plain, (change.commit[:10], *where, change.subject)))
+            table.add_row(*map(plain, commit_row(change)))
         console.print("", table)
     if result.score:
         say(console, f"\nScore: {result.score}")

@@ -9,6 +9,7 @@ from harness.execution.events import Listener
 from harness.execution.session import Session
 from harness.launchers.cluster import ClusterUnreachable
 from harness.launchers.signals import interrupts_deferred
+from harness.runs.comparison import Change
 from harness.tools.bisect.changes import ChangeSearch, Inconclusive
 from harness.tools.bisect.limits import Limits, Quote, cost_of_a_run, room_for
 from harness.tools.bisect.prober import Prober, RetryAllowance
@@ -17,7 +18,7 @@ from harness.tools.bisect.question import Question
 from harness.tools.bisect.result import Result, Stop, result_of
 from harness.tools.bisect.scores import Score
 from harness.tools.bisect.search import Conclusion, Observation, Search
-from harness.tools.bisect.state import Change, Narrowed, Pending, Probe, State, save_state
+from harness.tools.bisect.state import Narrowed, Pending, Probe, State, save_state
 from harness.tools.compare.driver import fulfil, is_kept
 from harness.tools.compare.orders import Flow, SideFailed
 

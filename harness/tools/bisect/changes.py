@@ -4,16 +4,21 @@ Two commits whose runs are the same have no change between them, so each run hal
 """
 
 import math
+import secrets
 from dataclasses import dataclass, field, replace
 
+from check_metrics import ConvergeError
 from check_metrics.names import direction_of
 from check_metrics.rounding import Envelope, Trace, gaps_between
+from harness.execution.session import Session
 from harness.execution.worktrees import NotPrepared
 from harness.judge import findings
 from harness.judge.traces import says_something, shared_metrics, without
+from harness.recipe.template import RecipeTemplate
+from harness.runs.comparison import Change
 from harness.runs.probing import ProbeSettings
-from harness.tools.bisect.question import Question
-from harness.tools.bisect.state import Change
+from harness.tools.bisect.question import Question, ask
+from harness.tools.compare.driver import fulfil
 from harness.tools.compare.examining import Examiner
 from harness.tools.compare.orders import MAIN, Flow, Order, Planner, Ran
 from harness.tools.compare.sides import DEFAULT_SEED, Side
@@ -25,8 +30,24 @@ MAX_SKIPPED = 6
 _CLEARLY_BETTER = 0.05
 
 
-class Inconclusive(Exception):
+class Inconclusive(ConvergeError):
     """Why short runs cannot narrow the search."""
+
+
+def changing_commits(
+    session: Session, template: RecipeTemplate, ends: tuple[str, str]
+) -> list[Change]:
+    """The search alone, with no budget and no seeds. Raises ConvergeError."""
+    question = ask(session.project, session.launcher, template, ends)
+    flow = ChangeSearch(question, place=secrets.token_hex(4)).find()
+    try:
+        orders = next(flow)
+        while True:
+            orders = flow.send(fulfil(session, orders))
+    except StopIteration as end:
+        return list(end.value)
+    finally:
+        question.worktrees.remove()
 
 
 @dataclass

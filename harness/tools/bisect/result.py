@@ -11,12 +11,13 @@ from pydantic import BaseModel, ConfigDict
 
 from check_metrics.verdict import EXIT_CODES
 from harness.recipe.layers import shown
+from harness.runs.comparison import Change
 from harness.tools.bisect.commits import Commit, branch_of
 from harness.tools.bisect.ends import FALSE_ALARM
 from harness.tools.bisect.probes import Span
 from harness.tools.bisect.question import Question
 from harness.tools.bisect.search import Conclusion, Ending, Search
-from harness.tools.bisect.state import Change, Probe, State
+from harness.tools.bisect.state import Probe, State
 
 MAX_CANDIDATES = 10
 _WORTH_LISTING = 0.001

@@ -9,10 +9,10 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from check_metrics.names import Stage
 from harness.files import read_stored, write_whole
 from harness.launchers.locks import try_lock
 from harness.recipe.layers import shown
+from harness.runs.comparison import Change
 from harness.tools.bisect.errors import BisectError
 from harness.tools.bisect.search import Axis
 
@@ -41,18 +41,6 @@ class Pending(BaseModel):
 
     commit: str
     run_dir: str | None = None
-
-
-class Change(BaseModel):
-    """A commit whose first steps differ from those of the commit before it."""
-
-    commit: str
-    subject: str
-    first_step: int
-    stage: Stage | None
-    metrics: list[str]
-    weights_moved: bool | None
-    untried: list[str] = []  # just before it. They do not run, so the change may be theirs.
 
 
 class Narrowed(BaseModel):

@@ -37,7 +37,7 @@ def choose_recipes(
     costs: dict[str, float] = {}
     wanted, unknown = set[str](), []
     for plan in plans:
-        commits, name = finder.commits_of(plan.job.cwd.resolve()), plan.recipe.name
+        commits, name = finder.commits_of(plan.template, plan.job.cwd.resolve()), plan.recipe.name
         assert commits is not None
         changed = {str(commits.repository / file) for file in commits.changed}
         past = _latest_comparison(project, name)

@@ -10,9 +10,11 @@ from check_metrics import ConvergeError
 from harness.execution.worktrees import NotPrepared, Setup, Worktrees
 from harness.git import commit_named, commit_or_none, git_or_none, repository_of, shallow_remedy
 from harness.recipe.identity import fingerprint
+from harness.recipe.layers import shown
 from harness.recipe.overrides import Override
 from harness.recipe.project import Project
 from harness.recipe.template import RecipeTemplate
+from harness.runs.baselines.accepted import baselines_file, read_accepted
 from harness.runs.comparison import Expectation, SideFacts
 from harness.runs.plan import plan_run
 from harness.tools.compare.coverage import changed_lines
@@ -41,19 +43,22 @@ class Request:
     setup: Setup | None = None
     max_pairs: int | None = None
     margin: float | None = None
+    accepted: bool = False  # each recipe's accepted commit is the base
 
     def __post_init__(self) -> None:
         if self.steps is not None and not (isinstance(self.steps, int) and self.steps >= 1):
             raise CompareError(f"steps is {self.steps!r}. Give a whole number, 1 or more.")
         if self.expect not in (None, "same", "no-worse"):
             raise CompareError(f"expect is {self.expect!r}. Give 'same' or 'no-worse'.")
+        if self.accepted and self.base is not None:
+            raise CompareError("Give --base or --accepted, not both.")
         if self.margin is not None and not self.margin > 0:
             raise CompareError(f"--margin is {self.margin}. Give a number above 0.")
 
     @property
     def is_of_commits(self) -> bool:
         """Otherwise it is of two configurations, on the same code."""
-        return self.base is not None or not (self.base_overrides or self.overrides)
+        return self.base is not None or self.accepted or not (self.base_overrides or self.overrides)
 
 
 @dataclass(frozen=True)
@@ -106,24 +111,27 @@ class SideFinder:
 
     project: Project
     request: Request
-    _commits: dict[Path, Commits] = field(default_factory=dict)
+    _commits: dict[tuple[Path, str | None], Commits] = field(default_factory=dict)
 
-    def commits_of(self, cwd: Path) -> Commits | None:
-        if cwd not in self._commits:
-            try:
-                repository = repository_of(cwd)
-            except ConvergeError:
-                if self.request.is_of_commits or self.request.head:
-                    raise
-                return None
-            self._commits[cwd] = self._resolve(repository)
-        return self._commits[cwd]
+    def commits_of(self, template: RecipeTemplate, cwd: Path) -> Commits | None:
+        """None for two configurations outside a git checkout."""
+        request = self.request
+        try:
+            repository = repository_of(cwd)
+        except ConvergeError:
+            if request.is_of_commits or request.head:
+                raise
+            return None
+        ref = self._accepted(template, repository) if request.accepted else request.base
+        if (repository, ref) not in self._commits:
+            self._commits[repository, ref] = self._resolve(repository, ref)
+        return self._commits[repository, ref]
 
     def sides_of(self, template: RecipeTemplate) -> Sides:
         request = self.request
         head_template = replace(template, overrides=template.overrides + request.overrides)
         cwd = plan_run(head_template, self.project).job.cwd.resolve()
-        commits = self.commits_of(cwd)
+        commits = self.commits_of(template, cwd)
         base = self._side("base", template, request.base_overrides, commits, cwd)
         head = self._side("head", template, request.overrides, commits, cwd)
         words = ["converge", "compare", self.project.catalog.selector_of(template)]
@@ -140,12 +148,32 @@ class SideFinder:
         changed = self._without_recipes(commits)
         return Sides(base, head, commits.repository, changed, words)
 
-    def _resolve(self, repository: Path) -> Commits:
+    def _accepted(self, template: RecipeTemplate, repository: Path) -> str:
+        accepted = read_accepted(template, self.project)
+        if not accepted:
+            name = shlex.quote(self.project.catalog.selector_of(template))
+            raise CompareError(
+                f"{template.name} has no accepted commit. Run: converge accept {name} --reason WHY"
+            )
+        commit, head = accepted[-1].commit, self.request.head or "HEAD"
+        head = commit_named(repository, "--head", head)
+        if commit and git_or_none(repository, "merge-base", commit, head) == commit:
+            return commit
+        # A squash or a rebase has replaced it, or it was accepted before it was committed.
+        file = baselines_file(template, self.project, "accepted")
+        log = ("--literal-pathspecs", "log", "-1", "--first-parent", "--format=%H", head, "--")
+        if not (fix := shallow_remedy(repository)) and (
+            landed := git_or_none(repository, *log, str(file))
+        ):
+            return landed
+        fix = fix or f"Commit {shown(file)}, or run `converge accept` again."
+        raise CompareError(f"The accepted commit of {template.name} is not in this history. {fix}")
+
+    def _resolve(self, repository: Path, ref: str | None) -> Commits:
         request, home = self.request, self.project.home
         head = commit_named(repository, "--head", request.head) if request.head else None
         if not request.is_of_commits:
             return Commits(repository, head, head, home)
-        ref = request.base
         if ref is None:
             ref = next((r for r in _DEFAULT_BRANCHES if commit_or_none(repository, r)), None)
         if ref is None:

@@ -1,0 +1,80 @@
+"""A plan's comparisons: made on a runner, and read back as one check of the recipe's verdict."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from check_metrics import CheckResult, ConvergeError
+from check_metrics.verdict import Status, worst
+from harness.ci.nightly.plan import COMPARISON_TEST, Entry, Plan
+from harness.ci.nightly.uploads import Due, Report, Upload
+from harness.execution.events import Listener
+from harness.execution.session import Session, make_launcher
+from harness.recipe.project import Project
+from harness.reports.comparison_wording import headline, side_text
+from harness.runs.comparison import Comparison
+from harness.tools.bisect.changes import changing_commits
+from harness.tools.compare.driver import CHECK, compare_templates
+from harness.tools.compare.sides import Request, SideFinder
+
+_MAX_FILES = 5000  # which keeps a report under its limit
+
+
+def run_comparison(plan: Plan, entry: Entry, project: Project, listener: Listener) -> Report:
+    """`project` has the job's own home and store."""
+    assert entry.compare is not None
+    base, template = entry.compare.base, project.catalog.one(entry.recipe)
+    request = Request(base, expect=entry.compare.expect, accepted=base is None)
+    request = request if entry.may_rerun else replace(request, max_pairs=0)
+    try:
+        launcher = make_launcher(project, None)
+        session = Session(project, launcher, listener, "compare", None, night=plan.id)
+        (result,) = compare_templates(session, [template], SideFinder(project, request))
+    except ConvergeError as error:
+        result = Comparison(recipe=entry.recipe, problems=[str(error)])
+    ends = result.base.commit, result.head.commit
+    if plan.trigger == "nightly" and result.finding == "changed" and ends[0] and ends[1]:
+        with suppress(ConvergeError):  # The finding stands without the commits' names.
+            result.commits = changing_commits(session, template, (ends[0], ends[1]))
+    result.files = result.files[:_MAX_FILES]
+    outcome = "passed" if result else "failed"
+    return Report(test=COMPARISON_TEST, outcome=outcome, plan=plan.id, comparison=result)
+
+
+def comparison_of(due: Due, uploads: Sequence[Upload]) -> Comparison | None:
+    """None if the plan asked for none. Of several tries, the worst stands."""
+    if due.entry.compare is None:
+        return None
+    reports = [upload.report for upload in uploads if upload.report]
+    found = [
+        _believed(report.comparison, due)
+        for report in reports
+        if report.comparison is not None and report.plan == due.plan.id
+    ]
+    status = worst(comparison.status for comparison in found)
+    absent = Comparison(recipe=due.entry.recipe, problems=["The comparison never reported."])
+    return next((comparison for comparison in found if comparison.status == status), absent)
+
+
+def as_check(comparison: Comparison) -> CheckResult:
+    against = side_text(comparison.base)
+    said = [f"Against {against}, {headline(comparison)}." if comparison.finding else ""]
+    said += [f"{change.commit[:10]} changed it." for change in comparison.commits]
+    said += [comparison.seeds_say or "", *comparison.problems]
+    return CheckResult(CHECK, comparison.status, message=" ".join(filter(None, said)))
+
+
+def _believed(claimed: Comparison, due: Due) -> Comparison:
+    """A pass must follow from the finding. The rest of an upload is only for people to read."""
+    assert due.entry.compare is not None
+    expect = due.entry.compare.expect or due.run.recipe.compare.expect
+    least: Status = "pass"
+    if claimed.finding is None or claimed.problems or claimed.recipe != due.entry.recipe:
+        least = "incomplete"
+    elif claimed.finding == "changed" and expect == "same":
+        least = "fail"
+    elif claimed.finding in ("changed", "unrepeatable") and not claimed.pairs:
+        least = "suspect"
+    held = due.run.recipe.quarantine_in_force(due.plan.made.date())
+    known = {"recipe": due.entry.recipe, "quarantine": str(held) if held else None}
+    return claimed.model_copy(update=known | {"status": worst([claimed.status, least])})

@@ -1,0 +1,64 @@
+"""A recipe that is compared with its accepted commit every night."""
+
+import json
+import shutil
+
+import pytest
+
+from .workbench import converge, git
+
+
+@pytest.fixture
+def accepted(repo):
+    repo.recipe("a", compare={"nightly": True})
+    repo.commit()
+    assert converge("accept", "a", "--reason", "The start").code == 0
+    repo.commit()
+    return repo
+
+
+def change_training(repo):
+    repo.write("train.py", (repo.root / "train.py").read_text().replace("0.95", "0.96"))
+    return repo.commit()
+
+
+def test_a_commit_that_changes_training_is_red_and_named_until_it_is_accepted(accepted):
+    repo = accepted
+    assert repo.night().code == 0
+    assert json.loads((repo.plan_folder / "matrix.json").read_text())[0]["depth"] == 0
+    culprit = change_training(repo)
+    repo.commit()
+    assert repo.night().code == 1
+    comparison = repo.stored()[-1]["comparison"]
+    assert [change["commit"] for change in comparison["commits"]] == [culprit]
+    assert f"{culprit[:10]} changed it" in repo.summary.read_text()
+    assert converge("accept", "a", "--reason", "Meant").code == 0
+    repo.commit()
+    assert repo.night().code == 0
+
+
+def test_a_squashed_acceptance_stands_for_the_commit_that_it_became(accepted):
+    repo = accepted
+    git(repo.root, "checkout", "--quiet", "-b", "feature")
+    change_training(repo)
+    converge("accept", "a", "--reason", "Meant")
+    repo.commit()
+    git(repo.root, "checkout", "--quiet", "main")
+    git(repo.root, "merge", "--squash", "feature")
+    squashed = repo.commit()
+    (result,) = json.loads(converge("compare", "a", "--accepted", "--json").out)
+    assert (result["finding"], result["base"]["commit"]) == ("identical", squashed)
+
+
+def test_a_comparison_that_is_due_and_missing_is_no_pass(repo):
+    repo.recipe("a", compare={"nightly": True})
+    repo.commit()
+    assert repo.night().code == 3
+    assert "no accepted commit" in repo.summary.read_text()
+    repo.plan()
+    repo.run()
+    for report in list(repo.results.glob("*/test.json")):
+        if json.loads(report.read_text())["comparison"]:
+            shutil.rmtree(report.parent)
+    assert repo.collect().code == 3
+    assert "The comparison never reported" in repo.summary.read_text()
