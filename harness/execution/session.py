@@ -32,6 +32,7 @@ from harness.recipe.layers import shown
 from harness.recipe.project import Project
 from harness.runs.baselines.pinned import hardware_of
 from harness.runs.baselines.reference import Reference, reference_for
+from harness.runs.disposal import discard_checkpoints
 from harness.runs.folder import save_history, save_record
 from harness.runs.plan import RunPlan, plan_run
 from harness.runs.provenance import checkout_at
@@ -244,6 +245,9 @@ class _Call:
         for attempt in trial.attempts:
             del self._trials[attempt.plan.id]
             self._journal.forget(self._entries.pop(attempt.plan.id))
+            if outcome.record.status == "pass":
+                for problem in discard_checkpoints(attempt.plan):
+                    self._session.listener(Notice(problem, "warning"))
         return outcome
 
     def _wind_up(self) -> None:

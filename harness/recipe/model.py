@@ -254,6 +254,8 @@ class Recipe(Settings):
     """The metric whose last step shows how far the run got."""
     final_steps: dict[str, Count] = {}
     """The last step of metrics that count steps in their own way, by the start of their names."""
+    checkpoints: list[Argument] = []  # globs in the run folder, in place of the stack's own
+    keep_checkpoints: bool = False  # or they are deleted once the run has passed
     checks: list[RecipeCheck] = []
     """What must hold of the run's metrics. Each is a check's text, or a mapping with `check`."""
     log_checks: LogChecks = LogChecks()
@@ -314,6 +316,17 @@ class Recipe(Settings):
         if not (name.strip() and name.isprintable() and len(name) <= 200):
             raise ValueError("A name is one line of 1 to 200 characters")
         return name
+
+    @field_validator("checkpoints")
+    @classmethod
+    def _within_the_run_folder(cls, globs: list[str]) -> list[str]:
+        for glob in globs:
+            parts = glob.removesuffix("/").split("/")
+            if any(part in ("", ".", "..") or "**" in part for part in parts):
+                raise ValueError(
+                    f"{glob!r:.60} will not do. Give a path from the run folder, such as ckpt-*"
+                )
+        return globs
 
     @field_validator("controls")
     @classmethod

@@ -22,6 +22,7 @@ class Invocation:
     first_step: int = 1
     progress: str | None = None
     final_steps: dict[str, int] = field(default_factory=dict)
+    checkpoints: tuple[str, ...] = ()  # globs in the run folder, deleted once the run has passed
 
 
 Overrides = dict[str, Any]  # by dotted recipe key, as --set takes them

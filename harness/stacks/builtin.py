@@ -26,6 +26,7 @@ class BuiltinStack:
             "metrics.jsonl",
             files={CONFIG_FILE: text},
             final_steps={"": config.last_step} if config.last_step < config.max_steps else {},
+            checkpoints=("checkpoint.pt*",),
         )
 
     def missing_requirement(self, recipe: Recipe, invocation: Invocation) -> str | None:

@@ -75,6 +75,7 @@ class NemoRlStack(CheckoutStack):
             files=files,
             cwd=self.checkout,
             progress=PROGRESS,
+            checkpoints=(CHECKPOINTS,),
         )
 
     def parser_call(self, recipe: Recipe, seed: int, run_dir: Path) -> ParserCall:

@@ -55,6 +55,7 @@ class SkyRlStack(CheckoutStack):
             files=files,
             cwd=self.checkout,
             progress=PROGRESS,
+            checkpoints=(CHECKPOINTS,),
         )
 
     def parser_call(self, recipe: Recipe, seed: int, run_dir: Path) -> ParserCall:

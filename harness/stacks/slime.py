@@ -60,6 +60,7 @@ class SlimeStack(CheckoutStack):
             cwd=self.checkout,
             first_step=0,
             progress="rollout/raw_reward",
+            checkpoints=(CHECKPOINTS,),
             final_steps={"train/": updates - 1},
         )
 

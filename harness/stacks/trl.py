@@ -55,6 +55,7 @@ class TrlStack:
             env={"TENSORBOARD_LOGGING_DIR": str(run_dir / LOGS), "HF_HUB_DISABLE_TELEMETRY": "1"},
             files=files,
             progress="train/loss",
+            checkpoints=(CHECKPOINTS,),
         )
 
     def parser_call(self, recipe: Recipe, seed: int, run_dir: Path) -> ParserCall:

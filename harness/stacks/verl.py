@@ -65,6 +65,7 @@ class VerlStack(CheckoutStack):
             files=files,
             cwd=self.checkout,
             progress=PROGRESS,
+            checkpoints=(CHECKPOINTS,),
         )
 
     def parser_call(self, recipe: Recipe, seed: int, run_dir: Path) -> ParserCall:

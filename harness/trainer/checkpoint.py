@@ -48,7 +48,10 @@ def find_checkpoint(config: TrainerConfig) -> Checkpoint | None:
             return None
         path = source / FILE_NAME if source.is_dir() else source
     if not path.is_file():
-        raise ConfigError(f"there is no {path} to resume from. Did that run set checkpoint.every?")
+        raise ConfigError(
+            f"there is no {path} to resume from. Did that run set checkpoint.every? If it "
+            "passed, its checkpoint was deleted, unless its recipe has keep_checkpoints: true."
+        )
     try:
         saved = torch.load(path, map_location="cpu", weights_only=True)
         version = saved.pop("format_version")

@@ -1,8 +1,9 @@
 """Everything that a recipe's `params` can say. Imports no torch, so it can be checked early."""
 
+import argparse
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import (
     BaseModel,
@@ -22,17 +23,20 @@ from check_metrics.errors import did_you_mean
 from harness.trainer.errors import ConfigError
 
 TOY_MODELS = ("toy-qwen2", "toy-qwen2.5-vl", "toy-glm4-moe")
+TOY_HEADS = 4
 
 # Short names for the parts that ship with the trainer, as paths under `harness.trainer`.
 BUNDLED_PARTS = {
     "task": {
         "clevr": "tasks.clevr.Clevr",
+        "clevr_cogent": "tasks.clevr_cogent.ClevrCogent",
         "word_problems": "tasks.word_problems.WordProblems",
         "gsm8k": "tasks.gsm8k.Gsm8k",
     },
     "reward": {
         "last_word": "tasks.verifiers.last_word",
         "final_number": "tasks.verifiers.final_number",
+        "tagged_answer": "tasks.verifiers.tagged_answer",
     },
     "shaping": {"overlong": "rollout.rewards.penalise_overlong"},
     "filter": {"keep_all": "rollout.rewards.keep_all", "mixed": "rollout.rewards.is_mixed"},
@@ -52,6 +56,9 @@ BUNDLED_PARTS = {
     "learner": {"adamw": "learning.learner.AdamWLearner"},
 }
 
+_SERVER_DTYPES = {"half": "float16", "float": "float32"} | {
+    name: name for name in ("float16", "bfloat16", "float32")
+}
 _RUN_WIDE_KEYS = {
     *("max_steps", "stop_after", "run_dir", "gpus", "threads", "deterministic"),
     *("policies", "checkpoint", "logging"),
@@ -94,6 +101,7 @@ class ModelConfig(Section):
     name: str = Field(min_length=1)  # a toy, a hub id or a folder
     warm_start_steps: NonNegativeInt = 0
     warm_start_smoothing: float = Field(0.1, ge=0, lt=1)
+    warm_start_unfinished: float = Field(0.0, ge=0, lt=1)
     processor: dict[str, Any] = {}  # options of a pretrained model's image processor
 
     @field_validator("name")
@@ -179,11 +187,30 @@ class CheckpointConfig(Section):
     resume_from: Path | None = None
 
 
+class ServerLayout(NamedTuple):
+    """What the trainer has to know of an SGLang server's arguments."""
+
+    head_shards: int  # the tensor-parallel size of attention
+    replicas: int
+    gpus: int
+    dtype: str | None
+
+
 class SglangConfig(Section):
     url: Annotated[str, Field(pattern=r"^https?://")] | None = None  # None starts a server
     python: str | None = None
     args: tuple[str, ...] = ()
     timeout: PositiveFloat = 600.0
+
+    @property
+    def layout(self) -> ServerLayout:
+        return _server_layout(self.args)
+
+    @field_validator("args")
+    @classmethod
+    def _has_a_layout(cls, args: tuple[str, ...]) -> tuple[str, ...]:
+        _server_layout(args)
+        return args
 
 
 class LoggingConfig(Section):
@@ -224,6 +251,17 @@ class TrainerConfig(Section):
         return self.train.ranks > 1 or bool(self.gpus and self.rollout.actors)
 
     @property
+    def starts_sglang(self) -> bool:
+        return self.parts.sampler == "sglang" and not (self.sglang.url or self.rollout.replay)
+
+    @property
+    def sampler_gpus(self) -> int:
+        """How many GPUs one sampler needs."""
+        if not self.gpus:
+            return 0
+        return self.sglang.layout.gpus if self.starts_sglang else 1
+
+    @property
     def uses_ray(self) -> bool:
         return any(c.learns_on_ray or c.rollout.uses_actors for c in self.by_policy().values())
 
@@ -247,11 +285,18 @@ class TrainerConfig(Section):
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         policies = self.by_policy().values()
-        wanted = sum(c.train.ranks + c.rollout.actors for c in policies if c.learns_on_ray)
-        if 0 < self.gpus < wanted:
+        on_ray = [c for c in policies if c.learns_on_ray]
+        wanted = sum(c.train.ranks + c.rollout.actors * c.sampler_gpus for c in on_ray)
+        widest = max(c.sampler_gpus for c in policies)
+        if self.gpus < widest:
             raise ValueError(
-                f"train.ranks and rollout.actors take a GPU each, {wanted} in all, but the run "
-                f"has {self.gpus}"
+                f"sglang.args spread a server over {widest} GPUs, but the run has {self.gpus}"
+            )
+        if 0 < self.gpus < wanted:
+            unless = f" (or {widest} for an actor, by sglang.args)" if widest > 1 else ""
+            raise ValueError(
+                f"train.ranks and rollout.actors take a GPU each{unless}, {wanted} in all, but "
+                f"the run has {self.gpus}"
             )
         if self.parts.filter == "mixed" and self.rollout.group_size == 1:
             raise ValueError("the filter `mixed` drops every group of one; raise group_size")
@@ -276,6 +321,24 @@ def describe_faults(error: ValidationError) -> str:
         + item["msg"].removeprefix("Value error, ")
         for item in error.errors()
     )
+
+
+def _server_layout(args: tuple[str, ...]) -> ServerLayout:
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    for short, word in (("tp", "tensor"), ("pp", "pipeline"), ("dp", "data")):
+        names = (f"--{short}", f"--{short}-size", f"--{word}-parallel-size")
+        parser.add_argument(*names, type=int, default=1)
+    parser.add_argument("--enable-dp-attention", action="store_true")
+    parser.add_argument("--dtype", choices=["auto", *_SERVER_DTYPES])
+    try:
+        given, _ = parser.parse_known_args(args)
+    except argparse.ArgumentError as error:
+        raise ValueError(str(error)) from None
+    if min(given.tp, given.pp, given.dp) < 1:
+        raise ValueError("a parallel size must be 1 or more")
+    gpus = given.tp * given.pp * (1 if given.enable_dp_attention else given.dp)
+    attention = max(given.tp // given.dp, 1) if given.enable_dp_attention else given.tp
+    return ServerLayout(attention, given.dp, gpus, _SERVER_DTYPES.get(given.dtype))
 
 
 def _merge(base: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:

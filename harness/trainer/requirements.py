@@ -1,15 +1,16 @@
 """Says what a config needs that this machine lacks, without importing any of it."""
 
+import json
 import os
 import shutil
 import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from harness.trainer.config import TOY_MODELS, TrainerConfig
+from harness.trainer.config import TOY_HEADS, TOY_MODELS, TrainerConfig
 from harness.trainer.errors import ConfigError
 from harness.trainer.hub import can_fetch
-from harness.trainer.tasks import gsm8k
+from harness.trainer.tasks import clevr_cogent, gsm8k
 
 
 def missing_requirement(config: TrainerConfig) -> str | None:
@@ -25,7 +26,7 @@ def missing_requirement(config: TrainerConfig) -> str | None:
         if find_spec(module) is None:
             return f"{module} is not installed; install convergence-harness[{extra}]"
     for policy in config.by_policy().values():
-        for look in (_missing_recording, _missing_server, _missing_data, _missing_model):
+        for look in (_missing_recording, _missing_server, _missing_data, _missing_model, _misfit):
             if missing := look(policy):
                 return missing
     return None
@@ -44,7 +45,7 @@ def _missing_recording(config: TrainerConfig) -> str | None:
 
 
 def _missing_server(config: TrainerConfig) -> str | None:
-    if config.parts.sampler != "sglang" or config.sglang.url or config.rollout.replay:
+    if not config.starts_sglang:
         return None
     python = sglang_python(config)
     if shutil.which(python) is None:
@@ -58,17 +59,15 @@ def _missing_server(config: TrainerConfig) -> str | None:
 
 
 def _missing_data(config: TrainerConfig) -> str | None:
-    if config.parts.task != "gsm8k":
+    bundled = {"gsm8k": gsm8k, "clevr_cogent": clevr_cogent}.get(config.parts.task)
+    if bundled is None:
         return None
-    if config.data.path is not None:
-        try:
-            gsm8k.split_files(config.data.path)
-        except ConfigError as error:
-            return str(error)
-        return None
-    if not can_fetch(gsm8k.HUB_REPO, gsm8k.HUB_FILES["train"], "dataset"):
-        return f"the data set {gsm8k.HUB_REPO} cannot be fetched from the hub; {gsm8k.USE_A_FOLDER}"
-    if find_spec("pyarrow") is None:
+    try:
+        bundled.require_data(config.data.path)
+    except ConfigError as error:
+        return str(error)
+    reads_parquet = bundled is clevr_cogent or config.data.path is None
+    if reads_parquet and find_spec("pyarrow") is None:
         return "pyarrow is not installed; install convergence-harness[trainer]"
     return None
 
@@ -81,3 +80,40 @@ def _missing_model(config: TrainerConfig) -> str | None:
         f"the model {name} is no folder and cannot be fetched from the hub; "
         "set model.name to a local copy"
     )
+
+
+def _misfit(config: TrainerConfig) -> str | None:
+    """SGLang would stop at a bare assertion, minutes into the run."""
+    shards, name = config.sglang.layout.head_shards, config.model.name
+    if not config.starts_sglang or shards == 1:
+        return None
+    heads, shared = _attention_heads(name)
+
+    def fits(size: int) -> bool:
+        # Key-value heads are copied if there are fewer of them than ranks.
+        return heads % size == 0 and (shared % size == 0 or size % shared == 0)
+
+    if fits(shards):
+        return None
+    sizes = ", ".join(str(size) for size in range(1, heads + 1) if fits(size))
+    return (
+        f"sglang.args: a tensor-parallel size of {shards} does not divide {name}, which has "
+        f"{heads} attention heads and {shared} key-value heads; use one of {sizes}"
+    )
+
+
+def _attention_heads(name: str) -> tuple[int, int]:
+    """All heads, and key-value heads. Every size fits (0, 1), which stands for unknown."""
+    if name in TOY_MODELS:
+        return TOY_HEADS, TOY_HEADS
+    from huggingface_hub import hf_hub_download
+
+    try:
+        folder = Path(name)
+        file = folder / "config.json" if folder.is_dir() else hf_hub_download(name, "config.json")
+        architecture = json.loads(Path(file).read_bytes())
+        text = architecture.get("text_config") or architecture
+        heads = int(text["num_attention_heads"])
+        return heads, int(text.get("num_key_value_heads") or heads)
+    except Exception:  # loading the model will say what is wrong with its config
+        return 0, 1

@@ -32,9 +32,20 @@ def record(engine):
 
     model = load_model(engine.config.model, engine.codec)
     warm_start(model, engine.codec, engine.problems, engine.config.model)
+    replies = []
+    http.event_hooks["response"].append(replies.append)
     sampler.load_weights(model.state_dict(), 0)
+    for name, reply in zip(("begun", "tensors read", "ended"), replies[-3:], strict=True):
+        keep(name, reply)
+    keep(
+        "not begun",
+        http.post("/update_weights_from_tensor", json=exchanges["tensors read"]["request"]),
+    )
+    for name in ("tensors read", "not begun"):
+        exchanges[name]["request"]["serialized_named_tensors"] = ["HANDLES"]
     keep("healthy", http.get("/health_generate"))
 
+    model.save_pretrained(sampler._folder)
     update = {"model_path": str(sampler._folder), "weight_version": "0", "flush_cache": True}
     keep("updated", http.post("/update_weights_from_disk", json=update))
     keep("no key", httpx.post(f"{sampler.client.url}/update_weights_from_disk", json=update))

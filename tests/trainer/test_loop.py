@@ -46,8 +46,8 @@ def test_a_kept_warm_start_changes_nothing_and_hides_nothing(
     monkeypatch.setenv("CONVERGE_CACHE_DIR", str(tmp_path))
     assert rows() == uncached
     (entry,) = tmp_path.glob("*/*")
-    written = entry.stat().st_mtime_ns
-    assert rows() == uncached and entry.stat().st_mtime_ns == written
+    written = entry.stat().st_ino
+    assert rows() == uncached and entry.stat().st_ino == written
     entry.write_text("damaged")
     assert rows() == uncached
 

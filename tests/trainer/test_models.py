@@ -1,14 +1,17 @@
 """Loading models from folders, and sampling from them."""
 
 import math
+import sys
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
 
 from harness.trainer.config import ModelConfig
 from harness.trainer.errors import ConfigError
+from harness.trainer.models import warm_start, weight_cache
 from harness.trainer.models.forward import Continuation
 from harness.trainer.models.loading import load_codec, load_model
 from harness.trainer.records import Problem, Sampling
@@ -26,6 +29,20 @@ def test_a_saved_model_trains_from_its_folder(make_config, run, tmp_path, toy):
     engine.codec.save(tmp_path)
     rows = run(make_config(**toy | {"model": {"name": str(tmp_path)}}))
     assert all(row["train/logprob_gap"] < 1e-5 < row["train/grad_norm"] for row in rows)
+
+
+@pytest.mark.parametrize("toy", [VISION, GLM])
+def test_a_warm_start_runs_only_trainer_code_that_its_cache_key_covers(make_config, toy):
+    engine = RolloutEngine(make_config(**toy))
+    config, batch, files = engine.config.model, list(engine.problems[:2]), set()
+    sys.setprofile(lambda frame, *_: files.add(frame.f_code.co_filename))
+    try:
+        warm_start._train(engine.sampler.model.requires_grad_(), engine.codec, [batch], config)
+    finally:
+        sys.setprofile(None)
+    trainer = weight_cache.SOURCE_FOLDER.parent
+    folders = {Path(file).parent for file in files if Path(file).is_relative_to(trainer)}
+    assert folders == {weight_cache.SOURCE_FOLDER}
 
 
 def test_a_folder_without_a_model_is_explained(tmp_path):

@@ -1,7 +1,9 @@
 """The SGLang sampler, against a stand-in that replays what the real server answered."""
 
+import base64
 import json
 import os
+import pickle
 import sys
 import threading
 from contextlib import closing
@@ -10,18 +12,25 @@ from pathlib import Path
 
 import psutil
 import pytest
+import torch
 from safetensors.torch import load_file
 
+from harness.trainer.cluster import local_ray
 from harness.trainer.errors import TrainerError
 from harness.trainer.models.loading import load_model
 from harness.trainer.records import Problem, Prompt, Sampling
+from harness.trainer.requirements import missing_requirement
 from harness.trainer.rollout import sglang_client
 from harness.trainer.rollout.engine import RolloutEngine
+from harness.trainer.rollout.sglang_weights import ThroughSharedMemory
 
 RECORDING = json.loads(Path(__file__).with_name("sglang_recording.json").read_text())
 USUAL = {
     "/health_generate": "healthy",
     "/update_weights_from_disk": "updated",
+    "/begin_weight_update": "begun",
+    "/update_weights_from_tensor": "tensors read",
+    "/end_weight_update": "ended",
     "/generate": "sampled",
 }
 PROMPTS = [Prompt(Problem("", ""), tuple(t)) for t in RECORDING["sampled"]["request"]["input_ids"]]
@@ -110,6 +119,62 @@ def test_a_run_sends_new_weights_under_a_new_version_each_step(server, make_conf
     assert not list(config.run_dir.glob("weights-*"))
 
 
+@pytest.mark.parametrize("toy", ["toy-qwen2", "toy-qwen2.5-vl", "toy-glm4-moe"])
+def test_weights_go_in_the_servers_dtype_as_a_checkpoint_names_them(server, connect, tmp_path, toy):
+    changes = {"model": {"name": toy}, "parts": {}}
+    engine = connect(changes, url=server.url, args=["--dtype=bfloat16"])
+    load_model(engine.config.model, engine.codec).bfloat16().save_pretrained(tmp_path)
+    published = load_file(tmp_path / "model.safetensors")
+    torch.testing.assert_close(server.weights[0], published, rtol=0, atol=0)
+
+
+def test_each_rank_of_a_server_reads_new_weights_from_shared_memory(server):
+    client = sglang_client.SglangClient(server.url, "key", timeout=5)
+    route = ThroughSharedMemory(client, torch.bfloat16, ranks=2)
+    for version in (1, 2):
+        tensors = {"a": torch.rand(3, 2).T, "b": torch.rand(5)}
+        route.send(tensors, version)
+        _, update, _ = server.requests[-3:]
+        assert update["weight_version"] == str(version) and update["flush_cache"]
+        first, second = update["serialized_named_tensors"]
+        for handles in (first, second):
+            received = dict(pickle.loads(base64.b64decode(handles)))
+            torch.testing.assert_close(received, {k: v.bfloat16() for k, v in tensors.items()})
+    server.script = ["begun", "not begun"]
+    with pytest.raises(TrainerError, match="must run between"):
+        route.send(tensors, 3)
+    client.close()
+
+
+@pytest.mark.parametrize(
+    ("gpus", "actors", "args", "message"),
+    [
+        (2, 0, "--tp 4", "over 4 GPUs, but the run has 2"),
+        (4, 0, "--tensor-parallel-size=2 --dp-size 4", "over 8 GPUs"),
+        (4, 2, "--tp-size 2", r"\(or 2 for an actor, by sglang.args\), 5 in all"),
+        (4, 0, "--tp two", "invalid int value: 'two'"),
+    ],
+)
+def test_a_server_must_fit_the_gpus(make_config, gpus, actors, args, message):
+    rollout, sglang = {"actors": actors, "max_staleness": actors}, {"args": args.split()}
+    with pytest.raises(ValueError, match=message):
+        make_config(gpus=gpus, rollout=rollout, parts={"sampler": "sglang"}, sglang=sglang)
+
+
+def test_the_tensor_parallel_size_must_divide_the_heads(make_config, tmp_path):
+    heads = {"text_config": {"num_attention_heads": 14, "num_key_value_heads": 2}}
+    (tmp_path / "config.json").write_text(json.dumps(heads))
+
+    def lack(size):
+        sglang = {"python": "sh", "args": ["--tp", size]}
+        model, parts = {"name": str(tmp_path)}, {"sampler": "sglang"}
+        return missing_requirement(make_config(gpus=8, model=model, parts=parts, sglang=sglang))
+
+    assert lack("2") is None
+    assert lack("4").endswith("14 attention heads and 2 key-value heads; use one of 1, 2, 14")
+    assert "of 7 does not divide" in lack("7")
+
+
 def test_an_abort_comes_with_status_200_and_earns_no_reward(server, connect):
     engine = connect(url=server.url)
     server.script = ["aborted"]
@@ -135,8 +200,9 @@ def test_pictures_go_as_base64_with_one_placeholder_each(server, connect):
     vision = {"model": {"name": "toy-qwen2.5-vl"}, "parts": {"task": "clevr"}}
     engine = connect(vision, url=server.url)
     request = engine.sampler.request(engine.codec.encode(engine.problems[:2]), SAMPLING)
-    placeholder = engine.codec.processor.image_token_id
-    assert [tokens.count(placeholder) for tokens in request["input_ids"]] == [1, 1]
+    placeholder = engine.codec.processor.image_token
+    assert [text.count(placeholder) for text in request["text"]] == [1, 1]
+    assert "input_ids" not in request
     assert [image[:27] for (image,) in request["image_data"]] == ["data:image/png;base64,iVBOR"] * 2
 
 
@@ -190,6 +256,16 @@ def interpreter(folder, source):
 def test_a_server_that_dies_at_start_gives_its_own_error(connect, tmp_path):
     python = interpreter(tmp_path, "raise MemoryError('no room for the cache')")
     with pytest.raises(TrainerError, match="status 1: MemoryError: no room for the cache"):
+        connect(python=python)
+
+
+def test_a_server_has_its_environments_programs_and_the_real_home(connect, tmp_path):
+    source = "import os\nraise OSError(os.environ['HOME'] + ' ' + os.get_exec_path()[0])"
+    python, home = interpreter(tmp_path, source), Path.home()
+    with (
+        local_ray._environment(local_ray._private_settings(tmp_path)),
+        pytest.raises(TrainerError, match=f"OSError: {home} {tmp_path} .see .*sglang-"),
+    ):
         connect(python=python)
 
 

@@ -70,7 +70,7 @@ class ActorSource:
         self._noticeboard: Any = None
         if not config.rollout.fixed_lag:
             self._noticeboard = ray.remote(Noticeboard).options(num_cpus=0).remote()
-        actor_class = ray.remote(RolloutActor).options(num_cpus=0, num_gpus=min(config.gpus, 1))
+        actor_class = ray.remote(RolloutActor).options(num_cpus=0, num_gpus=config.sampler_gpus)
         self._actors: dict[str, Any] = {
             f"rollout actor {index}": actor_class.remote() for index in range(config.rollout.actors)
         }

@@ -35,10 +35,9 @@ class Codec:
         ]
 
     def template_tokens(self, problem: Problem) -> tuple[int, ...]:
-        """The prompt with a picture's placeholder not yet expanded, as a server takes it."""
         # A chat template writes the special tokens itself.
         templated = (self.processor or self.tokenizer).chat_template is not None
-        return tuple(self.tokenizer.encode(self._render(problem), add_special_tokens=not templated))
+        return tuple(self.tokenizer.encode(self.render(problem), add_special_tokens=not templated))
 
     def encode_response(self, text: str) -> tuple[int, ...]:
         return (*self.tokenizer.encode(text, add_special_tokens=False), self.tokenizer.eos_token_id)
@@ -57,7 +56,7 @@ class Codec:
             raise ConfigError("the task has pictures, so model.name must be a vision model.")
         # One call for all, split afterwards: a call costs more than a small picture does.
         inputs = self.processor(
-            text=[self._render(problem) for problem in problems],
+            text=[self.render(problem) for problem in problems],
             images=[[problem.image] for problem in problems],
             add_special_tokens=False,
         )
@@ -75,7 +74,8 @@ class Codec:
             vision["pixel_values"] = torch.tensor(patches[row])
             yield Prompt(problem, tuple(tokens[row]), vision)
 
-    def _render(self, problem: Problem) -> str:
+    def render(self, problem: Problem) -> str:
+        """The prompt as text, with a picture's placeholder not yet expanded."""
         templater = self.processor or self.tokenizer
         if templater.chat_template is None:
             return f"{problem.question}\n"

@@ -60,6 +60,18 @@ def load_model(config: ModelConfig, codec: Codec) -> PreTrainedModel:
     return model
 
 
+def load_skeleton(config: ModelConfig, codec: Codec) -> PreTrainedModel:
+    """The model's structure and its parameters' names, with no memory behind them."""
+    with _explained(config), torch.device("meta"):
+        if config.name in TOY_MODELS:
+            architecture = toy_config(config.name, codec)
+        else:
+            architecture = transformers.AutoConfig.from_pretrained(config.name)
+        skeleton: PreTrainedModel = _auto_class(architecture).from_config(architecture)
+    skeleton.config.architectures = [type(skeleton).__name__]
+    return skeleton
+
+
 def _sees(architecture: PreTrainedConfig) -> bool:
     return hasattr(architecture, "vision_config")
 

@@ -6,6 +6,7 @@ from typing import Any
 import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers
 
+from harness.trainer.config import TOY_HEADS
 from harness.trainer.models.codec import Codec, Qwen2_5_VLProcessor
 from harness.trainer.records import Problem
 
@@ -60,8 +61,8 @@ def toy_config(name: str, codec: Codec) -> transformers.PreTrainedConfig:
         "hidden_size": _WIDTH,
         "intermediate_size": 2 * _WIDTH,
         "num_hidden_layers": 2,
-        "num_attention_heads": 4,
-        "num_key_value_heads": 4,
+        "num_attention_heads": TOY_HEADS,
+        "num_key_value_heads": TOY_HEADS,
         "max_position_embeddings": 512,
         # The usual 0.02 suits widths in the thousands; a toy would start on a long plateau.
         "initializer_range": 0.05,

@@ -1,11 +1,13 @@
 """A few supervised steps that stand in for a toy model's pretraining.
 
 Like a real checkpoint, the result is the same for every seed, and has the skill but does not use
-it reliably: label smoothing leaves probability on wrong tokens for RL to take back.
+it reliably: label smoothing leaves probability on wrong tokens for RL to take back. That
+alone would not trouble greedy decoding, so some examples can also end just before their answer.
 """
 
 import random
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -31,6 +33,10 @@ def warm_start(
         return
     if not all(problem.solution for batch in batches for problem in batch):
         raise ConfigError("model.warm_start_steps needs a task whose problems have solutions.")
+    batches = [
+        [_unfinished(p) if rng.random() < config.warm_start_unfinished else p for p in batch]
+        for batch in batches
+    ]
     is_toy = config.name in TOY_MODELS
     entry = weight_cache.entry_for(_inputs(model, codec, batches, config)) if is_toy else None
     if entry and weight_cache.restore(model, entry):
@@ -38,6 +44,10 @@ def warm_start(
     _train(model, codec, batches, config)
     if entry:
         weight_cache.keep(model, entry)
+
+
+def _unfinished(problem: Problem) -> Problem:
+    return replace(problem, solution=problem.solution.rpartition(" ")[0])
 
 
 def _inputs(
@@ -48,8 +58,10 @@ def _inputs(
     for problem in (problem for batch in batches for problem in batch):
         yield repr((problem.question, problem.solution)).encode()
         yield problem.image.tobytes() if problem.image else b""
-    # This stands for the first weights, the vocabulary, and libraries that are edited in place.
-    yield _loss(model, codec, batches[0], config).detach().numpy().tobytes()
+    # These stand for the first weights, the vocabulary, and any code elsewhere that alters torch.
+    loss = _loss(model, codec, batches[0], config)
+    gradients = torch.autograd.grad(loss, list(model.parameters()), materialize_grads=True)
+    yield from (tensor.detach().numpy().tobytes() for tensor in (loss, *gradients))
 
 
 def _train(

@@ -10,14 +10,16 @@ import torch
 import transformers
 
 FOLDER_VARIABLE = "CONVERGE_CACHE_DIR"
-KEPT = 20  # about 500 kB each
+KEPT = 40  # about 500 kB each
+# A warm start runs no trainer code but this folder's, so a patch elsewhere need not repeat it.
+SOURCE_FOLDER = Path(__file__).parent
 
 
 def entry_for(inputs: Iterable[bytes]) -> Path | None:
     """Where the weights belong that these inputs give under this code. None with no cache."""
     if not (folder := os.environ.get(FOLDER_VARIABLE)):
         return None
-    source = sorted(Path(__file__).parents[1].rglob("*.py"))
+    source = sorted(SOURCE_FOLDER.rglob("*.py"))
     arithmetic = (
         torch.__version__,
         transformers.__version__,
@@ -36,6 +38,8 @@ def restore(model: torch.nn.Module, entry: Path) -> bool:
     except Exception:  # It is absent, or damaged, of which torch tells in many ways.
         return False
     model.load_state_dict(weights)
+    with suppress(OSError):
+        os.utime(entry)  # those that were used least recently are dropped first
     return True
 
 

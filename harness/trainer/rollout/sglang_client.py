@@ -56,17 +56,22 @@ class SglangClient:
         return outputs if isinstance(outputs, list) else [outputs]
 
     def update_weights(self, folder: Path, version: int) -> None:
-        request = {
-            "model_path": str(folder),
-            "weight_version": str(version),  # left out, the old label would stay on new weights
-            "flush_cache": True,  # or prompts would be served from the old weights' cache
-        }
-        reply = self._post("/update_weights_from_disk", request, attempts=1)
-        if not (isinstance(reply, dict) and reply.get("success")):
-            raise TrainerError(f"SGLang at {self.url} kept its old weights: {reply!r:.300}")
+        self._update("/update_weights_from_disk", {"model_path": str(folder), **_label(version)})
+
+    def update_tensors(self, handles: list[str], version: int) -> None:
+        """`handles` has a pickled list of named tensors for each of the server's ranks."""
+        self._update("/begin_weight_update", {})
+        request = {"serialized_named_tensors": handles, **_label(version)}
+        self._update("/update_weights_from_tensor", request)
+        self._update("/end_weight_update", {})
 
     def close(self) -> None:
         self._http.close()
+
+    def _update(self, path: str, request: dict[str, Any]) -> None:
+        reply = self._post(path, request, attempts=1)
+        if not (isinstance(reply, dict) and reply.get("success")):
+            raise TrainerError(f"SGLang at {self.url} kept its old weights: {reply!r:.300}")
 
     def _post(self, path: str, request: dict[str, Any], attempts: int) -> Any:
         for attempts_left in reversed(range(attempts)):
@@ -99,6 +104,13 @@ class SglangClient:
             f"SGLang at {self.url} answered {reply.request.url.path} with {reply.status_code}: "
             f"{' '.join(_message(reply).split())[:500]}{fix}"
         )
+
+
+def _label(version: int) -> dict[str, Any]:
+    return {
+        "weight_version": str(version),  # left out, the old label would stay on new weights
+        "flush_cache": True,  # or prompts would be served from the old weights' cache
+    }
 
 
 def _message(reply: httpx.Response) -> str:

@@ -8,39 +8,47 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+import torch
 from PIL.Image import Image
 
 from harness.trainer.config import TrainerConfig
 from harness.trainer.errors import TrainerError
 from harness.trainer.models.codec import Codec
-from harness.trainer.models.loading import load_model
+from harness.trainer.models.loading import load_skeleton
 from harness.trainer.records import Completion, Prompt, Sampling, Weights
 from harness.trainer.rollout.recording import as_png
 from harness.trainer.rollout.sglang_client import SglangClient
-from harness.trainer.rollout.sglang_server import SglangServer
+from harness.trainer.rollout.sglang_server import SglangServer, server_dtype
+from harness.trainer.rollout.sglang_weights import (
+    ThroughFolder,
+    ThroughSharedMemory,
+    as_published,
+    fits_shared_memory,
+)
 
 
 class SglangSampler:
-    """Weights travel through a folder in `run_dir`, which the server must be able to read."""
-
     def __init__(self, config: TrainerConfig, codec: Codec) -> None:
         self.codec = codec
         self.version: int | None = None
-        self._model = load_model(config.model, codec)  # only to write weights in the hub's layout
+        self._config = config
+        self._skeleton = load_skeleton(config.model, codec)
+        self._route: ThroughFolder | ThroughSharedMemory | None = None
         config.run_dir.mkdir(parents=True, exist_ok=True)
         with ExitStack() as cleanup:
             scratch = tempfile.TemporaryDirectory(prefix="weights-", dir=config.run_dir)
             self._folder = Path(cleanup.enter_context(scratch)).resolve()
+            self._skeleton.config.save_pretrained(self._folder)
             self.client = self._connect(config, cleanup)
             cleanup.callback(self.client.close)
             self._cleanup = cleanup.pop_all()
 
     def load_weights(self, weights: Weights, version: int) -> None:
-        if self.version is None:
+        tensors = as_published(self._skeleton, weights)
+        if self._route is None:
             self.client.wait_until_ready()
-        self._model.load_state_dict(weights)
-        self._model.save_pretrained(self._folder)
-        self.client.update_weights(self._folder, version)
+            self._route = self._choose_route(tensors)
+        self._route.send(tensors, version)
         self.version = version
 
     def sample(self, prompts: Sequence[Prompt], sampling: Sampling) -> list[list[Completion]]:
@@ -68,9 +76,11 @@ class SglangSampler:
                 "stop_token_ids": self.codec.stop_tokens,
             },
         }
-        if any(prompt.vision for prompt in prompts):  # the server expands the placeholders itself
+        if any(prompt.vision for prompt in prompts):
+            # The server expands the placeholders itself, and its generic processor reads only text.
             problems = [prompt.problem for prompt in prompts]
-            request["input_ids"] = [self.codec.template_tokens(problem) for problem in problems]
+            del request["input_ids"]
+            request["text"] = [self.codec.render(problem) for problem in problems]
             request["image_data"] = [[_data_url(p.image)] if p.image else [] for p in problems]
         return request
 
@@ -81,11 +91,18 @@ class SglangSampler:
         timeout = config.sglang.timeout
         if config.sglang.url:
             return SglangClient(config.sglang.url, os.environ.get("SGLANG_ADMIN_API_KEY"), timeout)
-        self._model.save_pretrained(self._folder)
         self.codec.save(self._folder)
         server = SglangServer(config, self._folder, text_only=self.codec.processor is None)
         cleanup.callback(server.stop)
         return SglangClient(server.url, server.admin_key, timeout, server.check_alive)
+
+    def _choose_route(self, tensors: Weights) -> ThroughFolder | ThroughSharedMemory:
+        layout, dtype = self._config.sglang.layout, getattr(torch, server_dtype(self._config))
+        size = sum(tensor.numel() for tensor in tensors.values()) * dtype.itemsize
+        # SGLang's tensor update refuses a server that has data-parallel replicas.
+        if self._config.starts_sglang and layout.replicas == 1 and fits_shared_memory(size):
+            return ThroughSharedMemory(self.client, dtype, layout.gpus)
+        return ThroughFolder(self.client, dtype, self._folder)
 
     def _read(self, output: Any, prompt: Prompt) -> Completion:
         try:

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 import socket
 import subprocess
 from contextlib import suppress
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import psutil
 
+from harness.trainer.cluster.local_ray import user_home
 from harness.trainer.config import TrainerConfig
 from harness.trainer.errors import TrainerError
 from harness.trainer.requirements import sglang_python
@@ -18,7 +20,6 @@ LOOPBACK = "127.0.0.1"
 # SGLang's own CPU kernels need Intel AMX. With these it runs on any CPU.
 _CPU_OPTIONS = {
     "--device": "cpu",
-    "--dtype": "float32",
     "--model-impl": "transformers",
     "--attention-backend": "torch_native",
     "--sampling-backend": "pytorch",
@@ -26,7 +27,6 @@ _CPU_OPTIONS = {
     "--max-running-requests": "128",
 }
 _CPU_FLAGS = ["--disable-overlap-schedule"]
-_GPU_OPTIONS = {"--dtype": "bfloat16"}
 _ENVIRONMENT = {
     "HF_HUB_OFFLINE": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
@@ -49,21 +49,23 @@ class SglangServer:
             "--port": str(port),
             "--admin-api-key": self.admin_key,
             "--grammar-backend": "none",
-            **(_GPU_OPTIONS if config.gpus else _CPU_OPTIONS),
+            "--load-format": "dummy",  # it is sent weights before it is asked for anything
+            "--dtype": server_dtype(config),
+            **({} if config.gpus else _CPU_OPTIONS),
         }
+        # Not resolved: a virtual environment's interpreter is a link to one outside it.
+        python = Path(shutil.which(sglang_python(config)) or sglang_python(config)).absolute()
         command = [
-            *(sglang_python(config), "-m", "sglang.launch_server"),
+            *(str(python), "-m", "sglang.launch_server"),
             *(word for option in options.items() for word in option),
             *([] if config.gpus else _CPU_FLAGS),
             *(["--skip-tokenizer-init"] if text_only else []),
             *config.sglang.args,  # last, so that they win
         ]
-        # The server's interpreter may have another torch, which our import path would shadow.
-        inherited = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
         with self._log_file.open("w") as log:
             self._process = subprocess.Popen(
                 command,
-                env=inherited | _ENVIRONMENT,
+                env=_environment(python),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=subprocess.STDOUT,
@@ -88,6 +90,18 @@ class SglangServer:
             with suppress(psutil.NoSuchProcess):
                 process.kill()  # it holds nothing worth a slow shutdown
         self._process.wait()
+
+
+def server_dtype(config: TrainerConfig) -> str:
+    return config.sglang.layout.dtype or ("bfloat16" if config.gpus else "float32")
+
+
+def _environment(python: Path) -> dict[str, str]:
+    # The server's interpreter may have another torch, which our import path would shadow.
+    inherited = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    # It compiles kernels with its own environment's ninja, and keeps them under HOME.
+    path = os.pathsep.join([str(python.parent), *os.get_exec_path()])
+    return inherited | _ENVIRONMENT | {"PATH": path, "HOME": user_home()}
 
 
 def _free_port() -> int:

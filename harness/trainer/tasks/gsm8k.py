@@ -7,6 +7,7 @@ from typing import Any
 
 from harness.trainer.config import DataConfig
 from harness.trainer.errors import ConfigError, one_line
+from harness.trainer.hub import can_fetch
 from harness.trainer.records import Problem
 
 HUB_REPO = "openai/gsm8k"
@@ -29,6 +30,13 @@ class Gsm8k:
         if self._files is None:
             return [_pose(row) for row in _download(split)]
         return [problem for path in self._files[split] for problem in _read_lines(path)]
+
+
+def require_data(folder: Path | None) -> None:
+    if folder is not None:
+        split_files(folder)
+    elif not can_fetch(HUB_REPO, HUB_FILES["train"], "dataset"):
+        raise ConfigError(f"the data set {HUB_REPO} cannot be fetched from the hub; {USE_A_FOLDER}")
 
 
 def split_files(folder: Path) -> dict[str, list[Path]]:

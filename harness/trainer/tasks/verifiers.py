@@ -13,8 +13,7 @@ _NUMBER = re.compile(r"(?:(?<![\w)])-)?\$?(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:
 
 def last_word(problem: Problem, response: str) -> float:
     """1 if the response ends in the answer, whatever its case or punctuation; "two" is "2"."""
-    words = [_DIGITS.get(word, word) for word in re.findall(r"\w+", response.lower())]
-    return float(words[-1:] == [problem.answer.lower()])
+    return float(_words(response)[-1:] == [problem.answer.lower()])
 
 
 def final_number(problem: Problem, response: str) -> dict[str, float]:
@@ -28,6 +27,23 @@ def final_number(problem: Problem, response: str) -> dict[str, float]:
     given = marked or _numbers(response)[-1:]
     correct = bool(given) and given == _numbers(problem.answer)
     return {"correct": float(correct), "strict": float(correct and bool(marked))}
+
+
+def tagged_answer(problem: Problem, response: str) -> dict[str, float]:
+    """Compare the last `<answer>` tag's content, or else the last word, with the answer.
+
+    `correct` takes either, and `strict` only the first.
+    """
+    inside, closed, _ = response.rpartition("</answer>")
+    _, opened, content = inside.rpartition("<answer>")
+    is_tagged = bool(opened and closed)
+    given = _words(content) if is_tagged else _words(response)[-1:]
+    correct = bool(given) and given == _words(problem.answer)
+    return {"correct": float(correct), "strict": float(correct and is_tagged)}
+
+
+def _words(text: str) -> list[str]:
+    return [_DIGITS.get(word, word) for word in re.findall(r"\w+", text.lower())]
 
 
 def _numbers(text: str) -> list[Decimal]:
