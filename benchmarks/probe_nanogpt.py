@@ -7,16 +7,15 @@ Every bug must be `changed`, and no harmless patch may be. Exits with 1 otherwis
 """
 
 import argparse
-import json
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import probe_nanogpt_patches as nanogpt
 
-from harness import yaml_files
+from harness import api, yaml_files
 from harness.git import git
+from harness.runs.comparison import Comparison
 
 
 def commit(tree: Path, subject: str) -> None:
@@ -42,19 +41,12 @@ def make_project(checkout: Path, tree: Path, python: str = sys.executable) -> No
     commit(tree, "nanoGPT, with a recipe")
 
 
-def compare(tree: Path, *arguments: str) -> dict:
-    """The JSON entry of one recipe."""
-    command = [sys.executable, "-P", "-m", "harness", "compare", *arguments, "--json"]
-    done = subprocess.run(command, cwd=tree, capture_output=True, text=True)
-    if not done.stdout:
-        sys.exit(done.stderr)
-    return json.loads(done.stdout)[0]
-
-
-def in_words(found: dict) -> str:
-    if found["finding"] != "changed":
-        return found["finding"] or found["status"]
-    return f"changed at step {found['first_step']}, {found['stage']}"
+def in_words(found: Comparison) -> str:
+    if found.finding != "changed":
+        return found.finding or found.status
+    if found.weights_moved is False:
+        return f"changed at step {found.first_step}, logs only"
+    return f"changed at step {found.first_step}, {found.stage}"
 
 
 def main() -> None:
@@ -73,10 +65,10 @@ def main() -> None:
         for name in options.patches or patches:
             git(tree, "checkout", "--", ".")
             nanogpt.apply(patches[name], tree)
-            found = compare(tree, "shakespeare", "--base", "main")
-            print(f"{name:26}{in_words(found):32}{found['runs']} runs", flush=True)
+            [found] = api.compare(["shakespeare"], base="main", root=tree)
+            print(f"{name:26}{in_words(found):32}{found.runs} runs", flush=True)
             allowed = ["changed"] if name in nanogpt.BUGS else ["identical", "rounding"]
-            wrong += [name] * (found["finding"] not in allowed)
+            wrong += [name] * (found.finding not in allowed)
     sys.exit(f"Wrong: {', '.join(wrong)}." if wrong else 0)
 
 

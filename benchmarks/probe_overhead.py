@@ -17,7 +17,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from probe_nanogpt import commit, compare
+from probe_nanogpt import commit
 
 from harness.git import git
 
@@ -45,8 +45,10 @@ def timed(action: Callable[[], object]) -> tuple[float, float]:
 
 
 def identical(tree: Path) -> None:
-    if (found := compare(tree, "rows", "--base", "main"))["finding"] != "identical":
-        sys.exit(f"It should be identical: {found}")
+    command = [sys.executable, "-P", "-m", "harness", "compare", "rows", "--base", "main"]
+    done = subprocess.run(command, cwd=tree, capture_output=True, text=True)
+    if done.returncode or "identical" not in done.stdout:
+        sys.exit(done.stdout + done.stderr)
 
 
 def main() -> None:

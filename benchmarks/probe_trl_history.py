@@ -1,7 +1,7 @@
 """Compares TRL's own commits with their parents, and sets each finding beside the commit's claim.
 
-Usage: probe_trl_history.py TRL [--only COMMIT]... [--work FOLDER] [--set K=V]...
-TRL is a clone of huggingface/trl, which is left as it is. `--set` applies to both sides.
+Usage: probe_trl_history.py TRL [--only COMMIT]... [--work FOLDER] [--python PROGRAM]
+TRL is a clone of huggingface/trl, which is left as it is.
 
 The commits are the 30 newest that touch GRPO's trainer or config up to 23 July 2026, on `trl-cpu`
 as it is, and then commits that claim something about a setting, on a variant with that setting.
@@ -11,13 +11,15 @@ The claims were read from the commits' messages and diffs before any of them was
 import argparse
 import json
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
-from probe_nanogpt import compare, in_words
+from probe_nanogpt import in_words
 
-from harness import yaml_files
+from harness import api, yaml_files
 from harness.git import git
+from harness.runs.comparison import Comparison
 
 RECIPE = Path(__file__).parents[1] / "recipes/trl"
 NEWEST, COUNT, STEPS = "286d19fc7", 30, 4
@@ -61,7 +63,7 @@ CLAIMS = [
 ]
 
 
-def prepare(checkout: Path, work: Path) -> Path:
+def prepare(checkout: Path, work: Path, python: str) -> Path:
     clone = work / "trl"
     if not clone.exists():
         git(work, "clone", "--quiet", "--shared", str(checkout), str(clone))
@@ -71,16 +73,14 @@ def prepare(checkout: Path, work: Path) -> Path:
     shutil.copy(RECIPE / "trl-cpu.yaml", recipes / "_trl.yaml")
     (recipes / "unscorable.py").write_text(UNSCORABLE)
     for name, params in VARIANTS.items():
-        recipe = {"extends": "_trl.yaml", "params": params}
+        recipe = {"extends": "_trl.yaml", "params": {"python": [python], **params}}
         (recipes / f"{name}.yaml").write_text(yaml_files.to_text(recipe))
     return clone
 
 
-def against_parent(clone: Path, commit: str, variant: str, settings: list[str]) -> dict:
-    words = ["--base", f"{commit}~", "--head", commit, "--steps", str(STEPS), "--seed", "0"]
-    words += [word for each in settings for word in ("--base-set", each, "--set", each)]
-    found = compare(clone, variant, *words)
-    (clone.parent / f"{commit}-{variant}.json").write_text(json.dumps(found, indent=2))
+def against_parent(clone: Path, commit: str, variant: str) -> Comparison:
+    [found] = api.compare([variant], base=f"{commit}~", head=commit, steps=STEPS, root=clone)
+    (clone.parent / f"{commit}-{variant}.json").write_text(json.dumps(found.summary(), indent=2))
     return found
 
 
@@ -89,22 +89,22 @@ def main() -> None:
     parser.add_argument("checkout", type=Path)
     parser.add_argument("--only", action="append", default=[])
     parser.add_argument("--work", type=Path, help="keeps the runs, and each comparison's JSON")
-    parser.add_argument("--set", action="append", default=[])
+    parser.add_argument("--python", default=sys.executable)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         work = (options.work or Path(scratch)).resolve()
         work.mkdir(exist_ok=True)
-        clone = prepare(options.checkout.resolve(), work)
+        clone = prepare(options.checkout.resolve(), work, options.python)
         newest = git(clone, "log", f"-{COUNT}", "--format=%h", "--abbrev=9", NEWEST, "--", *GRPO)
         print("| Commit | Subject | Variant | Claims to change | Finding | Lines not run | Runs |")
         print("|---|---|---|---|---|---|---|")
         for commit, variant, claim in [*CLAIMS, *((c, "plain", "nothing") for c in newest.split())]:
             if options.only and commit not in options.only:
                 continue
-            found = against_parent(clone, commit, variant, options.set)
-            missed = sum(len(found["not_executed"].get(name, ())) for name in GRPO)
+            found = against_parent(clone, commit, variant)
+            missed = sum(len(found.not_executed.get(name, ())) for name in GRPO)
             subject = git(clone, "log", "-1", "--format=%s", commit)
-            cells = [commit, subject, variant, claim, in_words(found), missed, found["runs"]]
+            cells = [commit, subject, variant, claim, in_words(found), missed, found.runs]
             print("| " + " | ".join(map(str, cells)) + " |", flush=True)
 
 

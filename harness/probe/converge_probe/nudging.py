@@ -11,7 +11,7 @@ from typing import Any
 
 from .graphs import is_building_graph
 from .log import ProcessLog
-from .tensors import Tensor, TensorMeter, mixed
+from .tensors import Tensor, TensorMeter, mixed, shard_of
 
 
 class Nudger:
@@ -52,4 +52,4 @@ class Nudger:
 
 
 def _memory(tensor: Tensor) -> int:
-    return int(getattr(tensor, "_local_tensor", tensor).untyped_storage().data_ptr())
+    return int(shard_of(tensor).untyped_storage().data_ptr())

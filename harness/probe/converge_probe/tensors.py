@@ -35,6 +35,11 @@ class Size(NamedTuple):
         return Size(self.squares * factor * factor, self.projection * factor)
 
 
+def shard_of(tensor: Tensor) -> Tensor:
+    """The part of a DTensor that this process holds."""
+    return getattr(tensor, "_local_tensor", tensor)
+
+
 def gradient_of(parameter: Tensor) -> Tensor:
     """Megatron's precision-aware optimizer keeps it under another name."""
     gradient = parameter.grad
@@ -72,7 +77,7 @@ class TensorMeter:
 
     def local(self, tensor: Tensor) -> Tensor:
         """The real numbers that this process holds. Writing to them escapes autograd."""
-        tensor = getattr(tensor, "_local_tensor", tensor).data
+        tensor = shard_of(tensor).data
         if tensor.layout != self._torch.strided:
             tensor = (tensor.coalesce() if tensor.is_sparse else tensor).values()
         return self._torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
