@@ -11,6 +11,7 @@ from check_metrics.errors import ConvergeError
 from check_metrics.table import plain, tolerate_any_locale
 from check_metrics.verdict import EXIT_CODES, EXIT_INVALID
 from harness.cli import advice, baseline, github, nightly, store
+from harness.cli.accept import accept
 from harness.cli.audit import audit
 from harness.cli.backfill import backfill
 from harness.cli.bisect import bisect
@@ -83,6 +84,7 @@ def _add_group(name: str, summary: str, commands: list[Callable[..., None]]) -> 
 app.command()(init)
 app.command()(run)
 app.command()(compare)
+app.command()(accept)
 app.command("list")(list_recipes)
 app.command()(lint)
 app.command()(doctor)
@@ -110,7 +112,7 @@ _add_group(
     "Plan a suite, run its jobs, and collect the results.",
     [nightly.plan, nightly.run, nightly.collect, nightly.with_store],
 )
-_add_group("github", "The steps of the /rerun-test bot.", [github.start, github.reply])
+_add_group("github", "The steps of the pull request bot.", [github.start, github.reply])
 
 
 def main() -> None:

@@ -219,7 +219,7 @@ def test_an_uploads_text_stays_text_and_the_reply_fits(flow, github):
     flow.start()
     flow.test()
     links = {"wandb": WANDB, "a": "javascript:x", "b": "https://x.invalid/) @all", "](": WANDB}
-    rewrite_records(flow.results, links=links, notes=["</details>\n# @acme/all"])
+    rewrite_records(flow.results, links=links, own={"notes": ["</details>\n# @acme/all"]})
     reply = flow.reply()
     assert re.findall(r"\[\w+\]\([^)]*\)", reply) == [f"[wandb]({WANDB})"]
     assert "- `</details> # @acme/all`" in reply
