@@ -70,6 +70,7 @@ class CheckResult:
     advisory: bool = False
     baseline: tuple[BaselineEvidence, ...] = ()
     parted_at: int | None = None  # the first step at which the run and its control differ
+    decided_on: tuple[int, int] | None = None  # the first and last step of a baseline check's value
 
     def __bool__(self) -> bool:
         return self.status == "pass"

@@ -77,6 +77,7 @@ def compare(
         message=shown.message,
         readings=(Reading(node.metric, steps[0], steps[-1], len(steps)),),
         baseline=tuple(one.evidence for one in seen),
+        decided_on=(shown.evidence.first_step, shown.evidence.last_step),
     )
 
 

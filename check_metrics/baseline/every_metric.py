@@ -91,6 +91,7 @@ def match_baseline(
         message=message,
         readings=tuple(survey.readings[metric] for metric in moved[:MAX_NAMED]),
         baseline=tuple(one.evidence for one in seen[headline]),
+        decided_on=(shown.evidence.first_step, shown.evidence.last_step),
     )
 
 

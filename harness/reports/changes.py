@@ -1,11 +1,18 @@
-"""How to find the commit between a good run and a bad one."""
+"""Commands to paste: one repeats a run, and one finds the commit between two runs."""
 
 import shlex
 
 from harness.runs.changes import PackageChange, changed_packages
 from harness.runs.record import RunRecord
 
-__all__ = ["PackageChange", "bisect_command", "changed_packages"]
+__all__ = ["PackageChange", "bisect_command", "changed_packages", "reproduce_command"]
+
+
+def reproduce_command(record: RunRecord) -> str:
+    """For a reader whose checkout has moved on since the run."""
+    if not record.commit:
+        return record.reproduce
+    return f"git switch --detach {shlex.quote(record.commit[:12])} && {record.reproduce}"
 
 
 def bisect_command(good: RunRecord, bad: RunRecord, *options: str) -> str | None:

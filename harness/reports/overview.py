@@ -67,7 +67,7 @@ def spending(timeline: Timeline, nights: Sequence[date], shown: Shown) -> dict[s
     spent: dict[str, Spend] = defaultdict(Spend)
     total = Spend()
     for run in timeline.everything:
-        night = timeline.night_of(run.started)
+        night = timeline.night_of(run)
         if night < nights[0]:
             continue
         purpose = "reruns" if run.attempt else f"{run.trigger} runs"

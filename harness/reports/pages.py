@@ -1,6 +1,7 @@
 """Writes the morning page and the pages behind it, as a static site."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime
 from functools import partial
@@ -8,16 +9,19 @@ from pathlib import Path
 
 from harness.reports.audit_page import Audits, write_audit_page
 from harness.reports.branches import Branch, branches_of, counterpart
+from harness.reports.comparison_page import changes_in, changing_commits, write_comparison_page
 from harness.reports.drift import drift_of
 from harness.reports.drift_tally import Tally
 from harness.reports.output import ALL_NIGHTS, INDEX, Output, page_name
 from harness.reports.overview import Summary, common_changes, grid_of, spending
+from harness.reports.recipe_notes import RecipeNotes
 from harness.reports.recipe_page import write_recipe_page
 from harness.reports.render import render, sign_of, write_assets
 from harness.reports.run_page import Place, write_run_page
 from harness.reports.timeline import Line, ReportError, Timeline, read_timeline
 from harness.reports.triage import Finding, Triage, triage_of
 from harness.reports.workers import spread
+from harness.runs.comparison import Change
 from harness.runs.curves.sketch import Sketch, curves_of
 from harness.runs.record import RunRecord
 from harness.runs.store import Store, StoredRun
@@ -25,10 +29,18 @@ from harness.runs.store import Store, StoredRun
 # The first page keeps to this many nights, so that it opens at once. A second has them all.
 NIGHTS_ON_FIRST_PAGE = 21
 RUNS_FOR_WORKERS = 1000
+MAX_COMPARISONS = 100
+
+_Changes = list[tuple[Change, RunRecord]]
 
 
 def write_report(
-    store: Store, folder: Path, nights: int, base: str | None = None, audits: Audits | None = None
+    store: Store,
+    folder: Path,
+    nights: int,
+    base: str | None = None,
+    audits: Audits | None = None,
+    notes: Mapping[str, RecipeNotes] | None = None,
 ) -> Triage:
     """Every verdict of the last `nights` nights gets a page. Returns what the first page says."""
     timeline = read_timeline(store, base)
@@ -41,11 +53,15 @@ def write_report(
         output.claim()
         write_assets(output)
         write_audit_page(output, audits)
+        comparisons = _latest_comparisons(timeline, store)
+        for record in comparisons:
+            write_comparison_page(output, record)
         if window:
-            _Writer(store, output, timeline, triage, window, audits).write()
+            known = defaultdict(RecipeNotes, notes or {})
+            _Writer(store, output, timeline, triage, window, audits, known).write(comparisons)
         else:
             output.write(ALL_NIGHTS, render("empty.html"))
-            output.write(INDEX, render("audit_only.html", audits=audits))
+            output.write(INDEX, render("audit_only.html", audits=audits, comparisons=comparisons))
         output.remove_stale()
     except OSError as error:
         raise ReportError(
@@ -53,6 +69,12 @@ def write_report(
             "Give --out a folder that you can write to."
         ) from None
     return triage
+
+
+def _latest_comparisons(timeline: Timeline, store: Store) -> list[RunRecord]:
+    """Those that are not part of a night."""
+    ids = [run.id for run in reversed(timeline.everything) if run.trigger == "compare"]
+    return [one for one in store.records(ids[:MAX_COMPARISONS]) if one.comparison is not None]
 
 
 @dataclass
@@ -63,31 +85,34 @@ class _Writer:
     triage: Triage
     nights: list[date]
     audits: Audits
+    notes: Mapping[str, RecipeNotes]
+    changes: _Changes = field(default_factory=list)
     shown: dict[str, Summary] = field(default_factory=dict)
     drift: Tally = field(default_factory=Tally)
 
-    def write(self) -> None:
+    def write(self, comparisons: list[RunRecord]) -> None:
         count = len(self.triage.findings)
         if len(self.timeline.ids) < RUNS_FOR_WORKERS:
             parts = [self._write_part(number) for number in range(count)]
         else:
             parts = spread(self._write_part, count)
-        for shown, written, drift in parts:
+        for shown, written, drift, changes in parts:
+            self.changes += changes
             self.shown |= shown
             self.drift += drift
             self.output.written |= written
         night_of = self.timeline.night_of
-        recent = [run for run in self.timeline.aside if night_of(run.started) >= self.nights[0]]
+        recent = [run for run in self.timeline.aside if night_of(run) >= self.nights[0]]
         branches = branches_of(recent, self.timeline, self.triage.findings, self.store)
         for branch in branches:
             self._write_branch(branch)
-        self._write_overview(branches)
+        self._write_overview(branches, comparisons)
 
-    def _write_part(self, number: int) -> tuple[dict[str, Summary], set[str], Tally]:
+    def _write_part(self, number: int) -> tuple[dict[str, Summary], set[str], Tally, _Changes]:
         """One recipe's pages. A worker shares no memory, so it hands back what it wrote."""
-        part = replace(self, output=Output(self.output.folder), shown={}, drift=Tally())
+        part = replace(self, output=Output(self.output.folder), shown={}, drift=Tally(), changes=[])
         part._write_line(self.triage.findings[number])
-        return part.shown, part.output.written, part.drift
+        return part.shown, part.output.written, part.drift, part.changes
 
     def _write_line(self, finding: Finding) -> None:
         line = finding.line
@@ -105,7 +130,9 @@ class _Writer:
             self._write_run(attempts, place)
         drift = drift_of(line, self.store, known)
         self.drift.add(drift)
-        write_recipe_page(self.output, finding, [attempts[0] for attempts in verdicts], drift)
+        firsts = [attempts[0] for attempts in verdicts]
+        write_recipe_page(self.output, finding, firsts, drift, self.notes[line.recipe])
+        self.changes += changes_in(firsts)
 
     def _write_branch(self, branch: Branch) -> None:
         page = f"branches/{page_name(branch.name)}"
@@ -132,10 +159,10 @@ class _Writer:
         spent = sum(attempt.gpu_hours for attempt in attempts)
         self.shown[attempts[0].id] = Summary(sign_of(attempts[0]), spent)
 
-    def _write_overview(self, branches: list[Branch]) -> None:
+    def _write_overview(self, branches: list[Branch], comparisons: list[RunRecord]) -> None:
         grid = partial(grid_of, self.triage.findings, self.shown)
         tonight = [f.record for f in self.triage.findings if f.night == self.triage.night]
-        self.output.write(ALL_NIGHTS, render("nights.html", grid=grid(self.nights)))
+        self.output.write(ALL_NIGHTS, render("nights.html", grid=grid(self.nights), notes=self.notes))
         page = render(
             "index.html",
             timeline=self.timeline,
@@ -145,6 +172,10 @@ class _Writer:
             common_changes=partial(common_changes, store=self.store),
             drift=self.drift,
             branches=branches,
+            notes=self.notes,
+            changing=changing_commits(self.changes),
+            is_accepted=self._was_accepted_since,
+            comparisons=comparisons,
             audits=self.audits,
             grid=grid(self.nights[-NIGHTS_ON_FIRST_PAGE:]),
             nights=self.nights,
@@ -152,6 +183,9 @@ class _Writer:
             built=datetime.now(UTC),
         )
         self.output.write(INDEX, page)
+
+    def _was_accepted_since(self, record: RunRecord) -> bool:
+        return any(one.date > record.started for one in self.notes[record.recipe].accepted)
 
     def _verdicts(self, runs: Sequence[StoredRun]) -> list[list[RunRecord]]:
         """For each run, the stored attempts that were judged with it, itself first."""

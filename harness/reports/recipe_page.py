@@ -1,20 +1,24 @@
 """A recipe's page: each check's value from night to night, any drift in it, and its runs."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
 from check_metrics.verdict import CheckResult
+from harness.reports.comparison_page import changes_in
 from harness.reports.drift import Drift, RecipeDrift, Watched
 from harness.reports.output import Output, page_name
+from harness.reports.recipe_notes import RecipeNotes
 from harness.reports.render import render, sign_of
 from harness.reports.triage import Finding
 from harness.runs.record import RunRecord
-from harness.tools.drift.measures import measure_of, own_value
+from harness.tools.drift.measures import bounds_of, measure_of, own_value, same_check, side_of
 
 Point = dict[str, Any]
+_NOT_FINITE = "NaN or infinite"
 
 
 @dataclass(frozen=True)
@@ -25,15 +29,20 @@ class Card:
     remark: str = ""
     drifts: list[Drift] = field(default_factory=list)
 
+    @property
+    def has_values(self) -> bool:
+        return any(p["value"] is not None or p["gap"] == _NOT_FINITE for p in self.points)
+
 
 def write_recipe_page(
     output: Output,
     finding: Finding,
     verdicts: Sequence[RunRecord],
     drift: RecipeDrift,
+    notes: RecipeNotes,
 ) -> None:
     """`verdicts` are oldest first. The trends are those of the checks that it has now."""
-    cards = [card for card in _cards(verdicts, drift.watched) if card.points]
+    cards = [card for card in _cards(verdicts, drift.watched) if card.has_values]
     trends = [{"points": card.points, "drifts": list(map(_fit, card.drifts))} for card in cards]
     page = render(
         "recipe.html",
@@ -41,9 +50,21 @@ def write_recipe_page(
         verdicts=verdicts,
         drift=drift,
         cards=cards,
-        data={"trends": trends},
+        notes=notes,
+        changes=changes_in(verdicts),
+        data={"trends": trends, "events": list(_events(verdicts, notes))},
     )
     output.write(f"recipes/{page_name(finding.name)}", page)
+
+
+def _events(verdicts: Sequence[RunRecord], notes: RecipeNotes) -> Iterator[Point]:
+    """What is drawn across every trend."""
+    for one in notes.accepted:
+        if one.date >= verdicts[0].started:
+            yield {"when": one.date.isoformat(), "kind": "accepted", "text": one.reason}
+    for change, record in changes_in(verdicts):
+        text = f"{change.commit[:9]} {change.subject}"
+        yield {"when": record.started.isoformat(), "kind": "changed training", "text": text}
 
 
 def _cards(verdicts: Sequence[RunRecord], watched: Sequence[Watched]) -> Iterator[Card]:
@@ -51,9 +72,9 @@ def _cards(verdicts: Sequence[RunRecord], watched: Sequence[Watched]) -> Iterato
     current = next((record.checks for record in reversed(verdicts) if record.checks), [])
     for text in dict.fromkeys(check.check for check in current):
         points = [
-            runs[record.id] | point
+            runs[record.id] | _point(check, record)
             for record in verdicts
-            if (check := _same_check(text, record)) and (point := _point(check, record))
+            if (check := same_check(text, record)) is not None or record.cause
         ]
         its = [each for each in watched if each.series.check == text]
         if its and its[0].series.kind == "value":
@@ -97,15 +118,10 @@ def _run(record: RunRecord) -> Point:
     return {"when": record.started.isoformat(), "sign": sign_of(record).style}
 
 
-def _same_check(text: str, record: RunRecord) -> CheckResult | None:
-    """The check itself, or else the one that measured the same against another bound."""
-    if exact := next((check for check in record.checks if check.check == text), None):
-        return exact
-    measure = measure_of(text)
-    return next((c for c in record.checks if measure and measure_of(c.check) == measure), None)
-
-
-def _point(check: CheckResult, record: RunRecord) -> Point | None:
+def _point(check: CheckResult | None, record: RunRecord) -> Point:
+    """A night with no number keeps its place, and says why it has none."""
+    if check is None:
+        return {"value": None, "gap": "no value"}
     value = check.value
     if (measure := measure_of(check.check)) and measure.bound_side:
         value = own_value(check, measure, record, 0)
@@ -113,12 +129,33 @@ def _point(check: CheckResult, record: RunRecord) -> Point | None:
     if check.baseline:
         # A failed check shows the look that decided it. A trend needs the same one every night.
         look = check.baseline[0]
-        point |= {"value": fmean(look.values), "band": [look.low, look.high]}
-    elif marks := record.sketch.marks.get(check.check):
-        about_value = [mark for mark in marks if mark.level == check.value]
-        point["thresholds"] = [level for mark in about_value for level in mark.thresholds]
-    numbers = [point["value"], *point.get("band", ())]
-    return point if all(n is not None and math.isfinite(n) for n in numbers) else None
+        point["value"] = fmean(look.values)
+        point |= {"band": [look.low, look.high]} if math.isfinite(look.high - look.low) else {}
+    else:
+        point["thresholds"] = _thresholds(check, record)
+    if point["value"] is not None and math.isfinite(point["value"]):
+        return point
+    return point | {"value": None, "gap": _NOT_FINITE if _met_nan(check, record) else "no value"}
+
+
+def _thresholds(check: CheckResult, record: RunRecord) -> list[float]:
+    """In the units of the check's value, which may be a difference or a ratio."""
+    if bounds := bounds_of(check.check):
+        return list(bounds)
+    marks = (mark for mark in record.sketch.marks.get(check.check, []) if mark.level == check.value)
+    if levels := [level for mark in marks for level in mark.thresholds]:
+        return levels
+    side = side_of(check.check)
+    if side and check.value is not None and check.margin is not None:
+        return list(filter(math.isfinite, [check.value + side * check.margin]))
+    return []
+
+
+def _met_nan(check: CheckResult, record: RunRecord) -> bool:
+    if check.value is not None or re.search(r"\b(nan|inf\w*)\b", check.message, re.IGNORECASE):
+        return True
+    curves = (record.sketch.curves.get(reading.metric) for reading in check.readings)
+    return any(not math.isfinite(y) for curve in curves if curve for _, y in curve.points())
 
 
 def _fit(drift: Drift) -> dict[str, Any]:

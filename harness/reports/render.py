@@ -12,6 +12,7 @@ from pydantic_core import to_json
 
 from check_metrics.english import counted
 from harness.durations import format_duration
+from harness.reports.comparison_wording import headline
 from harness.reports.output import Output, page_name
 from harness.reports.triage import HEADINGS, is_infrastructure
 from harness.runs.record import RunRecord
@@ -83,6 +84,8 @@ def _environment() -> jinja2.Environment:
         "badge": _badge,
         "commit": lambda run: _commit(run.commit, bool(run.edits)),
         "script": as_script,
+        "apply": lambda value, function: function(value),
+        "headline": headline,
         "page": cache(page_name),
         "number": lambda value: "-" if value is None else f"{value:.5g}",
         "margin": lambda value: "-" if value is None else f"{value:+.3g}",

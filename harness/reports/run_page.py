@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from harness.reports import wording
-from harness.reports.changes import bisect_command, changed_packages
+from harness.reports.changes import bisect_command, changed_packages, reproduce_command
+from harness.reports.comparison_page import write_comparison_page
 from harness.reports.output import Output
 from harness.reports.render import as_script, render
 from harness.runs.curves.figures import Figure, figure_of
@@ -53,6 +54,7 @@ def write_run_page(output: Output, attempts: Sequence[RunRecord], place: Place) 
         checks=list(zip(checks, figures, strict=True)),
         rewards=rewards,
         wording=wording,
+        reproduce_command=reproduce_command,
         packages=changed_packages(green.packages, record.packages) if green else [],
         bisect=bisect_command(green, record) if green and record.status == "fail" else None,
         links=[
@@ -65,6 +67,8 @@ def write_run_page(output: Output, attempts: Sequence[RunRecord], place: Place) 
         data=data,
     )
     output.write(f"runs/{record.id}.html", page)
+    if record.comparison is not None:
+        write_comparison_page(output, record)
 
 
 def _write_bands(output: Output, sketch: Sketch) -> str | None:

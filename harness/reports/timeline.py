@@ -1,14 +1,13 @@
 """A store's runs as lines of verdicts: one line a recipe on the base branch, and the rest aside."""
 
-from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
 
 from check_metrics.errors import ConvergeError, did_you_mean
-from harness.reports.nights import Calendar, calendar_of
+from harness.reports.nights import nights_of
 from harness.runs.store import Store, StoredRun
 
 # Runs with any other trigger, such as those that record a baseline, say nothing of a branch.
@@ -41,11 +40,17 @@ class Line:
 
     def before(self, run: StoredRun) -> Iterator[tuple[date, StoredRun]]:
         """Earlier verdicts with their nights, newest first."""
-        count = bisect_left(self._counted, run.started, key=lambda dated: dated[1].started)
+        count = self._places.get(run.id)
+        if count is None:
+            count = sum(other.started < run.started for _, other in self._counted)
         return (self._counted[index] for index in reversed(range(count)))
 
     def last_green(self, run: StoredRun) -> StoredRun | None:
         return next((other for _, other in self.before(run) if other.status == "pass"), None)
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {run.id: place for place, (_, run) in enumerate(self._counted)}
 
     @cached_property
     def _counted(self) -> list[tuple[date, StoredRun]]:
@@ -67,7 +72,7 @@ class Timeline:
     lines: list[Line]
     aside: list[StoredRun]  # the other verdicts, oldest first
     everything: list[StoredRun]  # reruns and baseline runs too, oldest first
-    night_of: Calendar
+    night_of: Callable[[StoredRun], date]
 
     @cached_property
     def ids(self) -> set[str]:
@@ -90,7 +95,7 @@ def read_timeline(store: Store, base: str | None = None) -> Timeline:
     followed = [run for run in verdicts if run.trigger == "nightly" and run.branch in (base, None)]
     is_nightly = bool(followed)
     followed = followed or [run for run in verdicts if run.branch == base]
-    night_of = calendar_of(run.started for run in followed)
+    night_of = nights_of(followed).of
     taken = {run.id for run in followed}
     aside = [run for run in verdicts if run.id not in taken]
     return Timeline(base, is_nightly, _lines(followed, night_of), aside, everything, night_of)
@@ -108,8 +113,8 @@ def _likely_base(runs: list[StoredRun]) -> str | None:
     return usual[0] if usual else max(counts, key=counts.__getitem__, default=None)
 
 
-def _lines(runs: list[StoredRun], night_of: Calendar) -> list[Line]:
-    dated = [(night_of(run.started), run) for run in runs]
+def _lines(runs: list[StoredRun], night_of: Callable[[StoredRun], date]) -> list[Line]:
+    dated = sorted(((night_of(run), run) for run in runs), key=lambda pair: pair[0])
     classes = {(run.recipe, night, run.hardware) for night, run in dated if run.hardware}
     per_night = Counter((recipe, night) for recipe, night, _ in classes)
     split = {recipe for (recipe, _), count in per_night.items() if count > 1}

@@ -6,7 +6,7 @@ for kind, groups in triage(store).sections():
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 from itertools import pairwise, takewhile
 from statistics import median_low
@@ -56,10 +56,17 @@ class Finding:
     last_green: StoredRun | None
     remark: str
     changes: Changes | None = None  # from `last_green` to `record`, if that is red
+    causes: dict[str, date] = field(default_factory=dict)  # each with the night that it began
 
     @property
     def name(self) -> str:
         return self.line.name
+
+    @property
+    def latest_causes(self) -> list[str]:
+        """An old cause must not hide one that came later."""
+        latest = max(self.causes.values(), default=None)
+        return [cause for cause, since in self.causes.items() if since == latest]
 
     @property
     def first_signs(self) -> str:
@@ -77,6 +84,7 @@ class Group:
 
     cause: str
     findings: list[Finding]
+    since: date | None = None  # of an old failure: the night on which this cause began
 
 
 @dataclass(frozen=True)
@@ -100,14 +108,14 @@ class Triage:
         return f"Nothing to do: {green} recipe{' is' if green == 1 else 's are'} green{held}"
 
     def groups(self, kind: Kind) -> list[Group]:
-        """The largest first. Old failures are one group only if they began on one night."""
+        """The largest first. Old failures are one group only if its cause began on one night."""
         findings = self.of(kind)
-        causes = shared_causes([causes_of(finding.record) for finding in findings])
+        causes = shared_causes([finding.latest_causes for finding in findings])
         grouped: dict[tuple[str, date | None], list[Finding]] = defaultdict(list)
         for finding, cause in zip(findings, causes, strict=True):
             cause = "" if kind in ("missing", "idle") else cause
-            grouped[cause, finding.red_since if kind == "still" else None].append(finding)
-        groups = [Group(cause, members) for (cause, _), members in grouped.items()]
+            grouped[cause, finding.causes.get(cause) if kind == "still" else None].append(finding)
+        groups = [Group(cause, members, since) for (cause, since), members in grouped.items()]
         return sorted(groups, key=lambda group: -len(group.findings))
 
     def sections(self) -> Iterator[tuple[Kind, list[Group]]]:
@@ -195,7 +203,20 @@ def _finding(
         remark = "The same code was started again that night, which does not undo a failure."
     green = line.last_green(latest)
     changes = what_changed(records[green.id], record) if green and latest.status != "pass" else None
-    return Finding(kind, line, night, record, red_since, first_red, green, remark, changes)
+    causes = _dated_causes(night, record, [(when, records[run.id]) for when, run in reds])
+    return Finding(kind, line, night, record, red_since, first_red, green, remark, changes, causes)
+
+
+def _dated_causes(
+    night: date, record: RunRecord, reds: list[tuple[date, RunRecord]]
+) -> dict[str, date]:
+    """Each of the record's causes goes back as far as every red night, newest first, has it."""
+    dated = dict.fromkeys(causes_of(record), night)
+    unbroken = set(dated)
+    for when, red in reds:
+        unbroken &= set(causes_of(red))
+        dated |= dict.fromkeys(unbroken, when)
+    return dated
 
 
 def _pace(line: Line, ages: dict[date, int]) -> int:

@@ -9,6 +9,7 @@ from check_metrics.verdict import Status
 
 Finding = Literal["identical", "rounding", "changed", "unrepeatable"]
 Expectation = Literal["same", "no-worse"]
+CHECK = "trains as the base does"  # what a stored comparison is called among checks
 
 
 class _Part(BaseModel):

@@ -12,9 +12,9 @@ from harness.execution.events import Listener
 from harness.execution.session import Session, make_launcher
 from harness.recipe.project import Project
 from harness.reports.comparison_wording import headline, side_text
-from harness.runs.comparison import Comparison
+from harness.runs.comparison import CHECK, Comparison
 from harness.tools.bisect.changes import changing_commits
-from harness.tools.compare.driver import CHECK, compare_templates
+from harness.tools.compare.driver import compare_templates
 from harness.tools.compare.sides import Request, SideFinder
 
 _MAX_FILES = 5000  # which keeps a report under its limit

@@ -12,7 +12,7 @@ from harness.reports.change_wording import list_changes
 from harness.reports.markdown.comparison import comparison_blocks
 from harness.reports.markdown.explanation import explanation_blocks, explanation_line
 from harness.reports.markdown.text import ICONS, code, folded, name, table, verdict_blocks, within
-from harness.reports.triage import HEADINGS, Finding, Triage
+from harness.reports.triage import HEADINGS, Finding, Group, Triage
 
 MAX_BYTES = 1_000_000  # GitHub takes 1 MiB from one step
 
@@ -55,7 +55,7 @@ def _sections(triage: Triage, planned: set[str]) -> Iterator[str]:
         for group in groups:
             if findings := [found for found in group.findings if found.line.recipe in planned]:
                 cause = f"{code(group.cause)}: " if group.cause else ""
-                lines.append(f"- {cause}{', '.join(map(_finding, findings))}")
+                lines.append(f"- {cause}{', '.join(_finding(one, group) for one in findings)}")
                 count += len(findings)
         if lines and kind not in ("green", "idle"):
             yield f"### {HEADINGS[kind]} ({count})\n\n" + "\n".join(lines)
@@ -81,10 +81,10 @@ def _changes(triage: Triage, planned: set[str]) -> Iterator[str]:
         yield "### What changed since the last green run\n\n" + "\n".join(lines)
 
 
-def _finding(finding: Finding) -> str:
+def _finding(finding: Finding, group: Group) -> str:
     text = name(finding.name)
-    if finding.kind == "still" and finding.red_since:
-        return f"{text} (since {finding.red_since})"
+    if group.since:
+        return f"{text} (since {group.since})"
     if finding.kind == "new" and finding.last_green and finding.last_green.commit:
         return f"{text} (last green at {name(finding.last_green.commit[:9])})"
     return text

@@ -1,4 +1,4 @@
-// A run's plots. The numbers come packed as harness/reports/sketch.py describes.
+// A run's plots. The numbers come packed as harness/runs/curves/sketch.py describes.
 "use strict";
 
 const BAND_OF = new Map(window.BANDS ?? []);
@@ -69,8 +69,19 @@ function notFinite(traces) {
   return [{ name: "NaN or infinite", x, y, yaxis: "y2", mode: "markers", marker, hoverinfo: "x+name" }];
 }
 
+// A run and its control, over the steps that were compared. The dots keep one from hiding the other.
+function closeUp(metrics, [first, last]) {
+  const traces = attempts(metrics).slice(0, metrics.length).map((trace, index) => {
+    const within = (_, i) => first <= trace.x[i] && trace.x[i] <= last;
+    const marker = { ...trace.marker, symbol: index ? "circle-open" : "circle", size: index ? 11 : 5 };
+    return { ...trace, x: trace.x.filter(within), y: trace.y.filter(within), mode: "lines+markers", marker };
+  });
+  return { traces: [...traces, ...notFinite(traces)], xaxis: stepAxis(first, last), yaxis2: TOP_EDGE };
+}
+
 drawPlots((index) => {
-  const { metrics, marks } = DATA.figures[index];
+  const { metrics, marks, steps } = DATA.figures[index];
+  if (steps) return closeUp(metrics, steps);
   const curves = attempts(metrics);
   const start = Math.min(...curves.map((trace) => trace.x[0]));
   const ends = [...curves.map((trace) => trace.x.at(-1)), own(DATA.finalSteps, metrics[0]) ?? start];
@@ -81,7 +92,6 @@ drawPlots((index) => {
   );
   const levels = windows.filter((m) => m.level !== null).map((m) => [m.first, m.last, m.level]);
   const bounds = [...new Set(thresholds.map(([, , level]) => Number(level.toPrecision(4))))];
-  const pad = (end - start) / 50 || 1;
   return {
     traces: [
       ...backdrop(metrics[0]),
@@ -103,7 +113,7 @@ drawPlots((index) => {
       fillcolor: colour("window"),
       line: { width: 1, color: colour("rule") },
     })),
-    xaxis: { title: { text: "step", standoff: 4 }, range: [start - pad, end + pad] },
-    yaxis2: { overlaying: "y", range: [0, 1], visible: false, fixedrange: true },
+    xaxis: stepAxis(start, end),
+    yaxis2: TOP_EDGE,
   };
 });

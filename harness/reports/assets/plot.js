@@ -27,7 +27,16 @@ function band(name, x, low, high) {
   };
 }
 
-function layout({ xaxis, ...rest }) {
+// For marks that have a place in time and no value.
+const TOP_EDGE = { overlaying: "y", range: [0, 1], visible: false, fixedrange: true };
+
+function stepAxis(first, last) {
+  const pad = (last - first) / 50 || 1;
+  const ticks = last - first < 8 ? { dtick: 1 } : {};
+  return { title: { text: "step", standoff: 4 }, range: [first - pad, last + pad], ...ticks };
+}
+
+function layout({ xaxis, yaxis, ...rest }) {
   const axis = { gridcolor: colour("rule"), zeroline: false, automargin: true };
   return {
     font: { color: colour("text"), family: getComputedStyle(document.body).fontFamily, size: 12 },
@@ -40,7 +49,7 @@ function layout({ xaxis, ...rest }) {
     // On a phone, a drag has to scroll the page.
     dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom",
     xaxis: { ...axis, ...xaxis },
-    yaxis: { ...axis, hoverformat: ".5~g", exponentformat: "e" },
+    yaxis: { ...axis, hoverformat: ".5~g", exponentformat: "e", ...yaxis },
     ...rest,
   };
 }

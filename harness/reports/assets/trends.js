@@ -27,11 +27,26 @@ function trend(index) {
   const path = line("value", ...pick(points, (point) => point.value), "muted", "solid", 1);
   traces.push({ ...path, showlegend: false, hoverinfo: "skip" });
   for (const [sign, symbol] of Object.entries(SYMBOLS)) {
-    const chosen = points.filter((point) => point.sign === sign);
+    const chosen = points.filter((point) => point.sign === sign && point.value !== null);
     if (!chosen.length) continue;
     const [x, y] = pick(chosen, (point) => point.value);
     const marker = { symbol, size: sign === "pass" ? 6 : 9, color: colour(sign) };
     traces.push({ name: sign, x, y, mode: "markers", marker, customdata: chosen.map((p) => p.id) });
+  }
+  // A night with no number is marked along the top edge, so that it cannot pass for a quiet one.
+  for (const [gap, symbol, hue] of [["NaN or infinite", "x", "fail"], ["no value", "square-open", "incomplete"]]) {
+    const chosen = points.filter((point) => point.value === null && point.gap === gap);
+    if (!chosen.length) continue;
+    const [x, y] = pick(chosen, () => 0.97);
+    const marker = { symbol, size: 9, color: colour(hue) };
+    traces.push({ name: gap, x, y, yaxis: "y2", mode: "markers", marker, hoverinfo: "x+name", customdata: chosen.map((p) => p.id) });
+  }
+  for (const [kind, hue, dash] of [["accepted", "cleared", "dash"], ["changed training", "suspect", "dot"]]) {
+    const events = DATA.events.filter((event) => event.kind === kind);
+    if (!events.length) continue;
+    const upright = line(kind, events.flatMap(({ when }) => [when, when, null]), events.flatMap(() => [0, 0.9, null]), hue, dash, 1.5);
+    const text = events.flatMap((event) => Array(3).fill(label(event.text)));
+    traces.push({ ...upright, yaxis: "y2", text, hoverinfo: "x+text+name" });
   }
   // Shapes lie under the points, and take no click that was meant for a run.
   const shapes = drifts.map(({ onset: [x0, x1] }, n) => ({
@@ -44,7 +59,7 @@ function trend(index) {
     traces.push({ ...fit, hoverinfo: "skip", showlegend: !named.has(name) });
     named.add(name);
   }
-  return { traces, shapes, xaxis: { type: "date" }, hovermode: "closest" };
+  return { traces, shapes, xaxis: { type: "date" }, yaxis2: TOP_EDGE, hovermode: "closest" };
 }
 
 drawPlots(trend, (plot) =>

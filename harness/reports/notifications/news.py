@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from harness.reports.causes import causes_of, shared_causes
 from harness.reports.change_wording import list_changes
+from harness.reports.changes import reproduce_command
 from harness.reports.triage import Finding, Triage
 from harness.runs.store import Notice
 
@@ -24,7 +25,7 @@ class Alert:
         facts = [
             ("First signs", finding.first_signs),
             ("Since the last green run", list_changes(changes) if changes else ""),
-            ("Reproduce", finding.record.reproduce),
+            ("Reproduce", reproduce_command(finding.record)),
         ]
         return [(label, text) for label, text in facts if text]
 

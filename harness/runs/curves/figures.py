@@ -13,6 +13,7 @@ class Figure:
 
     metrics: list[str]
     marks: list[Mark]
+    steps: tuple[int, int] | None = None  # the only ones to show
 
 
 def figure_of(check: CheckResult, sketch: Sketch) -> Figure | None:
@@ -20,8 +21,10 @@ def figure_of(check: CheckResult, sketch: Sketch) -> Figure | None:
     marks = sketch.marks.get(check.check, [])
     named = [mark.metric for mark in marks]
     # A control check is drawn by the one metric that is furthest from its twin.
-    if not any(map(is_control_metric, named)):
+    steps = (marks[0].first, marks[0].last) if any(map(is_control_metric, named)) else None
+    if not (steps or (marks and check.baseline)):
         named += [reading.metric for reading in check.readings]
+    if not steps:
         named += [m for pair in reward_pairs(sketch.curves) if set(pair) & {*named} for m in pair]
     metrics = [metric for metric in dict.fromkeys(named) if metric in sketch.curves]
     if not marks:
@@ -30,4 +33,4 @@ def figure_of(check: CheckResult, sketch: Sketch) -> Figure | None:
             for reading in check.readings
             if reading.first_step is not None and reading.last_step is not None
         ]
-    return Figure(metrics, marks) if metrics else None
+    return Figure(metrics, marks, steps) if metrics else None

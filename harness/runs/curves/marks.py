@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from check_metrics import CheckError, History
-from check_metrics.controls import prefix_of
+from check_metrics.controls import is_control_metric, prefix_of
 from check_metrics.judge import Judge
 from check_metrics.language import nodes
 from check_metrics.language.measure import Measurer
 from check_metrics.language.operators import calculate
 from check_metrics.language.parser import parse
 from check_metrics.verdict import CheckResult
-from harness.runs.curves.sketch import Band, Mark, Sketch, curves_of
+from harness.runs.curves.sketch import Band, Curve, Mark, Sketch, curves_of
 from harness.runs.curves.step_time import step_times_of
 
 _UNDO = {"+": "-", "-": "+", "*": "/", "/": "*"}
@@ -31,6 +31,11 @@ def sketch_of(history: History, judge: Judge, results: Sequence[CheckResult]) ->
     read = [reading.metric for result in results for reading in result.readings]
     read += [mark.metric for of_check in marks.values() for mark in of_check]
     curves = curves_of(history, [*nodes.metrics_of(*parsed.values()), *read])
+    for of_check in marks.values():
+        if any(is_control_metric(mark.metric) for mark in of_check):
+            own = of_check[0]
+            if isinstance(series := history.get(own.metric), dict):
+                curves[own.metric] = Curve.of(series, range(own.first, own.last + 1))
     bands = {
         metric: Band.of([s for run in judge.baseline if isinstance(s := run.get(metric), dict)])
         for metric in curves
@@ -59,29 +64,40 @@ def _all_marks(
                 for read in result.readings[:1]
                 for prefix in ("", prefix_of(node.control))
             ]
+        elif isinstance(node, nodes.EveryMetricCheck) and result.decided_on:
+            level = None if len(result.baseline[0].values) > 1 else result.value
+            marks[result.check] = [_mark(result.readings[0].metric, *result.decided_on, level, [])]
     if len(marks) < len(parsed):
         # Pooled attempts are held to no one level. A lone run is: beyond it, it is suspect.
         gating = [result.check for result in results if not result.advisory]
         advisory = [result.check for result in results if result.advisory]
+        joint = {result.check: result for result in results}
         for alone in judge.verdict([history], gating, advisory).checks:
             if isinstance(node := parsed[alone.check], nodes.BaselineCheck):
-                marks[alone.check] = list(_baseline_marks(node, alone, history, judge))
+                window = joint[alone.check].decided_on or alone.decided_on
+                marks[alone.check] = list(_baseline_marks(node, alone, window, history, judge))
     return marks
 
 
 def _baseline_marks(
-    node: nodes.BaselineCheck, result: CheckResult, history: History, judge: Judge
+    node: nodes.BaselineCheck,
+    alone: CheckResult,
+    window: tuple[int, int] | None,
+    history: History,
+    judge: Judge,
 ) -> Iterator[Mark]:
-    look = next((look for look in result.baseline if look.values[0] == result.value), None)
-    if look is None or result.margin is None:
+    """`window` is the one that decided the verdict, which reruns may have moved."""
+    look = next((one for one in alone.baseline if (one.first_step, one.last_step) == window), None)
+    if look is None or alone.margin is None:
         yield from _Marker(history, judge).whole_curve(node.metric, [])
         return
     level, side = look.values[0], _WORSE_SIDE.get(node.function, math.copysign(1, look.deviations))
     if node.log:
-        threshold = calculate("*" if side > 0 else "/", [level, 1 + result.margin])
+        threshold = calculate("*" if side > 0 else "/", [level, 1 + alone.margin])
     else:
-        threshold = level + side * result.margin
-    yield _mark(node.metric, look.first_step, look.last_step, level, [threshold])
+        threshold = level + side * alone.margin
+    thresholds = [threshold] if window == alone.decided_on else []
+    yield _mark(node.metric, look.first_step, look.last_step, level, thresholds)
 
 
 @dataclass(frozen=True)

@@ -49,11 +49,14 @@ class Curve(BaseModel):
     values: Packed
 
     @classmethod
-    def of(cls, series: Series) -> Self:
-        """A long series is thinned so that no spike, dip or stretch of NaN is lost."""
+    def of(cls, series: Series, close_up: range = range(0)) -> Self:
+        """A long series is thinned so that no spike, dip or stretch of NaN is lost.
+
+        The steps in `close_up` are drawn by themselves, so the first of them are all kept.
+        """
         steps = list(series)
         if len(steps) > MAX_POINTS:
-            kept = {steps[0], steps[-1]}
+            kept = {steps[0], steps[-1], *[step for step in steps if step in close_up][:MAX_POINTS]}
             for bucket in _buckets(steps):
                 finite = [step for step in bucket if math.isfinite(series[step])] or bucket[:1]
                 kept |= {min(finite, key=series.__getitem__), max(finite, key=series.__getitem__)}

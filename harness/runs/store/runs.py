@@ -45,6 +45,7 @@ class StoredRun:
     seconds: float
     gpu_hours: float
     distrusted: str | None
+    night: str | None = None
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,7 @@ runs = sa.Table(
     sa.Column("seconds", sa.Float, nullable=False),
     sa.Column("gpu_hours", sa.Float, nullable=False),
     sa.Column("distrusted", sa.Text),  # the reason; null while the run is trusted
+    sa.Column("night", sa.String(64)),
     sa.Index("runs_by_recipe", "recipe", "started"),
     sa.Index("runs_by_time", "started"),
 )

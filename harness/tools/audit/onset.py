@@ -1,13 +1,10 @@
 """From which step a check had failed."""
 
 import bisect
-import math
-import statistics
 
 from check_metrics import CheckResult, History
 from check_metrics.language import nodes
 from check_metrics.schedule import Schedule
-from check_metrics.verdict import BaselineEvidence
 from harness.execution.trial import Outcome
 from harness.judge.certainty import fails_for_good
 
@@ -47,10 +44,4 @@ def _departure(result: CheckResult, outcome: Outcome) -> int:
     for departure in explanation.departures if explanation else ():
         if departure.metric in metrics:
             return departure.step
-
-    def is_shown(look: BaselineEvidence) -> bool:
-        """A failed check takes its value from the look that decided it."""
-        candidates = (statistics.fmean(look.values), *look.values)
-        return result.value is not None and any(math.isclose(result.value, v) for v in candidates)
-
-    return min(result.baseline, key=lambda look: (not is_shown(look), look.p_value)).first_step
+    return result.decided_on[0] if result.decided_on else result.baseline[0].first_step

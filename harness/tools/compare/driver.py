@@ -12,7 +12,7 @@ from harness.execution.reuse import KeptRuns
 from harness.execution.session import Session
 from harness.recipe.project import Project
 from harness.recipe.template import RecipeTemplate
-from harness.runs.comparison import Comparison
+from harness.runs.comparison import CHECK, Comparison
 from harness.runs.folder import save_record
 from harness.runs.masking import secrets_of
 from harness.runs.record import verdict_fields
@@ -22,8 +22,6 @@ from harness.tools.compare.choice import choose_recipes
 from harness.tools.compare.flow import Comparing
 from harness.tools.compare.orders import Flow, Order, Ran
 from harness.tools.compare.sides import Request, SideFinder
-
-CHECK = "trains as the base does"  # what a stored comparison is called among checks
 
 
 def compare_recipes(

@@ -1,5 +1,6 @@
 """What a check measures, apart from its bound, and which direction is worse."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -39,7 +40,38 @@ def measure_of(check: str) -> Measure | None:
         return None
     if isinstance(node, nodes.BaselineCheck):
         return Measure((node.metric, node.window), node.side, node.log, tolerance=node.tolerance)
+    if isinstance(node, nodes.EveryMetricCheck):
+        return Measure(nodes.EveryMetricCheck, 0)  # Its evidence is that of the headline metric.
     return _of_condition(node, is_whole=True)
+
+
+@lru_cache(maxsize=4096)
+def bounds_of(check: str) -> tuple[float, ...]:
+    """The numbers written in the check that its measure is held to, the lowest first."""
+    measure = measure_of(check)
+    if measure is None or "MAX_STEPS" in check.rpartition(")")[2]:
+        return ()
+    found = []
+    for node in _comparisons(parse(check, _ANY_SCHEDULE)):
+        if measure.reads in node.operands:
+            found += [one.value for one in node.operands if isinstance(one, nodes.Constant)]
+    return tuple(sorted(found))
+
+
+def side_of(check: str) -> int:
+    """For one `a > b`, -1: the way from a to b while it holds. 0 for any other form."""
+    node = parse(check, _ANY_SCHEDULE) if measure_of(check) else None
+    if isinstance(node, nodes.Comparison) and len(node.operators) == 1:
+        return _WORSE_BY_SYMBOL[node.operators[0]]
+    return 0
+
+
+def same_check(text: str, record: RunRecord) -> CheckResult | None:
+    """The check itself, or else the one that measured the same against another bound."""
+    measure = measure_of(text)
+    exact = [check for check in record.checks if check.check == text]
+    alike = (check for check in record.checks if measure and measure_of(check.check) == measure)
+    return exact[0] if exact else next(alike, None)
 
 
 def own_value(check: CheckResult, measure: Measure, record: RunRecord, look: int) -> float | None:
@@ -59,6 +91,13 @@ def own_value(check: CheckResult, measure: Measure, record: RunRecord, look: int
     if check.value is None or check.margin is None:
         return None
     return check.margin if measure.is_margin else check.value + measure.bound_side * check.margin
+
+
+def _comparisons(node: nodes.Check) -> Iterator[nodes.Comparison]:
+    if isinstance(node, nodes.Comparison):
+        yield node
+    for operand in node.operands if isinstance(node, nodes.Logic) else ():
+        yield from _comparisons(operand)
 
 
 def _of_condition(node: nodes.Check, is_whole: bool) -> Measure | None:
