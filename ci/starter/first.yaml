@@ -1,7 +1,7 @@
 # Point `command` and `metrics` at your own trainer, and check what it logs.
 description: A policy learns which of ten answers is rewarded, in about a second.
 stack: command
-suites: [nightly]
+# suites: [nightly]  # A recipe runs every night once it is in this suite.
 max_steps: 100
 timeout: 5m
 params: {lr: 1.0}

@@ -10,6 +10,7 @@ env:
   SUITE: nightly
   # The SQLite store lives on this branch, unless the secret CONVERGE_STORE is a PostgreSQL URL.
   CONVERGE_STORE_BRANCH: converge-store
+  RETENTION_DAYS: 14 # for logs and pages. Verdicts and metrics stay in the store.
 
 permissions: {}
 
@@ -40,6 +41,7 @@ jobs:
         uses: actions/upload-artifact@v7
         with:
           name: plan-${{ github.run_attempt }}
+          retention-days: ${{ env.RETENTION_DAYS }}
           path: ${{ runner.temp }}/plan
 
   test:
@@ -58,29 +60,41 @@ jobs:
       - uses: actions/checkout@v6
         with:
           persist-credentials: false
-      - uses: ./.github/actions/converge-setup
+          fetch-depth: ${{ matrix.depth }}
+      - id: setup
+        uses: ./.github/actions/converge-setup
         with:
           training: true
+          python: ${{ matrix.python }}
+          folder: ${{ matrix.folder }}
       - uses: actions/download-artifact@v8
         with:
           artifact-ids: ${{ needs.plan.outputs.plan }}
           path: ${{ runner.temp }}/plan
       # With exec, a cancellation's signal reaches converge, which then records the run.
-      - run: exec converge nightly run "$RUNNER_TEMP/plan" --job "$JOB" --out "$RUNNER_TEMP/results"
+      - run: exec converge nightly run "$RUNNER_TEMP/plan" --job "$JOB" --out "$WORK/results"
+        working-directory: ${{ steps.setup.outputs.checkout }}
         env:
           JOB: ${{ matrix.job }}
+          WORK: ${{ steps.setup.outputs.work }}
       - uses: actions/upload-artifact@v7
-        if: always()
+        if: always() && steps.setup.outputs.work != ''
         with:
           name: results-${{ matrix.job }}-${{ github.run_attempt }}
+          retention-days: ${{ env.RETENTION_DAYS }}
           # Checkpoints and whatever else the trainer wrote stay behind.
           path: |
-            ${{ runner.temp }}/results/*/test.json
-            ${{ runner.temp }}/results/*/runs/*/*/verdict.json
-            ${{ runner.temp }}/results/*/runs/*/*/metrics.json
-            ${{ runner.temp }}/results/*/runs/*/*/recipe.yaml
-            ${{ runner.temp }}/results/*/runs/*/*/**/*.log
-            !${{ runner.temp }}/results/*/runs/*/*/**/wandb/**
+            ${{ steps.setup.outputs.work }}/results/*/test.json
+            ${{ steps.setup.outputs.work }}/results/*/runs/*/*/verdict.json
+            ${{ steps.setup.outputs.work }}/results/*/runs/*/*/metrics.json
+            ${{ steps.setup.outputs.work }}/results/*/runs/*/*/recipe.yaml
+            ${{ steps.setup.outputs.work }}/results/*/runs/*/*/**/*.log
+            !${{ steps.setup.outputs.work }}/results/*/runs/*/*/**/wandb/**
+      - name: Clear the shared folder
+        if: always() && matrix.folder != '' && steps.setup.outputs.work != ''
+        run: rm -rf -- "$WORK"
+        env:
+          WORK: ${{ steps.setup.outputs.work }}
 
   collect:
     needs: [plan, test]
@@ -88,7 +102,9 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 90
     permissions:
+      actions: read # to tell a cancelled job from one that timed out
       contents: write # to push the store's branch
+      issues: write # to tell owners, if converge.yaml asks for issues
     outputs:
       page: ${{ steps.pages.outcome == 'success' && format('pages-{0}', github.run_attempt) || '' }}
     steps:
@@ -121,12 +137,22 @@ jobs:
           cat "$RUNNER_TEMP/summary.md" >>"$GITHUB_STEP_SUMMARY"
           exit "$status"
         env:
+          GITHUB_TOKEN: ${{ github.token }}
           CONVERGE_STORE: ${{ secrets.CONVERGE_STORE }}
       - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
           name: junit-${{ github.run_attempt }}
+          retention-days: ${{ env.RETENTION_DAYS }}
           path: ${{ runner.temp }}/junit.xml
+      - name: Tell the owners
+        if: ${{ !cancelled() }}
+        continue-on-error: true # What was not delivered is sent on the next night.
+        run: converge notify --base "$GITHUB_REF_NAME"
+        env:
+          GITHUB_TOKEN: ${{ github.token }}
+          CONVERGE_WEBHOOK: ${{ secrets.CONVERGE_WEBHOOK }}
+          CONVERGE_STORE: ${{ secrets.CONVERGE_STORE }}
       - name: Build the morning page
         id: page
         if: ${{ !cancelled() }}
@@ -137,7 +163,14 @@ jobs:
         if: ${{ !cancelled() && steps.page.outcome == 'success' }}
         with:
           name: page-${{ github.run_attempt }}
+          retention-days: ${{ env.RETENTION_DAYS }}
           path: ${{ runner.temp }}/page
+      - name: Say where the page is
+        if: ${{ !cancelled() && steps.page.outcome == 'success' && vars.CONVERGE_PAGES != 'true' }}
+        run: |
+          printf '\n%s %s %s\n' "The morning page is in this run's artifacts." \
+            "To publish it, choose GitHub Actions as the source under Settings > Pages," \
+            "and set the repository variable CONVERGE_PAGES to true." >>"$GITHUB_STEP_SUMMARY"
       # This replaces the repository's Pages site, which may be public, so it has to be asked for.
       - id: pages
         uses: actions/upload-pages-artifact@v4
@@ -162,3 +195,5 @@ jobs:
         uses: actions/deploy-pages@v4
         with:
           artifact_name: ${{ needs.collect.outputs.page }}
+      - if: failure()
+        run: echo "::error::Enable Pages first. Under Settings > Pages, choose GitHub Actions as the source."

@@ -1,4 +1,4 @@
-# Answers `/rerun-test TEST` on a pull request.
+# Answers `/rerun-test TEST` and `/compare` on a pull request.
 # `start` and `reply` hold write tokens, and run only the default branch's code.
 # `test` runs the pull request's code, and holds no write token and no secret.
 name: Rerun a test
@@ -10,6 +10,7 @@ on:
 env:
   # The SQLite store lives on this branch, unless the secret CONVERGE_STORE is a PostgreSQL URL.
   CONVERGE_STORE_BRANCH: converge-store
+  RETENTION_DAYS: 14 # for logs and pages. Verdicts and metrics stay in the store.
 
 permissions: {}
 
@@ -21,7 +22,8 @@ jobs:
     # This only saves a runner. `converge github start` decides what is a command.
     if: >-
       github.event.issue.pull_request && github.event.comment.user.type == 'User' &&
-      contains(github.event.comment.body, '/rerun-test')
+      (contains(github.event.comment.body, '/rerun-test') ||
+      contains(github.event.comment.body, '/compare'))
     runs-on: ubuntu-latest
     timeout-minutes: 30
     permissions:
@@ -50,6 +52,7 @@ jobs:
         if: steps.start.outputs.matrix != ''
         with:
           name: plan-${{ github.run_attempt }}
+          retention-days: ${{ env.RETENTION_DAYS }}
           path: ${{ runner.temp }}/plan
 
   test:
@@ -69,29 +72,41 @@ jobs:
         with:
           ref: ${{ needs.start.outputs.commit }}
           persist-credentials: false
-      - uses: ./.github/actions/converge-setup
+          fetch-depth: ${{ matrix.depth }}
+      - id: setup
+        uses: ./.github/actions/converge-setup
         with:
           training: true
+          python: ${{ matrix.python }}
+          folder: ${{ matrix.folder }}
       - uses: actions/download-artifact@v8
         with:
           artifact-ids: ${{ needs.start.outputs.plan }}
           path: ${{ runner.temp }}/plan
       # With exec, a cancellation's signal reaches converge, which then records the run.
-      - run: exec converge nightly run "$RUNNER_TEMP/plan" --job "$JOB" --out "$RUNNER_TEMP/results"
+      - run: exec converge nightly run "$RUNNER_TEMP/plan" --job "$JOB" --out "$WORK/results"
+        working-directory: ${{ steps.setup.outputs.checkout }}
         env:
           JOB: ${{ matrix.job }}
+          WORK: ${{ steps.setup.outputs.work }}
       - uses: actions/upload-artifact@v7
-        if: always()
+        if: always() && steps.setup.outputs.work != ''
         with:
           name: results-${{ matrix.job }}-${{ github.run_attempt }}
+          retention-days: ${{ env.RETENTION_DAYS }}
           # Checkpoints and whatever else the trainer wrote stay behind.
           path: |
-            ${{ runner.temp }}/results/*/test.json
-            ${{ runner.temp }}/results/*/runs/*/*/verdict.json
-            ${{ runner.temp }}/results/*/runs/*/*/metrics.json
-            ${{ runner.temp }}/results/*/runs/*/*/recipe.yaml
-            ${{ runner.temp }}/results/*/runs/*/*/**/*.log
-            !${{ runner.temp }}/results/*/runs/*/*/**/wandb/**
+            ${{ steps.setup.outputs.work }}/results/*/test.json
+            ${{ steps.setup.outputs.work }}/results/*/runs/*/*/verdict.json
+            ${{ steps.setup.outputs.work }}/results/*/runs/*/*/metrics.json
+            ${{ steps.setup.outputs.work }}/results/*/runs/*/*/recipe.yaml
+            ${{ steps.setup.outputs.work }}/results/*/runs/*/*/**/*.log
+            !${{ steps.setup.outputs.work }}/results/*/runs/*/*/**/wandb/**
+      - name: Clear the shared folder
+        if: always() && matrix.folder != '' && steps.setup.outputs.work != ''
+        run: rm -rf -- "$WORK"
+        env:
+          WORK: ${{ steps.setup.outputs.work }}
 
   reply:
     needs: [start, test]

@@ -7,6 +7,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from harness.errors import ConfigError
+from harness.git import git_or_none
 
 REQUIREMENTS = ".github/actions/converge-setup/harness.txt"
 # Where each file goes, and its template.
@@ -46,6 +47,14 @@ def write_starter(root: Path, source: str | None) -> dict[str, bool]:
             text += f"{_DISTRIBUTION}[github,postgres] @ {source}\n"
         written[path] = _write_new(root / path, text)
     return written
+
+
+def ignores_runs(root: Path) -> bool:
+    """Whether git would leave `.converge` out. Before `git init`, the .gitignore file must say."""
+    if git_or_none(root, "rev-parse", "--git-dir"):
+        return bool(git_or_none(root, "check-ignore", ".converge/runs"))
+    file = root / ".gitignore"
+    return file.is_file() and b".converge" in file.read_bytes()
 
 
 def installed_source() -> str | None:

@@ -1,4 +1,4 @@
-"""`converge github start` and `reply`, which the /rerun-test workflow calls."""
+"""`converge github start` and `reply`, which the bot's workflow calls."""
 
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 def start(
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write the plan to.")],
 ) -> None:
-    """Authorise a /rerun-test comment and plan its jobs, or say why not."""
+    """Authorise a /rerun-test or /compare comment and plan its jobs, or say why not."""
     print(_bot().start(out))
 
 
@@ -36,5 +36,5 @@ def _bot() -> "Bot":
 
     if bot := Bot.from_environment():
         return bot
-    print("This event is not a /rerun-test command.")
+    print("This event is not a /rerun-test or /compare command.")
     raise typer.Exit

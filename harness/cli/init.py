@@ -18,12 +18,15 @@ def init(
     ] = None,
 ) -> None:
     """Add workflows, a first recipe, a suite file and the config. Overwrites nothing."""
-    from harness.ci.init import REQUIREMENTS, installed_source, write_starter
+    from harness.ci.init import REQUIREMENTS, ignores_runs, installed_source, write_starter
 
     source = source or installed_source()
     written = write_starter(Path.cwd(), source)
     for path, is_new in written.items():
         print(plain(f"{'wrote' if is_new else 'kept '} {path}"))
     print("\nTry the first recipe: converge run first")
+    print("The nightly runs the recipes that have `suites: [nightly]`. Add that to your own.")
+    if not ignores_runs(Path.cwd()):
+        print("Add the line .converge/ to .gitignore, since runs and their logs are kept there.")
     if source is None and written[REQUIREMENTS]:
         print(f"Before you push, say in {REQUIREMENTS} where CI can install the harness from.")

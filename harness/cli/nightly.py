@@ -64,6 +64,7 @@ def collect(
     summary: Annotated[Path | None, typer.Option(metavar="FILE", help="Write Markdown.")] = None,
 ) -> None:
     """Judge and store a plan's results. A test that did not report is incomplete."""
+    from harness.ci.github.job_endings import endings_in_this_workflow
     from harness.ci.nightly import store_branch
     from harness.ci.nightly.collect import collect as load
     from harness.ci.nightly.judging import Judged
@@ -79,9 +80,12 @@ def collect(
     project, planned = Project(), read_plan(folder)
     planned.require_checkout(project)
 
+    endings = endings_in_this_workflow(planned)
+
     def work(kept: Project) -> tuple[list[Judged], Triage]:
         store = open_store(kept)
-        return load(planned, folder, results, project, store), triage(store, planned.branch)
+        judged = load(planned, folder, results, project, store, endings)
+        return judged, triage(store, planned.branch)
 
     judged, sorted_night = store_branch.with_store(project, work)
     records = [one.record for one in judged]
@@ -128,3 +132,5 @@ def _print_plan(made: "Plan") -> None:
         if entry.left_out:
             line = f"{entry.recipe} will not run, and so will be red. {entry.left_out.reason}"
             say(console, line, "yellow")
+    for warning in made.warnings:
+        say(console, warning, "yellow")

@@ -164,7 +164,7 @@ class CompareSettings(Settings):
     steps: Annotated[Count, Field(ge=1)] | None = None
     """How many steps each side trains, unless `--steps` is given."""
     nightly: bool = False
-    """Have the nightly compare this recipe with the last commit on which it was green."""
+    """Have the nightly compare this recipe with its accepted commit. See `converge accept`."""
     expect: Literal["same", "no-worse"] = "same"
     """`same` fails on any change to training. `no-worse` lets paired seeds judge a change."""
     ignore: list[Argument] = []
@@ -254,8 +254,10 @@ class Recipe(Settings):
     """The metric whose last step shows how far the run got."""
     final_steps: dict[str, Count] = {}
     """The last step of metrics that count steps in their own way, by the start of their names."""
-    checkpoints: list[Argument] = []  # globs in the run folder, in place of the stack's own
-    keep_checkpoints: bool = False  # or they are deleted once the run has passed
+    checkpoints: list[Argument] = []
+    """Globs for the checkpoints in the run folder, in place of those that the stack knows."""
+    keep_checkpoints: bool = False
+    """Keep the checkpoints of a run that passed. They are deleted otherwise."""
     checks: list[RecipeCheck] = []
     """What must hold of the run's metrics. Each is a check's text, or a mapping with `check`."""
     log_checks: LogChecks = LogChecks()

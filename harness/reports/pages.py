@@ -162,7 +162,9 @@ class _Writer:
     def _write_overview(self, branches: list[Branch], comparisons: list[RunRecord]) -> None:
         grid = partial(grid_of, self.triage.findings, self.shown)
         tonight = [f.record for f in self.triage.findings if f.night == self.triage.night]
-        self.output.write(ALL_NIGHTS, render("nights.html", grid=grid(self.nights), notes=self.notes))
+        self.output.write(
+            ALL_NIGHTS, render("nights.html", grid=grid(self.nights), notes=self.notes)
+        )
         page = render(
             "index.html",
             timeline=self.timeline,

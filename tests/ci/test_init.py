@@ -38,6 +38,9 @@ def test_the_first_recipe_learns_and_fails_when_it_does_not(folder):
     assert converge("lint").code == 0
     assert converge("run", "first", "--seed", 1).code == 0
     assert converge("run", "first", "--seed", 1, "--set", "params.lr=0").code == 1
+    assert converge("nightly", "plan", "--suite", "nightly", "--out", "plan").code == 2
+    recipe = folder / "recipes" / "first.yaml"
+    recipe.write_text(recipe.read_text().replace("# suites:", "suites:"))
     assert converge("nightly", "plan", "--suite", "nightly", "--out", "plan").code == 0
     (entry,) = json.loads((folder / "plan" / "plan.json").read_text())["entries"]
     assert entry["tests"][0]["id"] == "suites/test_first.py::test_first"
@@ -50,6 +53,16 @@ def test_nothing_is_overwritten(folder):
     assert (folder / "converge.yaml").read_text() == "mine"
     assert not (folder / "nowhere").exists()
     assert "wrote" not in converge("init", "--source", SOURCE).out
+
+
+@pytest.mark.parametrize("in_git", [False, True])
+def test_a_gitignore_that_lets_runs_in_is_pointed_out(folder, in_git):
+    if in_git:
+        git(folder, "init", "--quiet")
+    (folder / ".gitignore").write_text("*.pyc\n")
+    assert "Add the line .converge/" in converge("init").out
+    (folder / ".gitignore").unlink()
+    assert "Add the line" not in converge("init").out
 
 
 def test_a_file_in_the_way_is_named(folder):

@@ -32,6 +32,7 @@ class Pull:
     head: str
     branch: str
     base: str
+    last_push: datetime | None  # to any branch of the head's repository
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,19 @@ class Repository:
         head, base = found["head"], found["base"]
         # A fork that has been deleted leaves no repository.
         is_fork = head["repo"] is None or head["repo"]["id"] != base["repo"]["id"]
-        return Pull(found["state"] == "open", is_fork, head["sha"], head["ref"], base["sha"])
+        pushed = (head["repo"] or {}).get("pushed_at")
+        commits = head["sha"], head["ref"], base["sha"]
+        when = datetime.fromisoformat(pushed) if pushed else None
+        return Pull(found["state"] == "open", is_fork, *commits, when)
+
+    def pushed_at(self, branch: str, commit: str) -> datetime | None:
+        """When the branch was moved to this commit. None if that is not its latest recorded move."""
+        with _asking("list the branch's pushes"):
+            listing = self._rest.repos.list_activities
+            moves = listing(*self._at, ref=f"refs/heads/{branch}", per_page=1).json()
+        if moves and moves[0]["after"] == commit:
+            return datetime.fromisoformat(moves[0]["timestamp"])
+        return None
 
     def merge_base(self, base: str, head: str) -> str:
         with _asking("compare the pull request with its base"):
@@ -119,16 +132,22 @@ class Repository:
             jobs = list(self._pages(self._rest.actions.list_jobs_for_workflow_run, "jobs", run_id))
         return [JobEnd(job["name"], job["conclusion"], _seconds_on_runner(job)) for job in jobs]
 
+    def find_comment(self, number: int, user_id: int, marker: str) -> dict[str, Any] | None:
+        """This user's comment that ends in `marker`."""
+        with _asking("list the pull request's comments"):
+            comments = self._pages(self._rest.issues.list_comments, None, number)
+            own = (comment for comment in comments if _is_by(comment, user_id))
+            return next((one for one in own if one.get("body", "").endswith(marker)), None)
+
     def say(self, number: int, user_id: int, text: str, marker: str) -> str:
         """Posts the comment, or rewrites the bot's own that ends in `marker`. Returns its URL."""
         issues, body, tries = self._rest.issues, f"{text}\n\n{marker}", 0
         with _asking("post the reply"):
             while True:
-                for comment in self._pages(issues.list_comments, None, number):
-                    if _is_by(comment, user_id) and comment.get("body", "").endswith(marker):
-                        if comment["body"] != body:
-                            issues.update_comment(*self._at, comment["id"], body=body)
-                        return str(comment["html_url"])
+                if comment := self.find_comment(number, user_id, marker):
+                    if comment["body"] != body:
+                        issues.update_comment(*self._at, comment["id"], body=body)
+                    return str(comment["html_url"])
                 try:
                     answer = issues.create_comment(*self._at, number, body=body)
                     return str(answer.json()["html_url"])

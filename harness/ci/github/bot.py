@@ -4,7 +4,7 @@ import contextlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Self, get_args
 
 from check_metrics import ConvergeError
 from check_metrics.english import counted
@@ -12,21 +12,24 @@ from check_metrics.verdict import Status
 from harness.ci.github import reply
 from harness.ci.github.api import ApiError, Pull, Repository
 from harness.ci.github.edits import edits_of
-from harness.ci.github.event import BotError, Command, read_command
-from harness.ci.github.targets import USAGE, resolve
+from harness.ci.github.event import COMPARE, Ask, BotError, Command, read_command
+from harness.ci.github.job_endings import endings_of
+from harness.ci.github.targets import resolve, usage
 from harness.ci.github.tree import project_at
-from harness.ci.nightly.collect import Ending, collect
-from harness.ci.nightly.plan import Plan, SuiteTest, job_name_prefix, read_plan, write_plan
+from harness.ci.nightly.collect import collect
+from harness.ci.nightly.plan import CompareWith, Plan, SuiteTest, read_plan, write_plan
 from harness.ci.nightly.planning import make_plan, write_snapshot
 from harness.ci.nightly.store_branch import with_store
 from harness.judge.verdicts import overall_status
 from harness.recipe.project import Project
+from harness.recipe.site import SITE_FILE
+from harness.reports.markdown.text import code
+from harness.runs.comparison import Expectation
 from harness.runs.plan import plan_run
 from harness.runs.provenance import Checkout
 from harness.runs.store import open_store
 
-# GitHub's clock for a job's limit starts a little before the job's recorded start.
-_LIMIT_SLACK_SECONDS = 30
+_EXPECTATIONS = get_args(Expectation)
 
 
 @dataclass(frozen=True)
@@ -56,8 +59,10 @@ class Bot:
         """Writes a plan only if the tests are to run. Returns a line for the log."""
         comment = self.command.comment_id
         me, _ = self.repository.react(comment, "eyes")
-        # The bot's rocket on a comment is the record that it has been acted on.
-        if self.repository.has_rocket(comment, me):
+        # The bot's rocket is the record of a start, and its reply that of a refusal.
+        if self.repository.has_rocket(comment, me) or self.repository.find_comment(
+            self.command.pull_number, me, self._marker
+        ):
             return "This comment has been acted on already."
         try:
             plan = self._plan(self._authorise(), folder)
@@ -74,7 +79,7 @@ class Bot:
         text = reply.unjudged("The job stopped unexpectedly. Its log says why.", self.run_url)
         try:
             plan = read_plan(folder)
-            endings = self._endings(plan)
+            endings = endings_of(plan, self.repository, self.run_id)
             with project_at(plan.commit or "", self.repository, self.project) as head:
                 judged = with_store(
                     self.project,
@@ -93,34 +98,69 @@ class Bot:
     def _authorise(self) -> Pull:
         if not self.repository.may_write(self.command.author):
             raise BotError("Only someone with write permission here can start a test. Ask one.")
-        pull = self.repository.pull(self.command.pull_number)
-        if pull.is_fork:
+        pull, (ask, *others) = self.repository.pull(self.command.pull_number), self.command.asks
+        if pull.is_fork and not self.project.site.bot.forks:
             raise BotError(
                 "This pull request comes from a fork, and a fork's code does not run on this "
-                "repository's runners. Review it, push it to a branch here, and ask there."
+                "repository's runners. Review it, push it to a branch here, and ask there. Or allow "
+                f"forks with `bot: {{forks: true}}` in {SITE_FILE}."
             )
         if not pull.is_open:
             raise BotError("This pull request is closed. Reopen it first.")
+        if others:
+            raise BotError(f"{usage(ask)} A comment takes one command.")
+        self._require_approved_head(pull, ask)
         return pull
 
+    def _require_approved_head(self, pull: Pull, ask: Ask) -> None:
+        """A comment approves the code that its writer could see, and no later push."""
+        again = "Review it, and ask again with --commit and its full SHA."
+        if ask.commit is not None:
+            if ask.commit.lower() != pull.head:
+                raise BotError(f"The pull request's head is {pull.head}, not that commit. {again}")
+        elif pull.is_fork:
+            raise BotError(
+                f"This pull request comes from a fork, and its head is {pull.head}. {again}"
+            )
+        elif pull.last_push and pull.last_push > self.command.written:
+            pushed = self.repository.pushed_at(pull.branch, pull.head)
+            if pushed is None or pushed >= self.command.written:
+                raise BotError(f"{pull.head} may have been pushed after this comment. {again}")
+
     def _plan(self, pull: Pull, folder: Path) -> Plan:
-        wanted, *others = self.command.targets
-        if others or not wanted:
-            raise BotError(f"{USAGE} A comment takes one command.")
+        (ask,) = self.command.asks
+        compare = self._comparison(pull, ask)
+        # A fork chooses its branch's name, and may call it main.
+        branch = f"pull/{self.command.pull_number}" if pull.is_fork else pull.branch
         with project_at(pull.head, self.repository, self.project) as head:
-            tests = resolve(wanted, head)
+            tests = resolve(ask, head)
             runs = [plan_run(head.catalog.one(recipe), head) for recipe in tests]
 
             def work(kept: Project) -> Plan:
                 write_snapshot(kept, runs, folder)
-                checkout = Checkout(pull.head, pull.branch)
-                return make_plan(kept, runs, tests, title=wanted, trigger="pr", checkout=checkout)
+                return make_plan(
+                    kept,
+                    runs,
+                    tests,
+                    title=f"{COMPARE} {ask.target}".strip() if compare else ask.target,
+                    trigger="pr",
+                    checkout=Checkout(pull.head, branch),
+                    compare_only=compare,
+                )
 
             plan = with_store(self.project, work)
             if not plan.jobs:
                 raise BotError(" ".join({e.left_out.reason for e in plan.entries if e.left_out}))
-            plan.warnings = self._edits(pull, tests, head)
+            plan.warnings = [*map(code, plan.warnings), *self._edits(pull, tests, head)]
         return plan
+
+    def _comparison(self, pull: Pull, ask: Ask) -> CompareWith | None:
+        if ask.expect is not None and (ask.verb != COMPARE or ask.expect not in _EXPECTATIONS):
+            raise BotError(f"--expect goes with {COMPARE}, and takes same or no-worse.")
+        if ask.verb != COMPARE:
+            return None
+        base = self.repository.merge_base(pull.base, pull.head)
+        return CompareWith.model_validate({"base": base, "expect": ask.expect})
 
     def _edits(self, pull: Pull, tests: dict[str, list[SuiteTest]], head: Project) -> list[str]:
         try:
@@ -134,30 +174,17 @@ class Bot:
                 "checks or baseline."
             ]
 
-    def _endings(self, plan: Plan) -> dict[int, Ending]:
-        try:
-            ends = self.repository.job_ends(self.run_id)
-        except ApiError:
-            return {}  # A stopped job then reads as incomplete.
-        endings: dict[int, Ending] = {}
-        for job in plan.jobs:
-            for end in ends:
-                stopped = end.conclusion in ("cancelled", "timed_out")
-                if stopped and end.name.startswith(job_name_prefix(job)):
-                    # A job that reaches its timeout-minutes is reported as cancelled.
-                    late = end.seconds >= job.limit_minutes * 60 - _LIMIT_SLACK_SECONDS
-                    timed_out = late or end.conclusion == "timed_out"
-                    endings[job.number] = "timed out" if timed_out else "cancelled"
-        return endings
-
     def _head_now(self) -> str | None:
         with contextlib.suppress(ApiError):
             return self.repository.pull(self.command.pull_number).head
         return None
 
     def _say(self, me: int, text: str) -> str:
-        marker = f"<!-- converge reply to {self.command.comment_id} -->"
-        return self.repository.say(self.command.pull_number, me, text, marker)
+        return self.repository.say(self.command.pull_number, me, text, self._marker)
+
+    @property
+    def _marker(self) -> str:
+        return f"<!-- converge reply to {self.command.comment_id} -->"
 
 
 def _variable(name: str) -> str:

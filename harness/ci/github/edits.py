@@ -11,7 +11,10 @@ from harness.runs.baselines.pinned import find_pinned, hardware_of
 from harness.runs.plan import RunPlan, plan_run
 
 _MAX_LISTED = 5
-_JUDGING_KEYS = {"baseline", "false_alarm", "hardware", "progress", "final_steps", "metrics_format"}
+_JUDGING_KEYS = {
+    "baseline", "false_alarm", "hardware", "progress", "final_steps", "metrics_format",
+    "metrics_patterns", "log_checks", "compare", "quarantine",
+}  # fmt: skip
 
 
 def edits_of(tests: Mapping[str, list[SuiteTest]], base: Project, head: Project) -> list[str]:

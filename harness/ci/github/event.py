@@ -2,16 +2,18 @@
 
 import re
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
 from markdown_it import MarkdownIt
-from pydantic import AliasPath, BaseModel, Field, ValidationError
+from pydantic import AliasPath, AwareDatetime, BaseModel, Field, ValidationError
 
 from check_metrics import ConvergeError
 from harness.errors import first_fault
 
-COMMAND = "/rerun-test"
-_COMMAND_LINE = re.compile(rf"^ *{COMMAND}(?:[ \t]+(.*))?$", re.MULTILINE)
+RERUN, COMPARE = "/rerun-test", "/compare"
+_COMMAND_LINE = re.compile(rf"^ *({RERUN}|{COMPARE})(?:[ \t]+(.*))?$", re.MULTILINE)
+_OPTION = re.compile(r"(?:^|(?<=\s))--(commit|expect)[ =]`?([^\s`]*)`?")
 _CODE_SPAN = re.compile(r"(?<!`)(`+)(?!`).+?(?<!`)\1(?!`)", re.DOTALL)
 _OPENS_QUOTE = re.compile(r"<(blockquote|details|pre|code)\b", re.IGNORECASE)
 _CLOSES_QUOTE = re.compile(r"</(blockquote|details|pre|code)\b", re.IGNORECASE)
@@ -30,19 +32,29 @@ class _Event(BaseModel):
     pull: object = Field(None, validation_alias=AliasPath("issue", "pull_request"))
     comment_id: int = Field(validation_alias=AliasPath("comment", "id"))
     body: str = Field(validation_alias=AliasPath("comment", "body"))
+    written: AwareDatetime = Field(validation_alias=AliasPath("comment", "created_at"))
     login: str = Field("", validation_alias=AliasPath("comment", "user", "login"))
     user_type: str = Field("", validation_alias=AliasPath("comment", "user", "type"))
 
 
 @dataclass(frozen=True)
-class Command:
-    """`targets` has what followed each /rerun-test in the comment."""
+class Ask:
+    """One line of a comment, as it was written."""
 
+    verb: str
+    target: str
+    commit: str | None = None
+    expect: str | None = None
+
+
+@dataclass(frozen=True)
+class Command:
     repository: str
     pull_number: int
     comment_id: int
     author: str
-    targets: list[str]
+    written: datetime
+    asks: list[Ask]
 
 
 def read_command(event_file: Path) -> Command | None:
@@ -56,19 +68,22 @@ def read_command(event_file: Path) -> Command | None:
         raise BotError(f"{event_file} is not an issue_comment event. {fault}") from None
     if event.action != "created" or not event.pull or event.user_type != "User":
         return None
-    if not (targets := targets_in(event.body)):
+    if not (asks := asks_in(event.body)):
         return None
-    return Command(event.repository, event.number, event.comment_id, event.login, targets)
+    where = event.repository, event.number, event.comment_id
+    return Command(*where, event.login, event.written, asks)
 
 
-def targets_in(body: str) -> list[str]:
+def asks_in(body: str) -> list[Ask]:
     """A command starts a line of a plain paragraph: not a quote, a list, a fold or code."""
-    targets, quoted = [], 0
+    asks, quoted = [], 0
     for token in MarkdownIt("commonmark").parse(body):
         if token.type == "html_block":
             quoted += len(_OPENS_QUOTE.findall(token.content))
             quoted = max(quoted - len(_CLOSES_QUOTE.findall(token.content)), 0)
         elif token.type == "inline" and token.level == 1 and not quoted:
             text = _CODE_SPAN.sub(lambda span: span[0].replace("\n", " "), token.content)
-            targets += [found.strip().strip("`") for found in _COMMAND_LINE.findall(text)]
-    return list(dict.fromkeys(targets))
+            for verb, rest in _COMMAND_LINE.findall(text):
+                target = _OPTION.sub("", rest).strip().strip("`")
+                asks.append(Ask(verb, target, **dict(_OPTION.findall(rest))))
+    return list(dict.fromkeys(asks))

@@ -4,13 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from check_metrics.baseline.alignment import attempt_label
 from check_metrics.english import counted
-from harness.ci.nightly.collect import Ending
 from harness.ci.nightly.judging import Judged
-from harness.ci.nightly.plan import Plan
+from harness.ci.nightly.plan import Ending, Plan
 from harness.durations import format_duration
 from harness.judge.verdicts import overall_status
 from harness.launchers.endings import TIMEOUT
+from harness.reports import comparison_wording
 from harness.reports.markdown import text as markdown
+from harness.reports.markdown.comparison import comparison_blocks
 from harness.reports.markdown.explanation import explanation_blocks, explanation_line
 from harness.reports.markdown.text import ICONS, code, folded, name, number, table, verdict_blocks
 
@@ -83,7 +84,7 @@ def _remarks(plan: Plan, judged: Sequence[Judged], head_now: str | None) -> Iter
 
 
 def _obstacles(judged: Sequence[Judged]) -> Iterator[str]:
-    """What stands in the way of a pass, outside the fold."""
+    """What stands in the way of a pass, and what a comparison found, outside the fold."""
     lines = []
     for one in judged:
         if (status := one.verdict.status) != "pass":
@@ -92,12 +93,22 @@ def _obstacles(judged: Sequence[Judged]) -> Iterator[str]:
                 lines.append(f"  - It is quarantined: {code(held, 300)}")
             if line := explanation_line(one.explanation):
                 lines.append(f"  - {line}")
+        elif one.comparison is not None:
+            finding = code(comparison_wording.headline(one.comparison), 300)
+            lines.append(f"- {ICONS[status]} {name(one.record.recipe)}: {finding}")
+        if one.comparison is not None and one.comparison.not_executed:
+            untested = sum(map(len, one.comparison.not_executed.values()))
+            lines.append(f"  - Its run never executed {counted(untested, 'changed line')}.")
     if lines:
         yield "\n".join(lines)
 
 
 def _details(one: Judged, index: int, count: int) -> str:
     which = f" of recipe {index} of {count}" if count > 1 else ""
+    if one.comparison is not None:
+        blocks = comparison_blocks(one.comparison)
+        title = f"{ICONS[one.verdict.status]} Comparison{which}"
+        return folded(title, [f"**{name(one.record.recipe)}**", *blocks])
     return folded(
         f"{ICONS[one.verdict.status]} Checks and attempts{which}",
         [

@@ -1,15 +1,15 @@
 """Turns what a comment names into recipes, and the tests that run them."""
 
+import fnmatch
 from dataclasses import dataclass
 
 from check_metrics.errors import did_you_mean
-from harness.ci.github.event import COMMAND, BotError
+from harness.ci.github.event import COMPARE, Ask, BotError
 from harness.ci.nightly.plan import SuiteTest
 from harness.ci.nightly.suite_files import SuiteFile, read_suite_files, tests_by_recipe
 from harness.recipe.project import Project
 
 MAX_RECIPES = 20
-USAGE = f"Write {COMMAND} and then one suite file, test id or recipe name."
 
 
 @dataclass(frozen=True)
@@ -18,21 +18,45 @@ class Target:
     fault: str | None = None  # why it cannot be run in full
 
 
-def resolve(wanted: str, project: Project) -> dict[str, list[SuiteTest]]:
+def resolve(ask: Ask, project: Project) -> dict[str, list[SuiteTest]]:
     """Only exact names are known, so nothing that a comment says reaches a command line."""
-    known = _known_targets(project)
-    target = known.get(wanted.removeprefix("./"))
+    known, wanted = _known_targets(project), ask.target.removeprefix("./")
+    if wanted:
+        target = known.get(wanted)
+    elif (
+        ask.verb == COMPARE and (suite := project.site.bot.compare_suite) in project.catalog.suites
+    ):
+        wanted = f"The suite {suite}"
+        target = Target({template.name: [] for template in project.catalog.select([], suite)})
+    else:
+        raise BotError(usage(ask))
     if target is None:
-        hint = did_you_mean(wanted, known) or f" {USAGE}"
-        raise BotError(f"There is no test or recipe {wanted[:200]!r} at this commit.{hint}")
-    if target.fault:
+        raise BotError(_why_unknown(wanted, known, ask))
+    if target.fault and ask.verb != COMPARE:
         raise BotError(target.fault)
-    if len(target.tests) > MAX_RECIPES:
+    if not 0 < len(target.tests) <= MAX_RECIPES:
         raise BotError(
             f"{wanted} has {len(target.tests)} recipes, and one comment may start {MAX_RECIPES}. "
-            "Name a test id or a recipe."
+            f"Name one recipe{_such_as(list(target.tests))}."
         )
-    return target.tests
+    return {name: [] if ask.verb == COMPARE else tests for name, tests in target.tests.items()}
+
+
+def usage(ask: Ask) -> str:
+    return f"Write {ask.verb} and then one suite file, test id or recipe name."
+
+
+def _why_unknown(wanted: str, known: dict[str, Target], ask: Ask) -> str:
+    shown = repr(wanted[:200])
+    if "*" in wanted or "?" in wanted:
+        matching = fnmatch.filter(known, wanted[:200].replace("[", "[[]"))
+        return f"{shown} is a glob, and the bot takes one exact name{_such_as(matching)}."
+    hint = did_you_mean(wanted, known) or f" {usage(ask)}"
+    return f"There is no test or recipe {shown} at this commit.{hint}"
+
+
+def _such_as(names: list[str]) -> str:
+    return f", such as {' or '.join(names[:3])}" if names else ""
 
 
 def _known_targets(project: Project) -> dict[str, Target]:

@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal
 
 from check_metrics import History
-from harness.ci.nightly.judging import Judged, judge_together, unconfirmed
-from harness.ci.nightly.plan import SNAPSHOT_FILE, Plan
+from harness.ci.nightly.judging import Judged, judge_comparison, judge_together, unconfirmed
+from harness.ci.nightly.plan import SETUP_MINUTES, SNAPSHOT_FILE, Ending, Plan
 from harness.ci.nightly.uploads import Due, Upload, read_uploads
 from harness.judge.verdicts import NEVER_REPORTED, STOPPED_BY_SOMEONE
 from harness.launchers.endings import CANNOT_RUN, TIMEOUT
@@ -15,9 +14,6 @@ from harness.runs.baselines.reference import Reference, reference_for
 from harness.runs.plan import plan_run
 from harness.runs.record import RunRecord
 from harness.runs.store import Store
-
-# How the CI system says that a job was stopped.
-Ending = Literal["cancelled", "timed out"]
 
 
 def collect(
@@ -36,7 +32,13 @@ def collect(
         ending = (endings or {}).get(job.number) if job else None
         # The baseline that the runner saw, which cannot hold tonight's own runs.
         reference = reference_for(due.run, project.with_store(plan_folder / SNAPSHOT_FILE))
-        judged.append(_settle(due, reference, read_uploads(due, results), ending, store))
+        uploads = read_uploads(due, results)
+        if entry.trains:
+            ending = ending or _ending_by_the_clock(due, uploads)
+            judged.append(_settle(due, reference, uploads, ending, store))
+        else:
+            judged.append(judge_comparison(due, reference, _absent(due, uploads, ending), uploads))
+            store.save(judged[-1].record, History({}))
     return judged
 
 
@@ -74,10 +76,20 @@ def _stored_ids(due: Due, store: Store) -> set[str]:
     return {run.id for run in store.runs(recipe, since=plan.made) if plan.owns(run.id)}
 
 
+def _ending_by_the_clock(due: Due, uploads: list[Upload]) -> Ending | None:
+    """For when the CI system does not say: runs that used up the job's time met its limit."""
+    job = due.plan.job_of(due.entry)
+    records = [record for upload in uploads for record, _ in upload.runs]
+    if job is None or not any(record.cause in STOPPED_BY_SOMEONE for record in records):
+        return None
+    allowed = min(job.limit_minutes - SETUP_MINUTES, due.entry.limit_minutes) * 60
+    return "timed out" if sum(record.seconds for record in records) >= allowed else None
+
+
 def _stopped(record: RunRecord, ending: Ending | None) -> RunRecord:
     """A run sees a job's time limit as a cancellation, but a hang may be the commit's doing."""
     if ending == "timed out" and record.cause in STOPPED_BY_SOMEONE:
-        return record.model_copy(update={"cause": TIMEOUT})
+        return record.model_copy(update={"cause": TIMEOUT, "infrastructure": False})
     return record
 
 
@@ -86,7 +98,10 @@ def _absent(due: Due, uploads: list[Upload], ending: Ending | None) -> RunRecord
         cause, problems = left_out.cause, [left_out.reason]
     else:
         was_refused = any(one.report and one.report.outcome == "not started" for one in uploads)
-        cause = CANNOT_RUN if was_refused else NEVER_REPORTED
+        was_begun = any(one.report and one.report.outcome == "cut short" for one in uploads)
+        # A job whose runner hung too leaves no upload at all.
+        hung = ending == "timed out" and (was_begun or not uploads)
+        cause = CANNOT_RUN if was_refused else TIMEOUT if hung else NEVER_REPORTED
         problems = unconfirmed(due, uploads) + [f for upload in uploads for f in upload.faults]
         problems += [f"Its job was stopped: {ending}."] if ending else []
     return RunRecord(

@@ -52,7 +52,9 @@ def comparison_of(due: Due, uploads: Sequence[Upload]) -> Comparison | None:
         if report.comparison is not None and report.plan == due.plan.id
     ]
     status = worst(comparison.status for comparison in found)
-    absent = Comparison(recipe=due.entry.recipe, problems=["The comparison never reported."])
+    refusals = {report.message for report in reports if report.outcome == "not started"}
+    problems = ["The comparison never reported.", *sorted(refusals)]
+    absent = Comparison(recipe=due.entry.recipe, problems=problems)
     return next((comparison for comparison in found if comparison.status == status), absent)
 
 

@@ -45,6 +45,7 @@ def run_job(
     entries = [plan.entries[number] for number in job.entries]
     if any(entry.tests for entry in entries) and find_spec("pytest") is None:
         raise NightlyError("Suite tests need pytest, which the `github` extra has. Install it.")
+    site = project.site.model_copy(update={"launcher": job.launcher or project.site.launcher})
     # Whether a quarantined recipe gates depends on the plan's others, whichever job runs them.
     standings = [_standing(entry, "pass", project) for entry in plan.entries]
     for entry in entries:
@@ -56,7 +57,7 @@ def run_job(
             if (plan_folder / SNAPSHOT_FILE).exists():
                 shutil.copyfile(plan_folder / SNAPSHOT_FILE, home / STORE_FILE)
             here = project.with_store(home / STORE_FILE)
-            here.home = home
+            here.home, here.site = home, site
             if index == 0 and (obstacle := _what_the_doctor_finds(entry, here)):
                 listener(Notice(f"{entry.recipe} cannot start. {obstacle}", "warning"))
             if obstacle:
@@ -64,9 +65,7 @@ def run_job(
             elif test == COMPARISON_TEST:
                 report = run_comparison(plan, entry, here, listener)
             else:
-                report = (_run_test if entry.tests else _run_recipe)(
-                    plan, entry, test, home, project
-                )
+                report = (_run_test if entry.tests else _run_recipe)(plan, entry, test, here)
             write_file(home / REPORT_FILE, report.model_dump_json())
             standings.append(_standing(entry, _status(report, home), project))
     return overall_status(standings)
@@ -84,18 +83,21 @@ def _standing(entry: Entry, status: Status, project: Project) -> PlainStanding:
     return PlainStanding(status, str(held) if held else None)
 
 
-def _run_recipe(plan: Plan, entry: Entry, test: str, home: Path, project: Project) -> Report:
-    options = ["--trigger", plan.trigger, *([] if entry.may_rerun else ["--max-reruns=0"])]
+def _run_recipe(plan: Plan, entry: Entry, test: str, project: Project) -> Report:
+    options = ["--trigger", plan.trigger, "--launcher", project.site.launcher]
+    options += [] if entry.may_rerun else ["--max-reruns=0"]
     words = ["harness", "run", *options, "--", glob.escape(entry.recipe)]
-    if code := _python(words, _settings(plan, home), project):
+    if code := _python(words, _settings(plan, project.home), project):
         return Report(test=test, outcome="failed", message=f"converge run exited with {code}.")
     return Report(test=test, outcome="passed")
 
 
-def _run_test(plan: Plan, entry: Entry, test: str, home: Path, project: Project) -> Report:
+def _run_test(plan: Plan, entry: Entry, test: str, project: Project) -> Report:
+    home = project.home
     junit = home / "pytest.xml"
     node = f"{test}[{entry.recipe.encode('unicode_escape').decode()}]"  # as pytest writes ids
     options = ["--fail-on-skip", f"--recipe-trigger={plan.trigger}", f"--junitxml={junit}"]
+    options += [f"--recipe-launcher={project.site.launcher}"]
     options += [] if entry.may_rerun else ["--recipe-max-reruns=0"]
     code = _python(["pytest", node, "--capture=no", *options], _settings(plan, home), project)
     try:

@@ -10,7 +10,7 @@ from harness.ci.nightly.uploads import Due, Upload
 from harness.judge.explaining import explain_if_red
 from harness.judge.verdicts import Evidence, counts, verdict_of
 from harness.runs.baselines.reference import Reference
-from harness.runs.comparison import Comparison
+from harness.runs.comparison import CHECK, Comparison
 from harness.runs.curves.marks import sketch_of
 from harness.runs.explanation import Explanation
 from harness.runs.record import RunRecord, verdict_fields
@@ -56,7 +56,7 @@ class Judged:
         if status == "incomplete" and self.verdict.problems:
             return self.verdict.problems[0]
         deciding = (c for c in self.verdict.checks if c.status == status and not c.advisory)
-        return next((check.check for check in deciding), "")
+        return next((c.message if c.check == CHECK else c.check for c in deciding), "")
 
     @property
     def reproduce(self) -> str:
@@ -125,6 +125,19 @@ def judge_together(
     counted = [attempt.history for attempt in attempts if attempt.counts]
     explanation = explain_if_red(reference.source, counted, verdict)
     return Judged(due, reference, attempts, verdict, explanation, comparison)
+
+
+def judge_comparison(
+    due: Due, reference: Reference, blank: RunRecord, uploads: Sequence[Upload]
+) -> Judged:
+    """For a recipe that was only to be compared. `blank` is its record had nothing reported."""
+    comparison = comparison_of(due, uploads)
+    assert comparison is not None
+    verdict = Verdict((as_check(comparison),), tuple(blank.problems))
+    known = {"trigger": "compare", "reproduce": comparison.reproduce or blank.reproduce}
+    ended = {"cause": None} if comparison.finding else {}
+    attempt = Collected(blank.model_copy(update=known | ended), History({}), verdict, current=True)
+    return Judged(due, reference, [attempt], verdict, None, comparison)
 
 
 def unconfirmed(due: Due, uploads: Sequence[Upload]) -> list[str]:

@@ -16,6 +16,10 @@ PLAN_FILE = "plan.json"
 MATRIX_FILE = "matrix.json"
 SNAPSHOT_FILE = "nights.sqlite"
 COMPARISON_TEST = "converge compare"
+SETUP_MINUTES = 30  # of a job's limit, for what comes before its first run
+
+# How the CI system says that a job was stopped.
+Ending = Literal["cancelled", "timed out"]
 
 
 class NightlyError(ConvergeError):
@@ -63,6 +67,9 @@ class Job(BaseModel):
     runner: str
     limit_minutes: int
     entries: list[int]
+    launcher: str | None = None  # by default, the site's
+    folder: str | None = None
+    python: str | None = None
 
 
 class Plan(BaseModel):
@@ -109,6 +116,8 @@ def write_plan(plan: Plan, folder: Path) -> None:
             "name": job_name_prefix(job) + _job_title(plan, job),
             "runner": job.runner,
             "minutes": job.limit_minutes,
+            "folder": job.folder or "",
+            "python": job.python or "",
             # For actions/checkout. 0 fetches the history, in which a comparison finds its base.
             "depth": int(not any(plan.entries[number].compare for number in job.entries)),
         }

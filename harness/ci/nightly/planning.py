@@ -1,8 +1,7 @@
-"""Makes a plan: a runner for each recipe, within the budget, the longest job first."""
+"""Makes a plan: a runner for each recipe, within the budget."""
 
 import math
 import secrets
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -10,12 +9,12 @@ from typing import Literal
 
 from check_metrics.baseline import RERUNS_TO_DECIDE
 from check_metrics.language.nodes import NeedsBaseline
+from harness.ci.nightly.packing import MAX_MINUTES, pack
 from harness.ci.nightly.plan import (
     PLAN_FILE,
     SNAPSHOT_FILE,
     CompareWith,
     Entry,
-    Job,
     LeftOut,
     NightlyError,
     Plan,
@@ -34,10 +33,7 @@ from harness.runs.provenance import Checkout, checkout_at
 from harness.runs.store import Store, open_store
 from harness.tools.compare.sides import DEFAULT_STEPS
 
-MAX_JOBS = 256  # GitHub's limit for one matrix
-SETUP_MINUTES = 30
 DEFAULT_MINUTES = 360  # for a recipe with no timeout; GitHub's own default
-MAX_MINUTES = 5 * 24 * 60  # the longest that GitHub lets a job run
 _SHORT_RUNS = 4
 _ROUNDING = 1e-9
 
@@ -69,16 +65,21 @@ def make_plan(
     trigger: Literal["nightly", "pr"],
     checkout: Checkout,
     gpu_hours: float | None = None,
+    compare_only: CompareWith | None = None,
 ) -> Plan:
     entries = [
         _entry(number, run, tests.get(run.recipe.name, []), project)
         for number, run in enumerate(runs)
     ]
     for entry, run in zip(entries, runs, strict=True):
-        if trigger == "nightly" and run.recipe.compare.nightly:
-            add_comparison(entry, run, CompareWith())
+        if compare_only:
+            entry.trains = False
+            _add_comparison(entry, run, compare_only)
+        elif trigger == "nightly" and run.recipe.compare.nightly:
+            _add_comparison(entry, run, CompareWith())
     if gpu_hours is not None:
         _keep_to_budget(entries, gpu_hours, open_store(project))
+    jobs, warnings = pack([entry for entry in entries if not entry.left_out], project.site)
     return Plan(
         id=secrets.token_hex(6),
         title=title,
@@ -87,11 +88,12 @@ def make_plan(
         branch=checkout.branch,
         made=datetime.now(UTC),
         entries=entries,
-        jobs=_jobs([entry for entry in entries if not entry.left_out]),
+        jobs=jobs,
+        warnings=warnings,
     )
 
 
-def add_comparison(entry: Entry, run: RunPlan, compare: CompareWith) -> None:
+def _add_comparison(entry: Entry, run: RunPlan, compare: CompareWith) -> None:
     """It is costed as a change that takes four short runs. Seeds are paid for as reruns are."""
     steps = run.recipe.compare.steps or DEFAULT_STEPS
     factor = entry.trains + _SHORT_RUNS * min(steps / (run.recipe.max_steps or steps), 1)
@@ -120,6 +122,7 @@ def _entry(number: int, run: RunPlan, tests: list[SuiteTest], project: Project) 
     runner = runner_for(needs, hardware, project.site.runners)
     seconds, gpu_hours = estimate_seconds(run, project), estimate_gpu_hours(run, project)
     trainings = max(len(tests), 1)
+    launcher = runner.launcher_on(project.site.launcher) if runner else project.site.launcher
     entry = Entry(
         number=number,
         recipe=run.recipe.name,
@@ -127,7 +130,7 @@ def _entry(number: int, run: RunPlan, tests: list[SuiteTest], project: Project) 
         runner=runner.label if runner else None,
         seconds=seconds and seconds * trainings,
         gpu_hours=gpu_hours and gpu_hours * trainings,
-        limit_minutes=_limit_minutes(run, project) * trainings,
+        limit_minutes=_limit_minutes(run, launcher) * trainings,
     )
     if runner is None:
         wanted = f"{needs.nodes} x {needs.gpus} GPUs" + (f" of class {hardware}" * bool(hardware))
@@ -136,9 +139,9 @@ def _entry(number: int, run: RunPlan, tests: list[SuiteTest], project: Project) 
     return entry
 
 
-def _limit_minutes(run: RunPlan, project: Project) -> int:
+def _limit_minutes(run: RunPlan, launcher: str) -> int:
     """A backstop. The recipe's own timeout should come first, since it leaves a record."""
-    if project.site.launcher != "local":
+    if launcher != "local":
         return MAX_MINUTES  # A cluster's queue may take any time.
     if run.recipe.timeout is None:
         return DEFAULT_MINUTES
@@ -171,28 +174,3 @@ def _keep_to_budget(entries: list[Entry], budget: float, store: Store) -> None:
     # Jobs cannot share what is left, so each may use it for the reruns of a suspect.
     for entry in entries:
         entry.may_rerun = RERUNS_TO_DECIDE * (entry.gpu_hours or 0) <= left + _ROUNDING
-
-
-def _jobs(entries: list[Entry]) -> list[Job]:
-    def length(group: list[Entry]) -> float:
-        return sum(math.inf if entry.seconds is None else entry.seconds for entry in group)
-
-    queues: dict[str, list[list[Entry]]] = defaultdict(list)
-    for entry in entries:
-        queues[entry.runner or ""].append([entry])
-    # Past the limit, the two shortest jobs of the busiest runner become one.
-    for _ in range(len(entries) - MAX_JOBS):
-        queue = max(queues.values(), key=len)
-        queue.sort(key=lambda group: (length(group), len(group)))
-        queue[:2] = [[entry for group in queue[:2] for entry in group]]
-    groups = [(runner, group) for runner, queue in queues.items() for group in queue]
-    groups.sort(key=lambda pair: -length(pair[1]))
-    return [
-        Job(
-            number=number,
-            runner=runner,
-            limit_minutes=min(SETUP_MINUTES + sum(e.limit_minutes for e in group), MAX_MINUTES),
-            entries=[entry.number for entry in group],
-        )
-        for number, (runner, group) in enumerate(groups, start=1)
-    ]

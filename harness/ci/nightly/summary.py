@@ -26,6 +26,7 @@ def job_summary(plan: Plan, judged: Sequence[Judged], triage: Triage) -> str:
     blocks = [
         f"## {ICONS[status]} {name(plan.title)}{commit}: {status}",
         f"{', '.join(f'{n} {each}' for each, n in counts.items())}. {format_gpu_hours(gpu_hours)}.",
+        *(f"> [!WARNING]\n> {code(warning, 500)}" for warning in plan.warnings),
         *_sections(triage, {record.recipe for record in records}),
         *_first_signs(judged),
         *_changes(triage, {record.recipe for record in records}),

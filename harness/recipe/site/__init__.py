@@ -16,7 +16,7 @@ from harness.recipe.layers import shown
 from harness.recipe.model import Count, HardwareClass, Settings
 from harness.recipe.site.clusters import RaySettings, SlurmSettings
 from harness.recipe.site.notify import NotifySettings
-from harness.recipe.site.runners import DEFAULT_RUNNERS, CiRunner
+from harness.recipe.site.runners import DEFAULT_RUNNERS, BotSettings, CiRunner
 
 _DAYS = {"day": 1, "night": 1, "week": 7, "month": 30, "quarter": 91, "year": 365}
 
@@ -63,6 +63,8 @@ class Site(Settings):
     """Budgets of GPU-hours and of false alarms, by the name of the suite."""
     runners: list[CiRunner] = DEFAULT_RUNNERS
     """The CI runners that the nightly can use. Each recipe gets the smallest that fits."""
+    bot: BotSettings = BotSettings()
+    """Settings of the pull request bot."""
     notify: NotifySettings = NotifySettings()
     """How the owners of a recipe are told that it turned red."""
 

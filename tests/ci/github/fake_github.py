@@ -71,7 +71,7 @@ class FakeGitHub:
         self.checkout = checkout
         self.permissions = {"maintainer": "write", "owner": "admin", "triager": "read"}
         self.head_repository, self.state = {"id": 1}, "open"
-        self.comments, self.reactions, self.jobs = [], [], []
+        self.comments, self.reactions, self.jobs, self.pushes = [], [], [], []
         self.calls, self.faults, self.violations = [], [], []
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.github = self
@@ -101,6 +101,8 @@ class FakeGitHub:
             case ["GET", "compare", commits]:
                 base = git(self.checkout, "merge-base", *commits.split("..."))
                 return 200, example(models.CommitComparison, merge_base_commit={"sha": base}), {}
+            case ["GET", "activity"] if query["ref"] == "refs/heads/feature":
+                return 200, [example(models.Activity, **push) for push in self.pushes[-1:]], {}
             case ["GET", "tarball", commit]:
                 return 302, b"", {"Location": f"{self.url}/repos/{REPOSITORY}/codeload/{commit}"}
             case ["GET", "codeload", commit]:

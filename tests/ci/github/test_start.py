@@ -4,7 +4,7 @@ import tarfile
 import pytest
 
 from harness.ci.github import tree
-from harness.ci.github.event import BotError, targets_in
+from harness.ci.github.event import Ask, BotError, asks_in
 
 from ..nightly.workbench import IMPORT, converge
 from .fake_github import BOT_ID, Fault
@@ -30,7 +30,12 @@ from .fake_github import BOT_ID, Fault
     ],
 )
 def test_only_an_unquoted_command_at_the_start_of_a_line_counts(body, targets):
-    assert targets_in(body) == targets
+    assert [ask.target for ask in asks_in(body)] == targets
+
+
+def test_options_may_stand_on_either_side_of_the_target():
+    asked = Ask("/compare", "a--commit", commit="abc", expect="no-worse")
+    assert asks_in("/compare --expect=no-worse `a--commit` --commit `abc`") == [asked]
 
 
 @pytest.mark.parametrize("how", [{"kind": "Bot"}, {"action": "edited"}, {"on_pull": False}])
@@ -74,6 +79,41 @@ def test_forks_and_closed_pull_requests_are_refused_with_a_reason(flow, github, 
     assert reason in flow.replies[0]
 
 
+def test_a_fork_runs_only_where_allowed_and_at_the_commit_that_was_named(flow, repo, github):
+    repo.site(bot={"forks": True})
+    reviewed = flow.open_pull()
+    github.head_repository = {"id": 2}
+    for unpinned in ("", f"--commit {reviewed[:12]}"):
+        flow.comment(f"/rerun-test a {unpinned}")
+        assert flow.start() is None and "its full SHA" in flow.replies[-1]
+    flow.comment(f"/rerun-test a --commit {reviewed}")
+    assert (flow.start()["commit"], flow.plan["branch"]) == (reviewed, "pull/12")
+    flow.comment(f"/rerun-test a --commit {reviewed}")
+    flow.push()
+    assert flow.start() is None and "not that commit" in flow.replies[-1]
+
+
+def test_a_push_after_the_comment_is_not_run(flow, github):
+    before, after = "2026-12-31T23:59:00Z", "2027-01-01T00:00:05Z"
+    github.pushes.append({"after": flow.open_pull(), "timestamp": before})
+    github.head_repository["pushed_at"] = after  # to another branch
+    flow.comment("/rerun-test a")
+    assert flow.start() is not None
+    head = flow.push()
+    for listed in ([], [{"after": head, "timestamp": after}]):  # The list of pushes may lag.
+        github.pushes += listed
+        flow.comment("/rerun-test a")
+        assert flow.start() is None and "pushed after this comment" in flow.replies[-1]
+
+
+def test_a_refusal_stands_when_the_comment_is_delivered_again(flow, github):
+    flow.open_pull()
+    flow.comment("/rerun-test a", login="triager")
+    assert flow.start() is None
+    github.permissions["triager"] = "write"
+    assert flow.start() is None and len(flow.replies) == 1
+
+
 def test_a_file_a_test_id_or_a_recipe_names_what_runs(flow, repo):
     def add_tests():
         repo.recipe("a2")
@@ -103,7 +143,9 @@ def test_a_target_that_cannot_run_as_named_is_refused(flow, repo):
     for target, reason in {
         "suites/test_gsm8.py": "Did you mean 'suites/test_gsm8k.py'",
         "a; touch x": "There is no test or recipe",
-        "*": "There is no test or recipe",
+        "g*": "is a glob, and the bot takes one exact name, such as gpu",
+        "a --expect no-worse": "--expect goes with /compare",
+        "suites/test_many.py::test_m": "Name one recipe, such as m0",
         "": "one suite file, test id or recipe name",
         "a\n/rerun-test gpu": "takes one command",
         "gpu": "No runner has 1 x 8 GPUs",

@@ -242,3 +242,15 @@ def test_a_cancelled_job_leaves_its_run_behind(repo):
     (record,) = repo.stored()
     assert record["run_dir"] and not record["whole"]
     assert record["cause"] == "interrupted"
+
+
+@pytest.mark.parametrize(("seconds", "cause"), [(5, "interrupted"), (60, "timeout")])
+def test_a_hang_that_meets_the_jobs_limit_is_the_commits_fault(repo, seconds, cause):
+    repo.recipe("a")
+    repo.plan()
+    repo.run(STEPS=4)
+    rewrite_records(repo.results, cause="interrupted", infrastructure=True, seconds=seconds)
+    assert repo.collect().code == 3
+    (record,) = repo.stored()
+    assert (record["cause"], record["infrastructure"]) == (cause, cause == "interrupted")
+    assert ("Infrastructure" in repo.summary.read_text()) == (cause == "interrupted")

@@ -73,6 +73,31 @@ def test_300_recipes_fit_the_256_jobs_of_a_matrix(repo):
     assert jobs[0]["entries"] == [299]
 
 
+def test_each_runner_has_its_own_launcher_folder_python_and_limit(repo):
+    login = {"label": "login", "gpus": 8, "folder": "/shared/ci", "python": "python3.12"}
+    repo.site(launcher="slurm", runners=[{"label": "ubuntu-latest"}, login])
+    repo.recipe("cpu", timeout="7h")
+    repo.recipe("gpu", resources={"gpus": 8})
+    plan = repo.plan()
+    assert [job["launcher"] for job in plan["jobs"]] == ["local", "slurm"]
+    assert [(job["minutes"], job["folder"], job["python"]) for job in matrix(repo)] == [
+        (360, "", ""),
+        (7200, "/shared/ci", "python3.12"),
+    ]
+    assert "GitHub stops a job on ubuntu-latest after 6" in plan["warnings"][0]
+    assert repo.run("--job", 1).code == 0
+
+
+def test_no_job_is_planned_to_wait_a_day_for_a_runner(repo):
+    repo.recipe("many", name="r{{ n }}", matrix=[{"n": n} for n in range(12)], timeout="5h")
+    repo.site(runners=[{"label": "ours"}])
+    assert "Give that runner's `count`" in repo.plan()["warnings"][0]
+    for count, sizes in ((2, [6, 6]), (6, [1] * 12)):
+        repo.site(runners=[{"label": "ours", "count": count}])
+        plan = repo.plan()
+        assert ([len(job["entries"]) for job in plan["jobs"]], plan["warnings"]) == (sizes, [])
+
+
 def test_a_name_cannot_break_out_of_the_matrix_line(repo):
     name = 'é" }} $(id) [x]'
     repo.recipe("odd", name=name)
