@@ -30,6 +30,9 @@ def audit(
     ] = 90,
     launcher: LauncherName = None,
     jobs: Jobs = None,
+    compare: Annotated[
+        bool, typer.Option(help="Also compare each fault with the recipe without it.")
+    ] = True,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Try the patches, and show the runs and their cost.")
     ] = False,
@@ -44,7 +47,7 @@ def audit(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Plant known bugs, and show which checks catch them."""
+    """Plant known bugs and harmless patches, and show what the checks and a comparison catch."""
     from check_metrics.table import make_console, say
     from check_metrics.verdict import EXIT_CODES
     from harness.execution.session import make_launcher
@@ -71,8 +74,8 @@ def audit(
         if dry_run:
             _show_preview(scope, project, launcher, fresh, as_json)
             return
-        planned = Audit(project, scope, make_launcher(project, launcher), Progress(errors), jobs)
-        result = planned.run(fresh)
+        chosen = make_launcher(project, launcher)
+        result = Audit(project, scope, chosen, Progress(errors), jobs, compare).run(fresh)
     view = AuditView(result, fail_under)
     if as_json:
         print_json(document_of(view))

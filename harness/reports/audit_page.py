@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from harness.recipe.project import Project
-from harness.reports.audit_view import MEANINGS, AuditView
+from harness.reports.audit_view import MEANINGS, AuditView, comparison_text, harmless_status
 from harness.reports.output import Output, page_name
 from harness.reports.render import SIGNS, Sign, render
 from harness.tools.audit.stored import AuditResultError, own_results
@@ -51,6 +51,8 @@ def write_audit_page(output: Output, audits: Audits) -> None:
             views=audits.views,
             signs={word: sign._replace(word=word) for word, sign in _SIGNS.items()},
             meanings=MEANINGS,
+            comparison_text=comparison_text,
+            harmless_status=harmless_status,
             max_wide_columns=MAX_WIDE_COLUMNS,
             is_link=re.compile(r"https?://\S+").fullmatch,
         )

@@ -64,7 +64,8 @@ class AuditView:
         if self.falls_short:
             is_lost = 100 * (total - counts["missed"]) < self.fail_under * total
             of_faults = "fail" if is_lost else "incomplete"
-        return worst([of_faults, worst(control.status for control in self.result.controls)])
+        of_healthy = worst(control.status for control in self.result.controls)
+        return worst([of_faults, of_healthy, *map(harmless_status, self.result.harmless)])
 
     @property
     def falls_short(self) -> bool:
@@ -76,6 +77,22 @@ class AuditView:
         rest = "".join(f", {counts[s]} {s}" for s in ("missed", "invalid") if counts[s])
         share = 100 * counts["caught"] // max(total, 1)  # Rounded down, so 89.6% is not 90%.
         return f"{counts['caught']} of {counted(total, 'fault')} caught ({share}%){rest}"
+
+    @property
+    def comparison_tally(self) -> str | None:
+        """What a pull request's comparison sees, beside what the nightly's checks do."""
+        faults, harmless = self.result.faults, self.result.harmless
+        sentences = []
+        if any(fault.comparisons for fault in faults):
+            noticed = sum(fault.noticed is not None for fault in faults)
+            sentences.append(
+                f"Of {counted(len(faults), 'fault')}, {noticed} noticed as a change by a "
+                f"comparison, and {self._counts['caught']} shown to be worse by a check."
+            )
+        if harmless:
+            red = sum(harmless_status(patch) == "fail" for patch in harmless)
+            sentences.append(f"Harmless patches that turned red: {red} of {len(harmless)}.")
+        return " ".join(sentences) or None
 
     @property
     def control_tally(self) -> str:
@@ -155,7 +172,7 @@ class AuditView:
             ("Healthy control", control) for control in self.result.controls
         ]
         invalid = []
-        for fault in self.result.faults:
+        for fault in (*self.result.faults, *self.result.harmless):
             if fault.reason:
                 invalid.append((fault.name, fault.reason))
             else:
@@ -165,6 +182,11 @@ class AuditView:
         for name, run in runs:
             if run.reason and (isinstance(run, Control) or (run.recipe, run.reason) not in general):
                 places.setdefault((name, run.reason), []).append(run.recipe)
+        for fault in (*self.result.faults, *self.result.harmless):
+            for cell in fault.cells:
+                if cell.compared and cell.compared.reason and not cell.compared.finding:
+                    subject = f"The comparison of {fault.name}", cell.compared.reason
+                    places.setdefault(subject, []).append(cell.recipe)
         return invalid + [
             (f"{name} on {', '.join(dict.fromkeys(recipes))}", reason)
             for (name, reason), recipes in places.items()
@@ -191,6 +213,22 @@ class AuditView:
     @cached_property
     def _counts(self) -> Counter[str]:
         return Counter(fault.status for fault in self.result.faults)
+
+
+def harmless_status(patch: FaultResult) -> Status:
+    if patch.caught_by or patch.noticed:
+        return "fail"
+    # One that reaches none of the recipes had nothing to show.
+    ran = all(cell.status == "missed" for cell in patch.cells)
+    return "pass" if ran and all(found.finding for found in patch.comparisons) else "incomplete"
+
+
+def comparison_text(fault: FaultResult) -> str:
+    """The most that any recipe's comparison found."""
+    if found := fault.noticed:
+        return f"changed at step {found.first_step}" + f" ({found.stage})" * bool(found.stage)
+    findings = {found.finding for found in fault.comparisons}
+    return next((f for f in ("unrepeatable", "rounding", "identical") if f in findings), "-")
 
 
 def _cost(recipes: Sequence[AuditedRecipe]) -> str:

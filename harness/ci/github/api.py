@@ -104,7 +104,7 @@ class Repository:
         return Pull(found["state"] == "open", is_fork, *commits, when)
 
     def pushed_at(self, branch: str, commit: str) -> datetime | None:
-        """When the branch was moved to this commit. None if that is not its latest recorded move."""
+        """When the branch was moved to this commit. None if that is not its last listed move."""
         with _asking("list the branch's pushes"):
             listing = self._rest.repos.list_activities
             moves = listing(*self._at, ref=f"refs/heads/{branch}", per_page=1).json()

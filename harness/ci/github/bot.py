@@ -102,8 +102,8 @@ class Bot:
         if pull.is_fork and not self.project.site.bot.forks:
             raise BotError(
                 "This pull request comes from a fork, and a fork's code does not run on this "
-                "repository's runners. Review it, push it to a branch here, and ask there. Or allow "
-                f"forks with `bot: {{forks: true}}` in {SITE_FILE}."
+                "repository's runners. Review it, push it to a branch here, and ask there. Or "
+                f"allow forks with `bot: {{forks: true}}` in {SITE_FILE}."
             )
         if not pull.is_open:
             raise BotError("This pull request is closed. Reopen it first.")

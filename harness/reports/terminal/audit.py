@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from check_metrics.table import STYLES, plain, plain_table, status_label
-from harness.reports.audit_view import MEANINGS, AuditView
+from harness.reports.audit_view import MEANINGS, AuditView, comparison_text, harmless_status
 from harness.tools.audit.stored import Cell, Control, FaultResult
 
 MAX_NAME_WIDTH = 46
@@ -40,6 +40,8 @@ def print_audit(console: Console, view: AuditView) -> None:
     if key:
         console.print("", key, sep="\n")
     console.print("", _checks(view), "", sep="\n")
+    if view.comparison_tally:
+        console.print(_comparisons(view), "", sep="\n")
     for subject, reason in view.remarks:
         line = Text.assemble(plain(f"{subject}: ", "yellow"), plain(reason))
         console.print(line, soft_wrap=not console.is_terminal)
@@ -51,6 +53,8 @@ def print_audit(console: Console, view: AuditView) -> None:
         say(f"Never caught anything: {', '.join(f'#{credit.number}' for credit in view.idle)}.")
     if view.cheapest:
         say(f"Cheapest set that catches as much: {view.cheapest}")
+    if view.comparison_tally:
+        say(view.comparison_tally)
     tally = f": {view.fault_tally}; {view.control_tally}."
     tally += f" --fail-under asks for {view.fail_under:g}%." * view.falls_short
     console.print(Text.assemble(status_label(view.status), tally), soft_wrap=True)
@@ -129,6 +133,20 @@ def _checks(view: AuditView) -> Table:
     return table
 
 
+def _comparisons(view: AuditView) -> Table:
+    table = plain_table("Planted", "A comparison finds", "Checks")
+    for fault in view.result.faults:
+        finding = Text(comparison_text(fault), "green" if fault.noticed else "yellow")
+        table.add_row(plain(fault.name), finding, _word(fault.status))
+    if view.result.harmless:
+        table.add_row(Text("Harmless patches", "bold"))
+    for patch in view.result.harmless:
+        style = STYLES[harmless_status(patch)]
+        checks = "false alarm" if patch.caught_by else "none failed"
+        table.add_row(plain(patch.name), Text(comparison_text(patch), style), Text(checks, style))
+    return table
+
+
 def _how_to_read(view: AuditView) -> str:
     odd = [
         f"{s}: {m}" for s, m in MEANINGS.items() if s in view.cell_statuses - {"caught", "missed"}
@@ -168,5 +186,8 @@ def document_of(view: AuditView) -> dict[str, Any]:
     document = view.result.model_dump(mode="json")
     for fault, entry in zip(view.result.faults, document["faults"], strict=True):
         entry |= {"fault": entry.pop("name"), "caught_by": fault.caught_by}
+        entry["noticed"] = fault.noticed is not None
+    for patch, entry in zip(view.result.harmless, document["harmless"], strict=True):
+        entry["status"] = harmless_status(patch)
     checks = [vars(credit) for credit in view.credits]
     return document | {"checks": checks, "idle_checks": [credit.check for credit in view.idle]}

@@ -85,7 +85,7 @@ def print_preview(console: Console, preview: Preview) -> None:
         f"{format_gpu_hours(facts['gpu_hours'])}"
     )
     line += "." if preview.limit is None else f" of a budget of {preview.limit:g}."
-    line += " Reruns of suspects are extra."
+    line += " Reruns of suspects, and the short runs of comparisons, are extra."
     for key, label in (
         ("done", "Done already by an unfinished audit"),
         ("by_timeout", "Counted at their timeout, having no past run"),

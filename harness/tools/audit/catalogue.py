@@ -25,7 +25,7 @@ def offered_faults(project: Project, recipes: Sequence[Recipe]) -> list[Fault]:
     faults = {name: f for name, f in read_faults(bundled).items() if f.stack in stacks}
     if own.resolve() != bundled.resolve():
         faults |= read_faults(own)
-    if not faults:
+    if all(fault.harmless for fault in faults.values()):
         raise AuditError(
             f"There is no fault to plant in these recipes. Write one in {shown(own)}/mine.yaml:\n"
             "- name: lr-not-loaded\n"

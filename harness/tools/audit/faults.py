@@ -1,4 +1,4 @@
-"""A bug that an audit plants, and which recipes it can reach."""
+"""A bug or a harmless patch that an audit plants, and which recipes it can reach."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -34,6 +34,7 @@ class Fault(Settings):
     name: Annotated[Line, Field(max_length=100)]
     mechanism: Line
     report: Line
+    harmless: bool = False  # It must change nothing, so a red verdict is a false alarm.
     group: Line | None = None
     stack: str | None = None
     recipes: list[Argument] = []

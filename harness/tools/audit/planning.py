@@ -48,6 +48,7 @@ class Slot:
     plan: RunPlan | None = None
     key: str = ""  # the same only for a run that would say the same, given the same code
     known: Cell | Control | None = None
+    without_fault: RecipeTemplate | None = None  # the same recipe, in the same kind of tree
 
     @property
     def label(self) -> str:
@@ -116,15 +117,17 @@ class _Planner:
     def cell(self, fault: Fault) -> Slot:
         if self._lack:
             return self._unrun(fault, "not run", self._lack)
-        template = self._filed.template
+        template = healthy = self._filed.template
         try:
             if fault.patch:
                 tree = tree_to_patch(self._filed, fault.patch)
                 template = template.in_copy(tree.root, self._scratch.copy_of(tree, fault.patch))
+                healthy = healthy.in_copy(tree.root, self._scratch.copy_of(tree))
                 self._patched = self._patched or tree
             elif self._changes_nothing(replace(template, overrides=fault.overrides)):
                 raise NotApplied("Its overrides change nothing: the recipe has these values.")
-            return self._slot(fault, template)
+            healthy = replace(healthy, overrides=(Override.of(LABEL, HEALTHY),))
+            return replace(self._slot(fault, template), without_fault=healthy)
         except NotApplied as refusal:
             return self._unrun(fault, "not applied", str(refusal))
         except RecipeError as error:

@@ -13,7 +13,7 @@ from harness.runs.provenance import checkout_at
 from harness.tools.audit.cheapest import cheapest_set
 from harness.tools.audit.grading import fault_result, vouched
 from harness.tools.audit.planning import Scope, Slot
-from harness.tools.audit.stored import AuditedRecipe, AuditResult, Cell, Control
+from harness.tools.audit.stored import AuditedRecipe, AuditResult, Cell, Control, FaultResult
 
 _ABSOLUTE_FOLDERS = re.compile(r"(?<![\w./:-])/(?:[^\s/:'\"]+/)+")
 
@@ -27,7 +27,11 @@ def result_of(
         if slot.fault and isinstance(entry, Cell):
             cells[slot.fault.name].append(vouched(entry, controls))
     outlines = [plan.template.outline for plan in scope.recipes]
-    faults = [fault_result(f, cells[f.name], f.out_of_reach(outlines)) for f in scope.faults]
+    faults: list[FaultResult] = []
+    harmless: list[FaultResult] = []
+    for fault in scope.faults:
+        result = fault_result(fault, cells[fault.name], fault.out_of_reach(outlines))
+        (harmless if fault.harmless else faults).append(result)
     recipes = [_audited(plan, filled, project) for plan in scope.recipes]
     checkout = checkout_at(scope.recipes[0].job.cwd)
     return AuditResult(
@@ -38,6 +42,7 @@ def result_of(
         edits=checkout.edits,
         recipes=recipes,
         faults=faults,
+        harmless=harmless,
         controls=controls,
         cheapest=cheapest_set(recipes, faults),
         notes=notes,
@@ -55,8 +60,10 @@ def portable(result: AuditResult, project: Project) -> AuditResult:
     copy = result.model_copy(deep=True)
     for run in copy.runs:
         run.run_dir, run.reason = None, run.reason and without_paths(run.reason)
-    for fault in copy.faults:
+    for fault in (*copy.faults, *copy.harmless):
         fault.reason = fault.reason and without_paths(fault.reason)
+        for compared in fault.comparisons:
+            compared.reason = compared.reason and without_paths(compared.reason)
     copy.notes = list(map(without_paths, copy.notes))
     return copy
 

@@ -13,11 +13,13 @@ from harness.execution.events import Listener, Notice
 from harness.execution.session import Session
 from harness.launchers.base import Launcher
 from harness.launchers.signals import interrupts_deferred
+from harness.recipe.identity import fingerprint
 from harness.recipe.project import Project
 from harness.tools.audit.grading import cell_of, control_of, is_worth_keeping, vouched
+from harness.tools.audit.noticing import compare_slots
 from harness.tools.audit.planning import Scope, Slot, plan_slots
 from harness.tools.audit.results import result_of
-from harness.tools.audit.resume import Ledger, code_of
+from harness.tools.audit.resume import Code, Ledger, code_of
 from harness.tools.audit.stored import AuditResult, Cell, Control, home_folder, write_result
 from harness.tools.audit.trees import Scratch
 
@@ -31,6 +33,7 @@ class Audit:
     launcher: Launcher
     listener: Listener
     at_once: int | None = None
+    compares: bool = True
 
     def run(self, fresh: bool = False) -> AuditResult:
         ledger = Ledger(self.scope, self.project)
@@ -43,7 +46,7 @@ class Audit:
                 ledger.start(code)
             scratch = Scratch(ledger.scratch, self.project.home)
             slots = plan_slots(self.scope, self.project, self.launcher, scratch)
-            entries = self._fill(slots, ledger)
+            entries = self._fill(slots, ledger, code)
             notes = []
             if change := code_of(self.scope, self.project).change_since(code):
                 notes.append(f"While it ran, {change}. Its runs may not all be of the same code.")
@@ -54,7 +57,7 @@ class Audit:
                 ledger.clear()
         return result
 
-    def _fill(self, slots: Sequence[Slot], ledger: Ledger) -> list[Entry]:
+    def _fill(self, slots: Sequence[Slot], ledger: Ledger, code: Code) -> list[Entry]:
         done = {i: e for i, slot in enumerate(slots) if (e := slot.known or ledger.find(slot))}
         due = {s.plan.id: (i, s.plan) for i, s in enumerate(slots) if s.plan and i not in done}
         total = sum(slot.plan is not None for slot in slots)
@@ -88,10 +91,35 @@ class Audit:
                     news = f"{slot.label}: {_so_far(done[index], list(done.values()))}"
                     to_go = f" ({format_duration(left)} to go)" * (count < len(due))
                     self._say(f"[{before + count}/{total}] {news}{to_go}")
+            if self.compares:
+                self._compare(session, slots, done, ledger, code)
         except KeyboardInterrupt:
             self._say("Interrupted. The same command will go on from the runs that are done.")
             raise
         return [done[index] for index in range(len(slots))]
+
+    def _compare(
+        self,
+        session: Session,
+        slots: Sequence[Slot],
+        done: dict[int, Entry],
+        ledger: Ledger,
+        code: Code,
+    ) -> None:
+        cells = {
+            index: entry
+            for index, entry in done.items()
+            if isinstance(entry, Cell) and slots[index].plan and not entry.compared
+            if entry.status not in ("not run", "crashed")
+        }
+        due = {index: slots[index] for index in sorted(cells)}
+        found = compare_slots(session, due, fingerprint(code.model_dump()))
+        for count, (index, compared) in enumerate(found, 1):
+            done[index] = cells[index].model_copy(update={"compared": compared})
+            if ledger.find(slots[index]):
+                ledger.keep(slots[index], done[index])
+            finding = compared.finding or "not compared"
+            self._say(f"Comparison {count} of {len(due)}, {slots[index].label}: {finding}")
 
     def _say(self, line: str) -> None:
         self.listener(Notice(line, "headline"))

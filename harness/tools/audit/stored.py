@@ -8,10 +8,12 @@ from urllib.parse import quote
 from pydantic import AwareDatetime, BaseModel
 
 from check_metrics import ConvergeError
+from check_metrics.names import Stage
 from check_metrics.verdict import Status
 from harness.files import read_stored, write_whole
 from harness.recipe.layers import shown
 from harness.recipe.project import Project
+from harness.runs.comparison import Finding
 from harness.runs.explanation import Departure
 
 AUDIT_FORMAT = 1
@@ -44,12 +46,22 @@ class _Run(BaseModel):
     run_dir: str | None = None
 
 
+class Compared(BaseModel):
+    """What `converge compare` makes of a fault, against the same recipe without it."""
+
+    finding: Finding | None = None  # None if the two could not be compared
+    first_step: int | None = None
+    stage: Stage | None = None
+    reason: str | None = None
+
+
 class Cell(_Run):
     """One fault on one recipe."""
 
     status: CellStatus
     suspected: list[str] = []  # baseline checks that no reruns confirmed or cleared
     departures: list[Departure] = []
+    compared: Compared | None = None
 
     @property
     def catches(self) -> list[FailedCheck]:
@@ -76,6 +88,16 @@ class FaultResult(BaseModel):
     def caught_by(self) -> list[str]:
         return [cell.recipe for cell in self.cells if cell.status == "caught"]
 
+    @property
+    def comparisons(self) -> list[Compared]:
+        return [cell.compared for cell in self.cells if cell.compared]
+
+    @property
+    def noticed(self) -> Compared | None:
+        """The earliest change that a comparison found."""
+        changed = (found for found in self.comparisons if found.finding == "changed")
+        return min(changed, key=lambda found: found.first_step or 0, default=None)
+
 
 class AuditedRecipe(BaseModel):
     name: str
@@ -100,6 +122,7 @@ class AuditResult(BaseModel):
     edits: str | None = None
     recipes: list[AuditedRecipe]
     faults: list[FaultResult]
+    harmless: list[FaultResult] = []  # One that is "caught" or noticed is a false alarm.
     controls: list[Control]
     cheapest: CheapestSet = CheapestSet()
     notes: list[str] = []
@@ -110,7 +133,8 @@ class AuditResult(BaseModel):
 
     @property
     def runs(self) -> list[Cell | Control]:
-        return [*self.controls, *(cell for fault in self.faults for cell in fault.cells)]
+        planted = [*self.faults, *self.harmless]
+        return [*self.controls, *(cell for fault in planted for cell in fault.cells)]
 
 
 def result_name(suite: str | None, partial: bool) -> str:

@@ -1,7 +1,7 @@
 """Sees several recipes' comparisons through side by side, and stores each result."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 
@@ -61,21 +61,26 @@ def compare_templates(
             launches[event.plan.recipe.name] += 1
         session.listener(event)
 
-    counting = replace(session, listener=count, trigger="compare")
-    flows = {comparing: comparing.flow() for comparing in all_of_them}
+    for comparing in see_through(replace(session, listener=count, trigger="compare"), all_of_them):
+        comparing.result.runs = launches[comparing.result.recipe]
+        _store(session, comparing)
+        if on_result:
+            on_result(comparing.result)
+    return [comparing.result for comparing in all_of_them]
+
+
+def see_through(session: Session, comparisons: Sequence[Comparing]) -> Iterator[Comparing]:
+    """Launches what they ask for, side by side, and yields each once it has its result."""
+    flows = {comparing: comparing.flow() for comparing in comparisons}
     wanted = {comparing: next(flow) for comparing, flow in flows.items()}
     while wanted:
-        ran = iter(fulfil(counting, [order for orders in wanted.values() for order in orders]))
+        ran = iter(fulfil(session, [order for orders in wanted.values() for order in orders]))
         for comparing, orders in list(wanted.items()):
             if following := _send(flows[comparing], [next(ran) for _ in orders]):
                 wanted[comparing] = following
-                continue
-            del wanted[comparing]
-            comparing.result.runs = launches[comparing.result.recipe]
-            _store(session, comparing)
-            if on_result:
-                on_result(comparing.result)
-    return [comparing.result for comparing in all_of_them]
+            else:
+                del wanted[comparing]
+                yield comparing
 
 
 def fulfil(session: Session, orders: Sequence[Order]) -> list[Ran]:

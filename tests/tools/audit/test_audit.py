@@ -202,3 +202,25 @@ def test_two_recipes_of_one_name_are_refused(lab):
     (lab.root / "mine.yaml").write_text((lab.root / "recipes/mine.yaml").read_text())
     with pytest.raises(ConvergeError, match="Two of these recipes are called 'mine'"):
         lab.call("audit", "mine", "mine.yaml")
+
+
+def test_a_change_that_is_noticed_is_told_from_one_that_is_shown_worse(lab):
+    rename = lab.patch("run_dir", "folder") | {"harmless": True}
+    lab.faults(gap="gap", slower={"set": {"params.lr": 9e-4}}, rename=rename)
+    result = lab.audit("--fail-under", 50)
+    found = {name: (f["status"], f["noticed"]) for name, f in result["faults"].items()}
+    assert found == {"gap": ("caught", True), "slower": ("missed", True)}
+    assert result["faults"]["gap"]["cells"][0]["compared"]["first_step"] == 7
+    (harmless,) = result["harmless"]
+    assert (harmless["status"], harmless["cells"][0]["compared"]["finding"]) == (
+        "pass",
+        "identical",
+    )
+    shown = lab.call("audit", "--last", "--fail-under", 50).out
+    assert "2 noticed as a change by a comparison, and 1 shown to be worse" in shown
+
+
+def test_a_harmless_patch_that_turns_red_fails_the_audit(lab):
+    lab.faults(gap="gap", mislabelled=lab.patch("0.01", "0.02") | {"harmless": True})
+    assert lab.audit(exits=1)["harmless"][0]["status"] == "fail"
+    assert lab.audit("--no-compare")["harmless"][0]["status"] == "pass"
