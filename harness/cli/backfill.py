@@ -118,14 +118,14 @@ def _print_skipped(skipped: "list[Skipped]") -> None:
 
 def _see_to_baseline(plan: "RunPlan", project: "Project", pin: bool) -> bool:
     """Says what the recipe's baseline still lacks. False if one was to be pinned, and was not."""
-    from contextlib import redirect_stdout
-
     from check_metrics.baseline import MIN_RUNS
-    from harness.cli import baseline
+    from check_metrics.table import make_console
+    from harness.reports.terminal.baseline import print_recording
     from harness.runs.baselines.nights import comparable_nights, trusted
     from harness.runs.baselines.pinned import find_pinned
     from harness.runs.baselines.reference import reference_for
     from harness.runs.store import open_store
+    from harness.tools.baseline import making
 
     name, is_rolling = plan.recipe.name, plan.recipe.baseline.nights
     wanted = pin and not (is_rolling or find_pinned(plan, project))
@@ -139,10 +139,12 @@ def _see_to_baseline(plan: "RunPlan", project: "Project", pin: bool) -> bool:
         advice = f"Pin its baseline: converge baseline pin {shlex.quote(selector)} --nights {count}"
     else:
         try:
-            with redirect_stdout(sys.stderr):
-                baseline.pin(selector, nights=count)
-            return True
-        except (ConvergeError, typer.Exit) as error:
-            advice = f"No baseline was pinned. {error if isinstance(error, ConvergeError) else ''}"
+            runs = making.from_nights(plan, project, count)
+            recording = making.pin_if_healthy(plan, project, runs, None)
+        except ConvergeError as error:
+            advice = f"No baseline was pinned. {error}"
+        else:
+            print_recording(make_console(sys.stderr), make_console(sys.stderr), recording)
+            return recording.status == "pass"
     print(plain(f"{name}: {advice}"), file=sys.stderr)
     return not wanted

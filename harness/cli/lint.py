@@ -29,7 +29,7 @@ def lint(
     from check_metrics.verdict import EXIT_INVALID
     from harness.recipe.project import Project
     from harness.runs.store import open_store
-    from harness.tools.lint import lint_recipe, tally
+    from harness.tools.lint import lint_baseline, lint_recipe, tally
     from harness.tools.lint.waivers import Waivers
 
     if fix and overrides:
@@ -44,7 +44,11 @@ def lint(
     chosen = project.catalog.select(selectors or [], suite)
     templates = [template.overridden(overrides or []) for template in chosen]
     project.require_known_suites()
-    findings = [found for template in templates for found in lint_recipe(template, project, store)]
+    findings = [
+        found
+        for template in templates
+        for found in (*lint_recipe(template, project, store), *lint_baseline(template, project))
+    ]
     if as_json:
         print_json([asdict(finding) for finding in findings])
     else:

@@ -104,14 +104,20 @@ def _show_plans(
     from harness.execution.cost import estimate, estimate_gpu_hours
     from harness.execution.runner import missing_requirement
     from harness.reports.terminal.dry_run import print_plan, print_total
+    from harness.runs.baselines.reference import reference_for
     from harness.runs.masking import secrets_of
     from harness.secrets import mask_data
+
+    def baseline_lack(plan: "RunPlan") -> str | None:
+        return reference_for(plan, project).lack
 
     if not as_json:
         console = make_console()
         costs = [estimate(plan, project) if plan.job.gpus else None for plan in plans]
         for plan, cost in zip(plans, costs, strict=True):
-            print_plan(console, plan, missing_requirement(plan, launcher), cost)
+            print_plan(
+                console, plan, missing_requirement(plan, launcher), cost, baseline_lack(plan)
+            )
         print_total(console, plans, costs, limit)
         return
     print_json(
@@ -124,6 +130,7 @@ def _show_plans(
                 "env": mask_data(plan.job.env, secrets_of(plan.recipe).mask),
                 "checks": [entry.check for entry in plan.recipe.checks],
                 "missing": missing_requirement(plan, launcher),
+                "baseline": baseline_lack(plan),
                 "gpu_hours": estimate_gpu_hours(plan, project),
             }
             for plan in plans

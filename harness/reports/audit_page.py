@@ -4,11 +4,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from check_metrics import ConvergeError
 from harness.recipe.project import Project
 from harness.reports.audit_view import MEANINGS, AuditView, comparison_text, harmless_status
 from harness.reports.output import Output, page_name
 from harness.reports.render import SIGNS, Sign, render
-from harness.tools.audit.stored import AuditResultError, own_results
+from harness.tools.audit.stored import own_results
 
 # With more recipes than this, a cell shows its sign alone, and its checks on hover.
 MAX_WIDE_COLUMNS = 6
@@ -40,7 +41,7 @@ def audits_of(project: Project) -> Audits:
     """Bundled results are left out: they say nothing of this project's recipes."""
     try:
         return Audits([AuditView(result) for result in own_results(project)])
-    except AuditResultError as error:
+    except ConvergeError as error:
         return Audits(error=str(error))
 
 

@@ -90,6 +90,9 @@ def test_ctrl_c_while_waiting_costs_no_gpu_hours(lab):
 
 def test_pytest_workers_and_baseline_seeds_run_side_by_side(lab):
     meet = "(pathlib.Path(os.environ['GATES']) / gpus[0]).touch(); await_file('0'); await_file('4')"
+    meet += (
+        "; loss = 1 + int(os.environ['CONVERGE_SEED']) / 2**40"  # A baseline's runs must differ.
+    )
     for name in ("a", "b"):
         lab.recipe(name, {1: meet}, gpus=4, hardware="pretend")
     (lab.root / "test_all.py").write_text(

@@ -63,7 +63,7 @@ def test_the_table_appears_with_no_nights_and_text_stays_text(project, converge,
     assert "#1@7" in page
     assert re.search(r"Never caught anything: <a [^>]*>#2<", page)
     assert 'href="https://example.com/1"' in page
-    assert "<script" not in page
+    assert HOSTILE not in page
     assert 'href="javascript' not in page
 
 

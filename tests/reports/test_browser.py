@@ -126,7 +126,7 @@ def test_drift_leads_from_the_first_page_to_its_plot(page, nights, project):
     page.click("#drift a")
     page.wait_for_selector(".legendtext")
     legend = page.locator(".plot").first.locator(".legendtext").all_text_contents()
-    assert legend == ["pass", "step", "where it began"]
+    assert legend == ["threshold", "pass", "step", "where it began"]
     assert fits_and_has_no_markup(page)
 
 

@@ -77,7 +77,7 @@ def test_a_branch_is_set_against_the_base(nights, build):
     nights.add("d", 0)
     site = build()
     (page,) = (site / "branches").iterdir()
-    assert "1 red here only 1 red on both 1 green here only 1 not run here" in text_of(page)
+    assert "1 red here only (a) 1 red on both 1 green here only 1 not run here" in text_of(page)
     assert "2 of 4 recipes" in text_of(site / "index.html")
 
 

@@ -18,7 +18,13 @@ from harness.runs.masking import secrets_of
 from harness.runs.plan import RunPlan
 
 
-def print_plan(console: Console, plan: RunPlan, lack: str | None, cost: Estimate | None) -> None:
+def print_plan(
+    console: Console,
+    plan: RunPlan,
+    lack: str | None,
+    cost: Estimate | None,
+    no_baseline: str | None,
+) -> None:
     recipe, job = plan.recipe, plan.job
     needs = [f"{recipe.max_steps} steps"] if recipe.max_steps else []
     needs.append(f"{job.nodes} x {job.gpus} GPUs" if job.gpus else "no GPU")
@@ -41,6 +47,7 @@ def print_plan(console: Console, plan: RunPlan, lack: str | None, cost: Estimate
         *([("cost", _cost(cost))] if job.gpus else []),
         *([("quarantined", str(held))] if (held := recipe.quarantine_in_force()) else []),
         *([("not here", lack)] if lack else []),
+        *([("baseline", no_baseline)] if no_baseline else []),
     ]
     say(console, f"{recipe.name} (seed {plan.seed})", "bold")
     secrets = secrets_of(recipe)

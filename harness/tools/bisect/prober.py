@@ -13,6 +13,7 @@ from harness.execution.events import Listener, Notice
 from harness.execution.session import Session
 from harness.execution.worktrees import NotPrepared
 from harness.judge.verdicts import counts
+from harness.launchers.endings import INFRASTRUCTURE
 from harness.recipe.layers import shown
 from harness.runs.folder import read_folder
 from harness.runs.plan import RunPlan
@@ -107,7 +108,8 @@ class Prober:
             seed=record.seed,
             gpu_hours=record.gpu_hours,
         )
-        if counts(record):
+        # Even a run that had failed a check by then has no score, so it is made again.
+        if counts(record) and record.cause not in INFRASTRUCTURE:
             probe.values = read_scores(scores, record, history, self.question.plan.schedule)
             probe.outcome = "scored" if probe.values else "failed"
             failed = {result.check for result in record.checks if result.status == "fail"}

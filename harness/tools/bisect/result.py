@@ -111,7 +111,7 @@ def _by_comparison(result: Result, question: Question) -> Result:
     commit = next(commit for commit in question.line if commit.sha == change.commit)
     result.culprit, result.subject, result.probability = commit.sha, commit.subject, 1.0
     result.candidates = [Candidate(commit=commit.sha, subject=commit.subject, probability=1.0)]
-    result.message = f"The only commit that changes training is {commit}"
+    result.message = f"The first bad commit, and the only one that changes training, is {commit}"
     result.notes = [
         f"Only the first {question.steps} steps were compared, and no seeds were run to show that "
         "the change does harm. To have seeds confirm it, name a score with --check or --metric.",

@@ -15,6 +15,7 @@ Rule = Literal[
     "cannot-fail",
     "short-timeout",
     "no-gate",
+    "no-baseline",
     "unused-waiver",
     "invalid",
 ]

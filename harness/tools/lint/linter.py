@@ -15,6 +15,8 @@ from harness.recipe.model import RecipeCheck
 from harness.recipe.overrides import Override
 from harness.recipe.project import Project
 from harness.recipe.template import RecipeTemplate
+from harness.runs.baselines.pinned import hardware_of
+from harness.runs.baselines.reference import needs_baseline, pinned_lack
 from harness.runs.plan import plan_run
 from harness.runs.store import Store
 from harness.tools.lint import bounds, steps
@@ -71,6 +73,19 @@ def lint_recipe(
         of_recipe.append(finding("short-timeout", None, *shortfall))
     findings += [found for found in of_recipe if not waivers.cover(found.rule)]
     return findings + [finding(*fault, None) for fault in waivers.faults()]
+
+
+def lint_baseline(template: RecipeTemplate, project: Project) -> list[Finding]:
+    """A pinned baseline that is missing or outdated. One of nights fills by itself."""
+    recipe = template.outline
+    if recipe.baseline.nights or not any("baseline" in entry.check for entry in recipe.checks):
+        return []
+    with suppress(RecipeError, CheckError):  # `lint_recipe` reports those.
+        plan = plan_run(template, project)
+        is_due = needs_baseline(plan) and hardware_of(plan, project)
+        if is_due and (lack := pinned_lack(plan, project)):
+            return [Finding(template.name, shown(template.path), "no-baseline", None, lack, None)]
+    return []
 
 
 def _repairs(

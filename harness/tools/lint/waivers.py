@@ -8,7 +8,8 @@ from harness.errors import KeyPath
 from harness.recipe.template import RecipeTemplate
 from harness.tools.lint.findings import Rule
 
-WAIVABLE = [rule for rule in get_args(Rule) if rule not in ("invalid", "unused-waiver")]
+_UNWAIVABLE = ("invalid", "unused-waiver", "no-baseline")
+WAIVABLE = [rule for rule in get_args(Rule) if rule not in _UNWAIVABLE]
 # What these find depends on the store, so a waiver that is idle here may be needed elsewhere.
 _OF_PAST_RUNS = ("unlogged-metric", "short-timeout")
 

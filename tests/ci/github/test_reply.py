@@ -115,7 +115,8 @@ def test_a_job_that_left_nothing_gets_the_reply_for_how_it_ended(flow, github, e
     github.jobs = [job("success", 1, "start"), job("cancelled", 59, "test 10: b"), ended]
     assert flow.reply().startswith(headline)
     assert flow.replied.code == 3
-    assert flow.repo.stored()[0]["cause"] == "never reported"
+    cause = "timeout" if "timed out" in headline else "never reported"
+    assert flow.repo.stored()[0]["cause"] == cause
 
 
 def test_the_recipes_own_timeout_is_a_timeout(flow, repo):

@@ -58,7 +58,7 @@ def test_code_goes_out_and_logs_and_metrics_come_back(lab, ray_cluster):
         "{{ run_dir }}",
     ]
     stages = {"setup": [["touch", "{{ run_dir }}/a"]], "after": evaluate, "after_metrics": "e.json"}
-    lab.recipe("staged", checks=['max(data["score"]) == 1'], **stages)
+    lab.recipe("staged", checks=['data["score"] == 1'], **stages)
     lab.recipe("huge", gpus=8)
     lab.recipe("forks", {3: "os.fork() and os._exit(0); os.setsid(); time.sleep(2)"})
     call = lab.start("run", "--json")

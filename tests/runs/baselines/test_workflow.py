@@ -169,4 +169,5 @@ def test_suggest_tells_a_flaky_bound_from_a_safe_one(recorded):
     assert flaky["deviations"] == pytest.approx(0.94, abs=0.02)
     assert 0.15 < flaky["flake_rate"] < 0.3
     suggested = [review["check"] for review in advice["suggested"]]
-    assert suggested == ['not_above_baseline(data["loss"])', BELOW]
+    # Beside a reward, a loss is a policy-gradient loss, which has no good direction.
+    assert suggested == ['near_baseline(data["loss"])', BELOW]

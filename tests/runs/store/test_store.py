@@ -158,8 +158,11 @@ def test_a_store_of_the_first_release_is_migrated_whole(url):
         settings.set_main_option("script_location", "harness.runs.store:migrations")
         settings.attributes["connection"] = connection
         command.upgrade(settings, "0001")
+        # Today's writer fills a column that the first release lacked.
+        connection.execute(sa.text("ALTER TABLE runs ADD COLUMN night TEXT"))
         runs._save(connection, record(1), HISTORY)
         runs._save(connection, record(2, log_tail=["https://me:hunter2@host"]), HISTORY)
+        connection.execute(sa.text("ALTER TABLE runs DROP COLUMN night"))
     store = Store(url)
     plain, leaky = store.records([record(1).id, record(2).id])
     assert (plain, leaky.log_tail) == (record(1), ["https://me:REDACTED@host"])

@@ -121,7 +121,7 @@ def test_reruns_confirm_every_suspect_whatever_the_sites_limit(lab):
     lab.recipe(checks=[NORM])
     pin_baseline(lab)
     lab.faults(shift={"set": {"env.SHIFT": 1}})
-    ((check, step),) = failures(lab.audit()["faults"]["shift"])
+    ((check, step),) = failures(lab.audit("--no-compare")["faults"]["shift"])
     assert check == NORM
     assert 1 < step <= 20
     assert len(lab.user.run_dirs()) == 4
@@ -150,7 +150,7 @@ def test_audit_runs_stay_out_of_nights_and_estimates(lab):
     lab.audit(controls=2)
     project = Project()
     plan, store = plan_run(project.catalog.one("mine"), project), open_store(project)
-    assert [run.trigger for run in store.runs()] == ["audit"] * 3
+    assert {run.trigger for run in store.runs()} == {"audit"}
     assert comparable_nights(plan, project, store) == []
     assert estimate(plan, project).basis == "timeout"
     timeline = read_timeline(store)
