@@ -1,0 +1,82 @@
+"""Paired seeds beside unpaired ones and beside the baseline gate, on real runs of a recipe.
+
+Usage: compare_pairs.py [--recipe NAME] [--seeds N] [--set K=V]... [--draws N]
+
+The recipe is trained at N seeds as it is, and again with each change. By default the changes lower
+the learning rate of clevr-cpu by 15% and by 30%. A draw gives each rule seeds from that pool:
+
+  paired     the test of `--expect no-worse`, on both sides at the same seeds, up to 8 pairs
+  unpaired   the same test, with other seeds on the head
+  gate       `matches_baseline(data)` on 5 baseline runs and 1 of the head, and 2 more if suspect
+
+Runs are counted on both sides. In the row "no change", a red is a false alarm at a stated 1%.
+"""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from check_metrics import History, check
+from check_metrics.statistics.paired import MIN_PAIRS, judge_pairs
+from harness import api
+from harness.runs.folder import read_folder
+
+MAX_PAIRS = 8
+Runs = Sequence[History]
+
+
+def train(recipe: str, seeds: int, change: str | None) -> list[History]:
+    # Without its baseline check and controls, a recipe takes one launch for each seed.
+    overrides: dict[str, object] = {"checks": ['len(data["train/loss"]) > 0']}
+    if change:
+        key, _, value = change.partition("=")
+        overrides[key] = float(value)
+    results = (api.run([recipe], seed=seed, overrides=overrides)[0] for seed in range(seeds))
+    return [read_folder(Path(result.run_dir))[1] for result in results]
+
+
+def sequential(bases: Runs, heads: Runs) -> tuple[bool, int]:
+    for count in range(MIN_PAIRS, MAX_PAIRS + 1):
+        pairs = list(zip(bases[:count], heads, strict=False))
+        if (outcome := judge_pairs(pairs, max_pairs=MAX_PAIRS).outcome) != "undecided":
+            break
+    return outcome == "worse", 2 * count
+
+
+def gate(bases: Runs, heads: Runs) -> tuple[bool, int]:
+    call = (heads[0], ["matches_baseline(data)"])
+    if (status := check(*call, baseline=bases[:5]).status) != "suspect":
+        return status == "fail", 6
+    return check(*call, baseline=bases[:5], reruns=heads[1:3]).status == "fail", 8
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("--recipe", default="clevr-cpu")
+    parser.add_argument("--seeds", type=int, default=2 * MAX_PAIRS)
+    parser.add_argument("--set", action="append", dest="changes")
+    parser.add_argument("--draws", type=int, default=200)
+    options = parser.parse_args()
+    healthy = train(options.recipe, options.seeds, None)
+    print(f"{'Change':22}{'Rule':10}{'Red':>7}{'Runs':>6}")
+    for change in [None, *(options.changes or ["params.lr=2.55e-4", "params.lr=2.1e-4"])]:
+        changed = train(options.recipe, options.seeds, change) if change else healthy
+        rng, outcomes = np.random.default_rng(0), {}
+        for _ in range(options.draws):
+            order = rng.permutation(options.seeds)
+            own, others = order[:MAX_PAIRS], order[MAX_PAIRS:]
+            bases, twins = [healthy[i] for i in own], [changed[i] for i in own]
+            strangers = [changed[i] for i in others]
+            found = {"paired": sequential(bases, twins)} if change else {}
+            found |= {"unpaired": sequential(bases, strangers), "gate": gate(bases, strangers)}
+            for rule, outcome in found.items():
+                outcomes.setdefault(rule, []).append(outcome)
+        for rule, of_rule in outcomes.items():
+            red, runs = np.mean(of_rule, axis=0)
+            print(f"{change or 'no change':22}{rule:10}{red:7.1%}{runs:6.1f}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
