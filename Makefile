@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN = .venv/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: help setup run test lint
+.PHONY: help setup run test lint docs picture
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 16
@@ -21,6 +21,12 @@ lint: setup ## Run ruff, mypy and import-linter
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: setup ## Build the manual as a site with search, in .converge/manual
+	$(BIN)/mkdocs build --strict
+
+picture: setup ## Remake the README's picture of the morning page
+	$(BIN)/python benchmarks/report_picture.py
 
 .venv/.installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

@@ -24,6 +24,7 @@ from check_metrics.statistics.shifts import Shift, find_shifts
 from harness.tools.drift.series import MAX_NIGHTS, first_kept
 
 NIGHTS, WITHIN, SHIFT, BLUR, MIN_RUNS = 60, 10, 2.0, 0.3, 5
+SERIES = 5  # in a recipe
 NIGHTS_BEFORE = (15, 30, 50)
 # A step, and a slide to three deviations on the last night, both begin here.
 ONSET, SLIDE = 30, 3.0
@@ -65,15 +66,15 @@ SIMULATED: dict[str, Draw] = {
 }
 
 
-def lasting(values: np.ndarray, worse: int = 1) -> list[Shift]:
-    return [shift for shift in find_shifts(values, worse) if shift.undone is None]
+def lasting(values: np.ndarray, worse: int = 1, among: int = 1) -> list[Shift]:
+    return [shift for shift in find_shifts(values, worse, among=among) if shift.undone is None]
 
 
-def on_any_morning(values: np.ndarray, worse: int = 1) -> bool:
+def on_any_morning(values: np.ndarray, worse: int = 1, among: int = 1) -> bool:
     """Undone findings count too. No morning before the first alarm can have a finding."""
     alarm = first_alarm(values, worse)
     mornings = range(alarm.seen, len(values) + 1) if alarm else ()
-    return any(find_shifts(values[:seen], worse) for seen in mornings)
+    return any(find_shifts(values[:seen], worse, among=among) for seen in mornings)
 
 
 def is_found(values: np.ndarray, before: int) -> bool:
@@ -137,8 +138,8 @@ def recipe_row(pools: list[Pool], count: int) -> list[float]:
         series = [*redrawn(pools, BLUR).T, *(redrawn(pools, BLUR)[:, 0] for _ in range(3))]
         rates.append(
             [
-                any(map(on_any_morning, series)),
-                any(map(lasting, series)),
+                any(on_any_morning(values, among=SERIES) for values in series),
+                any(lasting(values, among=SERIES) for values in series),
                 on_any_morning(series[0], worse=0),
             ]
         )
@@ -163,6 +164,19 @@ def correlated(share: float) -> np.ndarray:
     for night in range(1, NIGHTS):
         values[night] = share * values[night - 1] + np.sqrt(1 - share**2) * values[night]
     return values
+
+
+def correlated_recipe_row(share: float, count: int) -> list[float]:
+    recipes = [[correlated(share) for _ in range(SERIES)] for _ in range(count)]
+    rates = [
+        np.mean([any(finds(values, among=SERIES) for values in recipe) for recipe in recipes])
+        for finds in (on_any_morning, lasting)
+    ]
+    for size, nights in ((2, 10), (2, 20), (3, 10)):
+        harm = size * (np.arange(NIGHTS) >= ONSET)
+        shifted = ((recipe[0] + harm)[: ONSET + nights] for recipe in recipes[: count // 5])
+        rates.append(np.mean([bool(lasting(values, among=SERIES)) for values in shifted]))
+    return rates
 
 
 def show(name: str, cells: list[float] | list[str]) -> None:
@@ -212,10 +226,10 @@ def main() -> None:
         print("\nFalse findings in other normal series")
         show("", ["any day", "one day"])
         show(f"after {MAX_NIGHTS} nights", long_running(given.series // 10))
-        for share in (0.2, 0.5):
-            series = [correlated(share) for _ in range(given.series // 6)]
-            rates = [[on_any_morning(values), bool(lasting(values))] for values in series]
-            show(f"correlation {share}", list(np.mean(rates, axis=0)))
+        print(f"\nA recipe of {SERIES} series: false findings, and shifts found within N nights")
+        show("", ["any day", "day 60", "2 in 10", "2 in 20", "3 in 10"])
+        for share in (0.0, 0.2, 0.5):
+            show(f"correlation {share}", correlated_recipe_row(share, given.series // 2))
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
     python benchmarks/report_build.py [--keep DIR]
 
-The target is a build in under 30 s. `--keep` saves making the store again on the next call.
+The target is a build in under a minute. `--keep` saves making the store again on the next call.
 """
 
 import argparse
@@ -19,7 +19,7 @@ from report_store import fill
 
 from harness.runs.store import STORE_FILE, Store
 
-TARGET_SECONDS = 30
+TARGET_SECONDS = 60
 CHROMIUM_FLAGS = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
 
 

@@ -1,4 +1,4 @@
-"""Says whether a series changed level, by ranks. Pure functions; docs/drift.md gives the rates.
+"""Says whether a series changed level, by ranks. Pure functions.
 
 This is the change point model: after each new value, every split of the values so far gets a
 Mann-Whitney test, and the largest decides (Ross 2015, "Parametric and nonparametric sequential
@@ -6,6 +6,7 @@ change detection in R: the cpm package", Journal of Statistical Software 66(3)).
 false-alarm rate whatever the tails are.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -14,11 +15,14 @@ from check_metrics.statistics.spread import Array
 
 MIN_NIGHTS = 15
 MIN_BEFORE = 8
-# Set on simulated series, so that about 3.5% of healthy ones cross on any of 60 mornings.
+# About 3.5% of healthy series cross on any of 60 mornings. `is_clear` then has its say.
 ONE_SIDED_LIMIT = 3.3
 TWO_SIDED_LIMIT = 3.5
 # The limits grow with the logarithm of the nights. A long series has power to spare.
 LIMIT_GROWTH, GROWS_FROM = 0.4, 25
+# Set on simulated recipes whose nights have a correlation of up to 0.5 with the last.
+MEMORY_LIMIT = 3.7
+_MEMORY_TAIL = 1.5  # That score's tail is this much wider than the normal's.
 
 
 class Alarm(NamedTuple):
@@ -59,3 +63,33 @@ def rank_scores(values: Array) -> Array:
     # to the normal than the usual approximation, which is far too cautious for few nights.
     explained = excess**2 / scale
     return np.asarray(np.sign(excess) * np.sqrt(-(seen - 2.5) * np.log1p(-explained)))
+
+
+def is_clear(values: Array, direction: int, two_sided: bool, among: int) -> bool:
+    """Whether a change is beyond chance in a recipe of `among` series whose nights may be alike.
+
+    The series share one false-alarm rate, by Bonferroni's rule on the normal tail.
+    """
+    further = 2 * math.log(among * (1 + two_sided))
+    by_ranks = (direction * rank_scores(values)[-1, MIN_BEFORE - 1 :]).max()
+    if by_ranks <= math.sqrt(ONE_SIDED_LIMIT**2 + further):
+        return False
+    by_fit = (direction * scores_beyond_memory(values)).max()
+    return bool(by_fit > math.sqrt(MEMORY_LIMIT**2 + _MEMORY_TAIL * further))
+
+
+def scores_beyond_memory(values: Array) -> Array:
+    """For a step and a slide from each night: what it explains that the night before does not.
+
+    A busy week on a shared cluster makes nights alike, and ranks would take that for a change.
+    This is the likelihood ratio of a regression on the last night, as a normal deviate.
+    """
+    nights = np.arange(1, len(values))[:, None]
+    since = nights - np.arange(MIN_BEFORE, len(values)) + 1
+    last_night = np.column_stack([np.ones(len(nights)), values[:-1] - values.mean()])
+    columns = np.column_stack([values[1:], since > 0, np.maximum(since, 0)])
+    left = columns - last_night @ np.linalg.lstsq(last_night, columns, rcond=None)[0]
+    sizes = np.linalg.norm(left, axis=0)
+    correlation = left[:, 0] @ left[:, 1:] / np.maximum(sizes[0] * sizes[1:], 1e-300)
+    explained = np.minimum(correlation**2, 1 - 1e-12)
+    return np.asarray(np.sign(correlation) * np.sqrt(-(len(values) - 4.5) * np.log1p(-explained)))

@@ -53,13 +53,14 @@ class Shift:
         return self.after - self.before
 
 
-def find_shifts(values: Array, worse: int, least: float = 0.0) -> list[Shift]:
+def find_shifts(values: Array, worse: int, least: float = 0.0, among: int = 1) -> list[Shift]:
     """Oldest first. `worse` is -1 if lower is worse, 1 if higher is, and 0 if both are.
 
-    `values` are finite. A shift of `least` or less is passed over.
+    `values` are finite. A shift of `least` or less is passed over. The recipe's false-alarm
+    rate is shared `among` its series.
     """
     cuts = _cuts(values, worse)
-    if all(direction * worse < 0 for _, direction in cuts) or np.ptp(values) <= least:
+    if np.ptp(values) <= least or not _has_clear_cut(values, cuts, worse, among):
         return []
     shifts = [shift for shift in _confirmed(tamed(values), cuts) if abs(shift.size) > least]
     found, remedies = [], set()
@@ -75,6 +76,22 @@ def find_shifts(values: Array, worse: int, least: float = 0.0) -> list[Shift]:
                 remedies.add(remedy)
         found.append(replace(shift, now=_last_level(later[-1])) if later else shift)
     return found
+
+
+def _has_clear_cut(values: Array, cuts: list[tuple[int, int]], worse: int, among: int) -> bool:
+    """Whether some cut for the worse was clear on any morning, from the cut before or the start."""
+    bounds = [0, *(index for index, _ in cuts)]
+    stretches = (
+        (start, stop, direction)
+        for number, (cut, direction) in enumerate(cuts)
+        if direction * worse >= 0
+        for start in {0, bounds[number]}
+        for stop in range(max(cut + 1, start + shift_scan.MIN_NIGHTS), len(values) + 1)
+    )
+    return any(
+        shift_scan.is_clear(tamed(values[start:stop]), direction, not worse, among)
+        for start, stop, direction in stretches
+    )
 
 
 def _last_level(shift: Shift) -> float:

@@ -159,7 +159,7 @@ class Watched:
         if not series.spread:
             return f"The same on all {count} nights."
         shown = amount(max(2 * series.spread, series.tolerance), series)
-        return f"No drift in {count} nights. A lasting shift of {shown} would show in about 10."
+        return f"No drift in {count} nights. A lasting shift of {shown} would show in about 15."
 
     def to_dict(self) -> dict[str, Any]:
         series = self.series
@@ -216,8 +216,12 @@ def drift_of(line: Line, store: Store, known: Mapping[str, RunRecord] | None = N
     records |= {record.id: record for record in unread}
     nights = [Night(night, records[run.id]) for night, run in runs.items()]
     watched: list[Watched] = []
-    for series in series_of(nights, store):
-        each = Watched(series, [Drift(line.recipe, series, shift) for shift in series.shifts()])
+    all_series = series_of(nights, store)
+    among = sum(series.can_drift for series in all_series)
+    for series in all_series:
+        each = Watched(
+            series, [Drift(line.recipe, series, shift) for shift in series.shifts(among)]
+        )
         if series.kind != "body" or _adds_to(watched[-1], each):
             watched.append(each)
     return RecipeDrift(line, len(nights), watched)

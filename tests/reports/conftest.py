@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 import signal
 import sys
 from datetime import UTC, datetime, timedelta
@@ -139,3 +140,35 @@ def converge(project, monkeypatch, capsys):
         return SimpleNamespace(status=stop.value.code, out=printed.out, err=printed.err)
 
     return call
+
+
+FLAGS = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--host-resolver-rules=MAP * ~NOTFOUND",
+]
+PHONE = {"width": 375, "height": 667}
+
+
+@pytest.fixture(scope="module")
+def browser():
+    sync_api = pytest.importorskip("playwright.sync_api")
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("No chromium: run .ci/install-browser.")
+    with sync_api.sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=FLAGS)
+
+
+@pytest.fixture
+def page(browser):
+    """A phone's screen. Any error, or any request that leaves the disk, fails the test."""
+    page, faults = browser.new_page(viewport=PHONE), []
+    page.on("pageerror", faults.append)
+    page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+    page.on("request", lambda sent: sent.url.startswith("file:") or faults.append(sent.url))
+    yield page
+    page.close()
+    assert faults == []

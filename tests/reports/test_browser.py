@@ -1,7 +1,6 @@
 """The site in Chromium, opened from disk."""
 
 import math
-import shutil
 from datetime import timedelta
 
 import pytest
@@ -12,38 +11,7 @@ from check_metrics.schedule import Schedule
 from harness.reports.pages import write_report
 from harness.runs.curves.marks import sketch_of
 
-sync_api = pytest.importorskip("playwright.sync_api")
-CHROMIUM = shutil.which("chromium")
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="No chromium: run .ci/install-browser.")
-
-FLAGS = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--host-resolver-rules=MAP * ~NOTFOUND",
-]
 MARKUP = "</script><b>reward</b>&amp;"
-PHONE = {"width": 375, "height": 667}
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_api.sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS)
-
-
-@pytest.fixture
-def page(browser):
-    """A phone's screen. Any error, or any request that leaves the disk, fails the test."""
-    page, faults = browser.new_page(viewport=PHONE), []
-    page.on("pageerror", faults.append)
-    page.on("console", lambda message: message.type == "error" and faults.append(message.text))
-    page.on("request", lambda sent: sent.url.startswith("file:") or faults.append(sent.url))
-    yield page
-    page.close()
-    assert faults == []
 
 
 @pytest.fixture
@@ -71,7 +39,7 @@ def test_from_the_first_screen_to_a_runs_plot(page, site):
     page.goto(site[0])
     link = page.locator("#new li a")
     assert link.inner_text() == MARKUP * 4
-    assert link.bounding_box()["y"] < PHONE["height"]
+    assert link.bounding_box()["y"] < page.viewport_size["height"]
     assert fits_and_has_no_markup(page)
 
     link.click()

@@ -3,6 +3,9 @@ import re
 
 import pytest
 
+from check_metrics import History
+from check_metrics.judge import Judge
+from check_metrics.schedule import Schedule
 from harness.reports.pages import write_report
 from harness.runs.curves.sketch import Band
 
@@ -158,3 +161,45 @@ def test_workers_write_the_same_site(nights, build, monkeypatch):
     monkeypatch.setattr("harness.reports.pages.RUNS_FOR_WORKERS", 0)
     assert contents(build()) == alone
     assert len(alone) == 10
+
+
+def data_of(page):
+    return json.loads(page.read_text().partition('id="data">')[2].partition("</script>")[0])
+
+
+def test_a_branchs_summary_names_a_loosened_check_and_a_recipe_that_got_worse(nights, build):
+    for recipe in ("loose", "worse"):
+        nights.story(recipe, "pass " * 6)
+    on_branch = {"trigger": "pr", "branch": "try"}
+    nights.add("loose", 5, checks=['mean(data["reward"], last=5) > 0.1'], **on_branch)
+    nights.add("worse", 5, history={"reward": nights.curve(0.82)}, **on_branch)
+    summary = text_of(build() / "index.html").partition("Branches")[2].partition("Recipes by")[0]
+    assert re.search(r"loosen[^(]*\(loose\)", summary) and re.search(
+        r"worse[^(]*\(worse\)", summary
+    )
+
+
+def test_a_branch_with_another_window_is_set_against_the_same_steps_of_the_base(nights, build):
+    steps = {step: step / 20 for step in range(1, 21)}
+    nights.add("a", 0, history={"reward": steps})
+    full = nights.add("a", 0, history={"reward": steps}, trigger="pr", branch="try")
+    history = History({"reward": {step: steps[step] for step in range(1, 11)}})
+    short = Judge(Schedule(10)).verdict([history], [full.checks[0].check])
+    nights.store.save(full.model_copy(update={"checks": list(short.checks)}), history)
+    (page,) = (build() / "branches").iterdir()
+    assert text_of(page).count("0.4 ") == 2
+
+
+def test_a_trend_marks_nan_nights_and_draws_the_threshold_of_a_difference(nights, build):
+    climb = ['mean(data["reward"], last=5) - mean(data["reward"], first=2) > 0.25']
+    nights.add("a", 0, checks=climb)
+    nights.add("a", 1, checks=climb, history={"reward": nights.curve(0.9) | {19: float("nan")}})
+    (page,) = (build() / "recipes").iterdir()
+    healthy, broken = data_of(page)["trends"][0]["points"]
+    assert healthy["thresholds"] == [0.25]
+    assert (broken["value"], broken["gap"]) == (None, "NaN or infinite")
+
+
+def test_a_new_cause_is_dated_from_its_own_night(nights, build):
+    nights.story("a", "pass fail fail crash crash")
+    assert "since Wed 4 Mar" in text_of(build() / "index.html")

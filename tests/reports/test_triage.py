@@ -144,3 +144,15 @@ def test_a_long_nightly_is_one_night_whenever_it_starts(hour):
     named = [set(map(night_of, batch)) for batch in batches]
     assert named == [{batch[4].date()} for batch in batches]
     assert min(named[0]) in (date(2026, 3, 1), date(2026, 3, 2))
+
+
+@pytest.mark.parametrize("hours", [3, 14, 30])
+def test_a_late_rerun_of_one_red_recipe_amends_its_night(nights, hours):
+    for night, plan in enumerate(("first", "second")):
+        for recipe in "abc":
+            last = nights.add(recipe, night, "crash" if night and recipe != "a" else "pass")
+            nights.store.save(
+                last.model_copy(update={"night": plan}), nights.store.history(last.id)
+            )
+    nights.add("c", 1, started=last.started + timedelta(hours=hours))
+    assert kinds(nights) == {"a": "green", "b": "new", "c": "fixed"}

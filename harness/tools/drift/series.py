@@ -67,16 +67,21 @@ class Series:
         spread = spread_in_sequence(self.scaled)
         return math.expm1(min(spread, 100)) if self.log else spread
 
+    @property
+    def can_drift(self) -> bool:
+        return self.is_long_enough and bool(np.ptp(self.scaled))
+
     def unscaled(self, level: float) -> float:
         return math.exp(min(level, math.log(_LARGEST))) if self.log else level
 
-    def shifts(self) -> list[Shift]:
-        if not self.is_long_enough:
+    def shifts(self, among: int) -> list[Shift]:
+        """`among` is how many of the recipe's series could have a finding."""
+        if not self.can_drift:
             return []
         # What should be 0 is left with the rounding of the numbers it came from, which are near 1.
         size = 1.0 if self.log else max(statistics.median(np.abs(self.scaled).tolist()), 1.0)
         tolerance = math.log1p(self.tolerance) if self.log else self.tolerance
-        return find_shifts(self.scaled, self.worse, max(RELATIVE_FLOOR * size, tolerance))
+        return find_shifts(self.scaled, self.worse, max(RELATIVE_FLOOR * size, tolerance), among)
 
 
 def comparable(runs: Mapping[date, Sequence[StoredRun]]) -> dict[date, StoredRun]:

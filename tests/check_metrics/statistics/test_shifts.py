@@ -39,8 +39,17 @@ def test_few_healthy_series_raise_an_alarm_on_any_morning_whatever_their_tails(w
     assert np.mean([bool(alarm) and alarm.direction * worse >= 0 for alarm in alarms]) < 0.05
 
 
-def test_two_deviations_are_mostly_found_in_ten_nights_and_their_start_is_in_the_range():
-    series = np.random.default_rng(0).normal(size=(100, 40)) + 2 * ramp(30)[:40]
+@pytest.mark.parametrize("memory", [0, 0.5])
+def test_few_recipes_have_a_finding_however_alike_their_nights_are(memory):
+    series = np.random.default_rng(0).normal(size=(1000, 60))
+    for night in NIGHTS[1:]:
+        series[:, night] += memory * series[:, night - 1]
+    found = np.array([bool(find_shifts(values, 1, among=5)) for values in series])
+    assert found.reshape(-1, 5).any(axis=1).mean() < 0.06
+
+
+def test_two_deviations_are_mostly_found_in_fifteen_nights_and_their_start_is_in_the_range():
+    series = np.random.default_rng(0).normal(size=(100, 45)) + 2 * ramp(30)[:45]
     found = [shifts[-1] for values in series if (shifts := find_shifts(values, 1))]
     assert len(found) >= 80
     assert np.mean([shift.earliest <= 30 <= shift.latest for shift in found]) >= 0.9

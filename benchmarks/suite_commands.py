@@ -1,0 +1,60 @@
+"""How long `list`, `lint` and `nightly plan` take on NeMo-RL's suite, and on ten times as many.
+
+Usage: suite_commands.py NEMO_RL    NEMO_RL is a checkout, which is left as it is.
+
+The targets are 1.5 s for each on the suite, and at most ten times as long on ten copies of it.
+Times are the best of three, on the clock, with start-up. Exits with 1 if a target is missed.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+TARGET, COPIES = 1.5, 10
+COMMANDS = {
+    "list": ["list"],
+    "lint": ["lint"],
+    "nightly plan": ["nightly", "plan", "--suite", "nightly", "--out", "plan"],
+}
+SITE = "runners: [{label: cluster, gpus: 8, nodes: 512, count: 64}]\n"
+
+
+def converge(project: Path, *words: str) -> float:
+    started = time.perf_counter()
+    command = [sys.executable, "-P", "-m", "harness", *words]
+    done = subprocess.run(command, cwd=project, capture_output=True, text=True)
+    if done.returncode > 1:
+        sys.exit(done.stderr)
+    return time.perf_counter() - started
+
+
+def multiply(recipes: Path) -> None:
+    for path in [path for path in recipes.rglob("*.yaml") if not path.name.startswith("_")]:
+        for copy in range(1, COPIES):
+            shutil.copy(path, path.with_stem(f"{path.stem}-{copy}"))
+
+
+def main() -> None:
+    os.environ["NEMO_RL_DIR"] = checkout = str(Path(sys.argv[1]).resolve())
+    with tempfile.TemporaryDirectory() as scratch:
+        project, times = Path(scratch), []
+        (project / "converge.yaml").write_text(SITE)
+        converge(project, "import", "nemo-rl", checkout, "--out", "recipes")
+        for is_large in (False, True):
+            if is_large:
+                multiply(project / "recipes")
+            count = len(list(project.glob("recipes/**/[!_]*.yaml")))
+            best = [min(converge(project, *words) for _ in range(3)) for words in COMMANDS.values()]
+            print(count, "recipes:", *map("{} {:.2f} s;".format, COMMANDS, best), flush=True)
+            times.append(best)
+    sys.exit(
+        any(small > TARGET or large > COPIES * small for small, large in zip(*times, strict=True))
+    )
+
+
+if __name__ == "__main__":
+    main()
