@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN = .venv/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: help setup run test lint docs picture
+.PHONY: help setup run test lint docs picture workflows-test
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 16
@@ -24,6 +24,11 @@ lint: setup ## Run ruff, mypy and import-linter
 
 docs: setup ## Build the manual as a site with search, in .converge/manual
 	$(BIN)/mkdocs build --strict
+
+# act and the actions may ask other hosts, so they get a network namespace that has only loopback.
+workflows-test: setup ## Execute both workflows with act. It needs act, node, jq and ACTIONS_DIR
+	unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' -- \
+	$(BIN)/pytest tests/ci/github/test_workflows.py
 
 picture: setup ## Remake the README's picture of the morning page
 	$(BIN)/python benchmarks/report_picture.py

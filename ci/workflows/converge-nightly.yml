@@ -181,7 +181,7 @@ jobs:
 
   publish:
     needs: collect
-    if: ${{ !cancelled() && needs.collect.outputs.page != '' }}
+    if: ${{ !cancelled() && needs.collect.outputs.page }}
     runs-on: ubuntu-latest
     timeout-minutes: 15
     permissions:
