@@ -20,6 +20,7 @@ from harness.stacks.settings import TrainerSettings, Words, read_params, shorter
 from harness.stacks.spelling import flag_names, flag_words
 
 _INPUTS = {"hf_checkpoint": "model", "ref_load": "path", "prompt_data": "path"}
+_NEED_SAVE = ("save-interval", "save-trigger-sentinel", "release-train")
 _APPEND = 'exec "$@" "${MODEL_ARGS[@]}"'
 _ADVICE = (
     "Uninstall flash_attn_3 and set sglang-attention-backend: flashinfer, as slime's guide to "
@@ -67,13 +68,15 @@ class SlimeStack(CheckoutStack):
     def parser_call(self, recipe: Recipe, seed: int, run_dir: Path) -> ParserCall:
         params, settings = read_params(SlimeParams, recipe), _settings(recipe)
         settings.require_checkpoints(recipe, "save-interval")
+        # Megatron refuses --save unless something says when to save.
+        saves = any(settings.get(flag) for flag in _NEED_SAVE)
         fixed = {
             "num-rollout": required_max_steps(recipe),
             "seed": seed,
             "rollout-seed": seed,
             # While this folder holds no checkpoint, the trainer starts from --ref-load.
             "load": str(run_dir / CHECKPOINTS),
-            "save": str(run_dir / CHECKPOINTS),
+            "save": str(run_dir / CHECKPOINTS) if saves else None,
             "use-tensorboard": True,
             # Each of these would move the step axes.
             "start-rollout-id": None,

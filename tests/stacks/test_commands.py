@@ -13,7 +13,7 @@ PASSED = {
     "nemo-rl": "grpo.max_num_steps=10, grpo.seed=7, logger.log_dir=RUN/logs, "
     "logger.tensorboard_enabled=true, checkpointing.checkpoint_dir=RUN/checkpoints",
     "miles": "--num-rollout 10, --seed 7, --rollout-seed 7, --load RUN/checkpoints, "
-    "--save RUN/checkpoints, --use-tensorboard",
+    "--use-tensorboard",
     "skyrl": "trainer.max_training_steps=10, trainer.epochs=10, trainer.seed=7, "
     "trainer.logger=tensorboard, trainer.resume_mode=latest, trainer.ckpt_path=RUN/checkpoints",
     "verl": "trainer.total_training_steps=10, trainer.total_epochs=10, data.seed=7, "
@@ -36,6 +36,15 @@ def test_steps_seed_and_folders_are_passed(planned, stack):
     assert_passes(plan, PASSED[stack])
     assert plan.metrics_path == plan.run_dir / "logs"
     assert plan.schedule.first_step == (0 if stack in ("miles", "slime") else 1)
+
+
+@pytest.mark.parametrize("stack", ["miles", "slime"])
+def test_save_is_passed_only_if_something_saves(planned, stack):
+    assert "--save" not in planned(stack).job.command  # Megatron's parser would refuse it.
+    assert_passes(planned(stack, {"save-interval": 5}), "--save RUN/checkpoints")
+    assert_passes(planned(stack, {"release-train": True}), "--save RUN/checkpoints")
+    with pytest.raises(RecipeError, match="The harness sets this"):
+        planned(stack, {"save": "/elsewhere"})
 
 
 @pytest.mark.parametrize(
