@@ -1,4 +1,4 @@
-# Opt-in targets that run the real SGLang server on a CPU. See docs/trainer-sglang.md.
+# Opt-in targets that run the real SGLang server on a CPU. See docs/how/trainer.md.
 
 SGLANG_VENV ?= .venv-sglang
 SGLANG_READY = $(SGLANG_VENV)/.installed
@@ -8,12 +8,17 @@ SGLANG_READY = $(SGLANG_VENV)/.installed
 WITH_SGLANG = SGLANG_PYTHON=$(abspath $(SGLANG_VENV))/bin/python \
 	unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' --
 
-.PHONY: sglang-setup sglang-test sglang-record
+.PHONY: sglang-setup sglang-test sglang-pictures sglang-record
 
 sglang-setup: $(SGLANG_READY) ## Build SGLang's own environment (6 GB)
 
 sglang-test: setup $(SGLANG_READY) ## Train against a real SGLang server
 	$(WITH_SGLANG) .venv/bin/converge run gsm8k-sglang-cpu
+
+sglang-pictures: setup $(SGLANG_READY) ## Train SmolVLM on CLEVR against it (a download of 500 MB)
+	.venv/bin/hf download HuggingFaceTB/SmolVLM-256M-Instruct --exclude 'onnx/*'
+	HF_HUB_OFFLINE=1 $(WITH_SGLANG) .venv/bin/converge run smolvlm-short --seed 1 \
+		--set params.parts.sampler=sglang --set max_steps=2
 
 sglang-record: setup $(SGLANG_READY) ## Record the server's answers again, for the tests' stand-in
 	$(WITH_SGLANG) .venv/bin/python tests/trainer/record_sglang.py

@@ -281,7 +281,9 @@ class Comparing:
         side = self._sides.head if failure.side == "head" else self._sides.base
         if repository and not side.is_working_tree:
             untracked = git(repository, "ls-files", "-z", "--others", "--exclude-standard")
-            if absent := [n for n in untracked.split("\0") if n and Path(n).name in log]:
+            named = (name for name in untracked.split("\0") if name and Path(name).name in log)
+            home = self._project.home
+            if absent := [name for name in named if not (repository / name).is_relative_to(home)]:
                 hints.append(
                     f"{_some(absent)} is only in your working tree. Commit it if it is code, or "
                     "list it in .gitignore if it is data: both sides see what git ignores."

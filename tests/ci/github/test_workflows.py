@@ -45,7 +45,7 @@ def act(repo, github, offline):
     (shared := repo.scratch / "shared").mkdir()
     repo.site(runners=[{"label": "login", "folder": str(shared), "python": sys.executable}])
     api = {"GITHUB_API_URL": github.url, "GITHUB_REPOSITORY": REPOSITORY, "GITHUB_RUN_ID": RUN_ID}
-    api["GITHUB_SERVER_URL"] = server = "https://github.invalid"
+    api["GITHUB_SERVER_URL"] = server = "https://github.localhost"
     # So that the real actions/checkout finds a pull request's commit.
     redirect = f'[url "file://{repo.root}"]\ninsteadOf = {server}/{REPOSITORY}\n'
     (repo.scratch / ".gitconfig").write_text(redirect)
