@@ -61,6 +61,8 @@ class BaselineEvidence:
 
 @dataclass(frozen=True)
 class CheckResult:
+    """The outcome of one check. It is true only if it passed."""
+
     check: str
     status: Status
     value: float | None = None

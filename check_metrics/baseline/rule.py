@@ -1,4 +1,4 @@
-"""The statistics of one look. Pure functions; docs/statistics.md gives the reasons and the rates.
+"""The statistics of one look. Pure functions; docs/how/statistics.md gives the reasons.
 
 Every test is Student's two-sample t-test with pooled variance. With one judged run, that is the
 normal prediction interval.

@@ -22,7 +22,9 @@ Reason = Annotated[str | None, typer.Option(help="Why the present baseline is be
 def record(
     selectors: Annotated[list[str] | None, typer.Argument(metavar="[NAME|GLOB|FILE]...")] = None,
     suite: Suite = None,
-    seeds: Annotated[int, typer.Option(metavar="N", min=MIN_RUNS, max=MAX_SEEDS)] = 5,
+    seeds: Annotated[
+        int, typer.Option(metavar="N", min=MIN_RUNS, max=MAX_SEEDS, help="Runs in each baseline.")
+    ] = 5,
     reason: Reason = None,
     launcher: LauncherName = None,
     jobs: Jobs = None,

@@ -1,4 +1,4 @@
-"""Which of a run's metrics left the baseline's range, and in what order. See docs/explain.md."""
+"""Which of a run's metrics left the baseline's range, and in what order."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass

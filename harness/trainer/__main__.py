@@ -15,7 +15,9 @@ from harness.trainer.requirements import missing_requirement
 
 def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser("python -m harness.trainer", description="Train by GRPO.")
-    parser.add_argument("config", type=Path, help="a JSON file; docs/trainer.md lists its keys")
+    parser.add_argument(
+        "config", type=Path, help="a JSON file; docs/reference/keys.md lists its keys"
+    )
     path = parser.parse_args(argv).config
     try:
         config = read_config(path)

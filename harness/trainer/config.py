@@ -66,7 +66,9 @@ _RUN_WIDE_KEYS = {
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
 
 
 class PartsConfig(Section):
@@ -98,11 +100,16 @@ class PartsConfig(Section):
 
 
 class ModelConfig(Section):
-    name: str = Field(min_length=1)  # a toy, a hub id or a folder
+    name: str = Field(min_length=1)
+    """`toy-qwen2`, `toy-qwen2.5-vl`, `toy-glm4-moe`, a hub id or a folder."""
     warm_start_steps: NonNegativeInt = 0
+    """Supervised steps on the task's solutions, before training."""
     warm_start_smoothing: float = Field(0.1, ge=0, lt=1)
+    """Their label smoothing. More gives a lower first reward."""
     warm_start_unfinished: float = Field(0.0, ge=0, lt=1)
-    processor: dict[str, Any] = {}  # options of a pretrained model's image processor
+    """The share of those solutions that is left unfinished."""
+    processor: dict[str, Any] = {}
+    """Options of a pretrained model's image processor."""
 
     @field_validator("name")
     @classmethod
@@ -114,26 +121,44 @@ class ModelConfig(Section):
 
 class DataConfig(Section):
     path: Path | None = None
+    """A local folder with the task's data, in place of the hub."""
     image_size: int = Field(16, ge=16)
+    """The side of a generated picture, in pixels."""
     max_problems: PositiveInt | None = None
+    """Train on only so many problems."""
 
 
 class RolloutConfig(Section):
     prompts: PositiveInt = 16
+    """Groups in a batch."""
     group_size: PositiveInt = 8
+    """Samples in a group."""
     max_tokens: PositiveInt = 256
+    """The longest response."""
     temperature: PositiveFloat = 1.0
+    """For the sampler and the learner alike."""
     prompts_per_round: PositiveInt | None = None
+    """Groups sampled at once. By default, `prompts`."""
     max_rounds: PositiveInt = 4
+    """The most rounds of sampling in a step."""
     reward_key: str | None = None
+    """Picks the reward from a dict."""
     overlong_buffer: NonNegativeInt = 0
+    """So many last tokens of the longest response are penalised."""
     overlong_factor: NonNegativeFloat = 1.0
+    """The penalty at the longest response."""
     drop_truncated: bool = False
+    """Leave responses that reach `max_tokens` out of the batch."""
     actors: NonNegativeInt = 0
+    """Ray actors that sample coming steps."""
     max_staleness: NonNegativeInt = 0
+    """The most steps by which a sample's weights may lag."""
     fixed_lag: bool = False
+    """Always lag by exactly that, so that the machine's load changes nothing."""
     record: Path | None = None
+    """Save the rollouts in this folder."""
     replay: Path | None = None
+    """Train on the rollouts in this folder."""
 
     @property
     def uses_actors(self) -> bool:
@@ -163,28 +188,42 @@ class RolloutConfig(Section):
 
 class LossConfig(Section):
     clip_low: float = Field(0.2, gt=0, le=1)
+    """The ratio is clipped below at 1 minus this."""
     clip_high: PositiveFloat = 0.2
+    """The ratio is clipped above at 1 plus this."""
     max_importance_weight: float = Field(2.0, ge=1)
+    """The cap on the importance weight."""
     kl_coef: NonNegativeFloat = 0.0
+    """The weight of the KL term, against the first weights."""
     average: Literal["token", "sample"] = "token"
+    """`token` weighs all tokens the same, and `sample` all responses."""
 
 
 class TrainConfig(Section):
     lr_warmup_steps: NonNegativeInt = 0
+    """The length of a linear warm-up."""
     max_grad_norm: PositiveFloat = 1.0
+    """Gradients are clipped to this norm."""
     minibatches: PositiveInt = 1
+    """Updates in a step."""
     accumulation_steps: PositiveInt = 1
+    """Micro-batches in a minibatch, on each rank. More of them save memory."""
     ranks: PositiveInt = 1
+    """FSDP2 ranks."""
 
 
 class EvalConfig(Section):
     every: NonNegativeInt = 0
+    """Steps between greedy evaluations. 0 is never."""
     problems: PositiveInt = 128
+    """Held-out problems in an evaluation."""
 
 
 class CheckpointConfig(Section):
     every: NonNegativeInt = 0
+    """Steps between checkpoints. 0 is never."""
     resume_from: Path | None = None
+    """A run folder or a checkpoint, used if the run's own folder has none."""
 
 
 class ServerLayout(NamedTuple):
@@ -197,10 +236,14 @@ class ServerLayout(NamedTuple):
 
 
 class SglangConfig(Section):
-    url: Annotated[str, Field(pattern=r"^https?://")] | None = None  # None starts a server
+    url: Annotated[str, Field(pattern=r"^https?://")] | None = None
+    """A server that is running. Without it, each sampler starts its own."""
     python: str | None = None
+    """The interpreter that runs the server. By default, `SGLANG_PYTHON`."""
     args: tuple[str, ...] = ()
+    """More arguments for the server."""
     timeout: PositiveFloat = 600.0
+    """Seconds to wait for start-up, and for each request."""
 
     @property
     def layout(self) -> ServerLayout:
@@ -215,7 +258,9 @@ class SglangConfig(Section):
 
 class LoggingConfig(Section):
     tensorboard: bool = False
+    """Also write TensorBoard events."""
     wandb_project: str | None = None
+    """Also log to this W&B project."""
 
 
 class TrainerConfig(Section):
@@ -224,10 +269,14 @@ class TrainerConfig(Section):
     run_dir: Path
     gpus: NonNegativeInt = 0
     threads: PositiveInt = 1
+    """Torch threads in each process."""
     stop_after: PositiveInt | None = None
+    """End after this step, and keep the schedules of `max_steps`."""
     deterministic: bool = False
+    """Use torch's deterministic kernels."""
 
     lr: NonNegativeFloat
+    """The learning rate."""
     model: ModelConfig
     parts: PartsConfig
     data: DataConfig = DataConfig()
@@ -239,6 +288,7 @@ class TrainerConfig(Section):
     sglang: SglangConfig = SglangConfig()
     logging: LoggingConfig = LoggingConfig()
     policies: dict[Annotated[str, Field(pattern=r"^\w[\w-]*$")], dict[str, Any]] = {}
+    """Named overrides, each for one policy. They train side by side."""
 
     @property
     def last_step(self) -> int:
