@@ -61,6 +61,7 @@ class ParserCall:
     # Functions that ask about the hardware, and what they would return in the job.
     answers: Mapping[str, Any] = field(default_factory=dict)
     caution: str | None = None  # something that lets the run start, but makes it misleading
+    idle_flags: tuple[str, ...] = ()  # prefixes of the flags of a part that this run never starts
 
 
 class Stack(Protocol):

@@ -1,5 +1,6 @@
 """slime, and miles, which grew from it. Both count from 0, on two step axes."""
 
+import shutil
 from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Any
@@ -21,6 +22,11 @@ from harness.stacks.spelling import flag_names, flag_words
 
 _INPUTS = {"hf_checkpoint": "model", "ref_load": "path", "prompt_data": "path"}
 _NEED_SAVE = ("save-interval", "save-trigger-sentinel", "release-train")
+# Megatron's parser asks which GPU it has, for grouped GEMM and for tensor parallelism.
+_ON_HOPPER = {
+    "torch.cuda.get_device_capability": (9, 0),
+    "megatron.training.arguments.get_device_arch_version": 9,
+}
 _APPEND = 'exec "$@" "${MODEL_ARGS[@]}"'
 _ADVICE = (
     "Uninstall flash_attn_3 and set sglang-attention-backend: flashinfer, as slime's guide to "
@@ -87,7 +93,13 @@ class SlimeStack(CheckoutStack):
         if params.model:
             python = ["bash", "-ec", f"{self.read_model_args}; {_APPEND}", params.model, *python]
         given = flag_names(settings.given, "_")
-        return ParserCall(python, program_words(params.entrypoint), flags, _INPUTS, given)
+        asks = recipe.resources.gpus and settings.get("train-backend") != "fsdp"
+        answers = _ON_HOPPER if asks and not shutil.which("nvidia-smi") else {}
+        # A run that generates nothing skips SGLang's parser.
+        trains_only = settings.get("debug-train-only") or settings.get("load-debug-rollout-data")
+        idle = ("--sglang-", "--router-") if trains_only else ()
+        program = program_words(params.entrypoint)
+        return ParserCall(python, program, flags, _INPUTS, given, answers=answers, idle_flags=idle)
 
     def switches(self, recipe: Recipe) -> Switches:
         settings = _settings(recipe)

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from check_metrics import ConvergeError
 from check_metrics.english import counted
-from check_metrics.language.nodes import BaselineCheck
 from harness.execution.session import make_launcher
 from harness.launchers.base import Launcher, diagnose
 from harness.launchers.cluster import ClusterLauncher
@@ -16,7 +15,7 @@ from harness.recipe.layers import shown
 from harness.recipe.project import Project
 from harness.recipe.template import RecipeTemplate
 from harness.runs.baselines.pinned import hardware_of
-from harness.runs.baselines.reference import baseline_runs, reference_for
+from harness.runs.baselines.reference import baseline_runs, needs_baseline, reference_for
 from harness.runs.masking import secrets_of
 from harness.runs.plan import RunPlan, plan_run
 from harness.runs.provenance import checkout_at
@@ -192,7 +191,7 @@ def _launcher(plan: RunPlan, launcher: Launcher) -> Iterator[_Row]:
 
 
 def _baseline(plan: RunPlan, project: Project) -> Iterator[_Row]:
-    if not any(isinstance(check, BaselineCheck) for check in plan.checks):
+    if not needs_baseline(plan):
         return
     try:
         lack = reference_for(plan, project).lack

@@ -28,9 +28,12 @@ _NO_GPU = re.compile(
     r"|CUDA driver|0 active drivers",
     re.IGNORECASE,
 )
+_UNSET = re.compile(r"Environment variable '(\w+)' not found")  # as OmegaConf says it
 _QUIET = {
     "HYDRA_FULL_ERROR": "1",  # or Hydra prints the error, and exits
     "WANDB_MODE": "disabled",
+    "WANDB_ERROR_REPORTING": "false",
+    "MLFLOW_DISABLE_TELEMETRY": "true",  # NeMo-RL imports it, whichever logger is on
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
 
@@ -63,7 +66,7 @@ def rehearse_all(rehearsals: Sequence[Rehearsal], timeout: float) -> None:
     for waiting in alike.values():
         while waiting:
             _rehearse_some(waiting, timeout)
-            if waiting[0].result["outcome"] in ("unimportable", "unstarted", "late"):
+            if waiting[0].result["outcome"] in ("absent", "unimportable", "unstarted", "late"):
                 # The others would meet the same, and take as long to.
                 for rehearsal in waiting[1:]:
                     rehearsal.result = waiting[0].result | {"inputs": None}
@@ -75,9 +78,14 @@ def parser_finding(rehearsal: Rehearsal, is_elsewhere: bool) -> tuple[Health, st
     result, stack = rehearsal.result, rehearsal.plan.recipe.stack
     outcome = result["outcome"]
     if outcome == "parsed":
-        return _on_flags(result["ignored"], result["flags"], stack)
+        idle = rehearsal.call.idle_flags
+        ignored = [flag for flag in result["ignored"] if not flag.startswith(idle)]
+        return _on_flags(ignored, result["flags"], stack)
     if outcome == "late":
         return "unchecked", f"{stack} had not parsed it after {result['error']}. Raise --timeout."
+    if outcome == "absent":
+        name, folder = rehearsal.call.program[-1], rehearsal.plan.job.cwd
+        return _lacking(is_elsewhere), f"There is no {name} in {folder}. Mend params.entrypoint."
     if outcome == "ended":
         ends = " or ".join([*rehearsal.call.ends_after, *rehearsal.call.ends_before])
         return "unchecked", f"The program ended before it called {ends}. Check params.entrypoint."
@@ -90,6 +98,9 @@ def parser_finding(rehearsal: Rehearsal, is_elsewhere: bool) -> tuple[Health, st
         if is_elsewhere:
             fix = "Run this in the job's environment, with --launcher local."
         return _lacking(is_elsewhere), f"{stack} does not start here. {said}\n{fix}"
+    if unset := _UNSET.search(said):
+        fix = "Export it, or set it in the recipe's env."
+        return _lacking(is_elsewhere), f"The config reads the variable {unset[1]}. {fix}"
     if any(state == "missing" for _, _, state, _ in result["inputs"]) and _is_about_inputs(result):
         return "unchecked", f"{stack} reads the missing input as it parses. Supply that first."
     unknown = re.search(r"--[\w-]+", said) if "argument" in said else None

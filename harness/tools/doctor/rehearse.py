@@ -8,6 +8,7 @@ so one process rehearses several commands. Each ARGUMENT goes before every comma
 
 import argparse
 import functools
+import importlib.util
 import json
 import os
 import pkgutil
@@ -78,6 +79,12 @@ def prepare(request: dict[str, Any]) -> None:
         replace(dotted, lambda _, answer=answer: lambda *_, **__: answer)  # type: ignore[misc]
 
 
+def is_absent(program: list[str]) -> bool:
+    if program[0] == "-m":
+        return importlib.util.find_spec(program[1]) is None
+    return not Path(program[0]).exists()
+
+
 def start(program: list[str], arguments: list[str]) -> None:
     sys.argv = [program[-1], *arguments]
     if program[0] == "-m":
@@ -136,6 +143,8 @@ def rehearse(request: dict[str, Any], command: dict[str, Any], watch: FlagWatch)
     is_prepared = command is not request["commands"][0]
     try:
         if not is_prepared:
+            if is_absent(request["program"]):
+                return {"outcome": "absent"}
             prepare(request)
             is_prepared = True
         start(request["program"], arguments)
