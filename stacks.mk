@@ -5,7 +5,8 @@
 #
 # The others are nemo-rl (NEMO_RL_DIR), slime (SLIME_DIR, SLIME_MEGATRON_DIR) and miles (MILES_DIR,
 # MILES_MEGATRON_DIR). A checkout is only read. NeMo-RL needs STACK_PYTHON to be 3.13, and SkyRL
-# 3.12 or later.
+# 3.12 or later. An environment that is already in STACK_VENVS, such as conda's, is added to.
+# slime's Megatron-LM is at the commit in its Dockerfile, with its patches, and miles' is its fork.
 
 STACKS ?= verl sb3
 STACK_VENVS ?= .venv-stacks

@@ -29,6 +29,16 @@ QWEN = {
     "tie_word_embeddings": True,
 }
 GLM = {"model_type": "glm4_moe_lite", "rope_theta": 1e6}  # whose defaults are GLM-4.7-Flash
+OFFLINE = {
+    "HF_HUB_OFFLINE": "1",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled",
+    "WANDB_ERROR_REPORTING": "false",
+    "WANDB_MODE": "offline",
+}
 TYPOS = {
     "miles": "params.flags.eps-clip-hihg",
     "slime": "params.flags.eps-clip-hihg",
@@ -46,9 +56,15 @@ def python(request, tmp_path, monkeypatch):
     assert python.exists(), f"Run: make stacks-test STACKS={stack}"
     monkeypatch.setenv("PATH", str(python.parent), prepend=os.pathsep)
     monkeypatch.setenv("CONVERGE_HOME", str(tmp_path / "home"))
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    # With this file in HOME, Ray does not ask a cloud's metadata service about the machine.
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
+    folders = {"HOME": str(tmp_path), "HF_HOME": str(tmp_path / "hub")}  # Some configs read these.
+    for name, value in (OFFLINE | folders).items():
+        monkeypatch.setenv(name, value)
     if megatron := os.environ.get(f"{stack.upper()}_MEGATRON_DIR"):
         monkeypatch.setenv("PYTHONPATH", megatron)
+    if stack == "skyrl":  # `uv run` would install this part of the checkout.
+        monkeypatch.setenv("PYTHONPATH", str(Path(os.environ["SKYRL_DIR"], "skyrl-gym")))
     return str(python)
 
 
@@ -96,6 +112,8 @@ def test_level_1_bundled_recipes_and_their_switches_parse(stack, python, tmp_pat
         compared = changed(template, {"checks": []} | switches.repeatable | short)
         rollouts = [switch(tmp_path) for switch in (switches.record, switches.replay) if switch]
         templates += [changed(compared, each) for each in rollouts or [{}]]
+    if stack in ("miles", "slime"):  # This makes Megatron's parser ask about the GPU.
+        templates.append(changed(templates[0], {"params.flags.tensor-model-parallel-size": 2}))
     *sound, misspelt = parser_findings(
         project, [*templates, changed(templates[0], {TYPOS[stack]: 8})]
     )
@@ -127,7 +145,7 @@ def test_level_2_the_real_logger_is_read_across_a_resume(stack, python, tmp_path
     def launch(start, end, value):
         script = Path(__file__).with_name("real_loggers.py")
         words = [python, script, stack, first + start, first + end, plan.run_dir, value]
-        env = os.environ | {"PYTHONPATH": str(plan.job.cwd)} | plan.job.env
+        env = os.environ | {"PYTHONPATH": plan.stack.python_path()} | plan.job.env
         subprocess.run(list(map(str, words)), env=env, cwd=plan.job.cwd, check=True)
         return plan.source.read()
 
