@@ -15,10 +15,14 @@ sglang-setup: $(SGLANG_READY) ## Build SGLang's own environment (6 GB)
 sglang-test: setup $(SGLANG_READY) ## Train against a real SGLang server
 	$(WITH_SGLANG) .venv/bin/converge run gsm8k-sglang-cpu
 
+# SGLang's loader of vision towers asks for an accelerator, so that one line is pointed at the CPU.
 sglang-pictures: setup $(SGLANG_READY) ## Train SmolVLM on CLEVR against it (a download of 500 MB)
+	sed -i 's/device=get_device(),/device="cpu",/' \
+		$(SGLANG_VENV)/lib/python*/site-packages/sglang/srt/models/transformers.py
 	.venv/bin/hf download HuggingFaceTB/SmolVLM-256M-Instruct --exclude 'onnx/*'
 	HF_HUB_OFFLINE=1 $(WITH_SGLANG) .venv/bin/converge run smolvlm-short --seed 1 \
-		--set params.parts.sampler=sglang --set max_steps=2
+		--set params.parts.sampler=sglang \
+		--set max_steps=1 --set params.rollout.prompts=1 --set params.rollout.group_size=2
 
 sglang-record: setup $(SGLANG_READY) ## Record the server's answers again, for the tests' stand-in
 	$(WITH_SGLANG) .venv/bin/python tests/trainer/record_sglang.py

@@ -15,6 +15,7 @@ params:
   parts: {task: clevr}
   rollout: {prompts: 2, group_size: 8, max_tokens: 12}
   train: {accumulation_steps: 2}
+  sglang: {args: [--skip-server-warmup]}  # for `make sglang-pictures`; it takes minutes on a CPU
 checks:
   - max(data["train/logprob_gap"]) < 1e-3
   - max(data["train/group_advantage_max"]) < 1e-6
