@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -123,11 +124,14 @@ def test_level_1_bundled_recipes_and_their_switches_parse(stack, python, tmp_pat
 
 
 @pytest.mark.parametrize("stack", ["nemo-rl"])
-def test_level_1_imported_recipes_parse(stack, python, tmp_path):
+def test_level_1_imported_recipes_parse(stack, python, tmp_path, monkeypatch):
     call = ["import", stack, os.environ["NEMO_RL_DIR"], "--out", str(tmp_path / "recipes")]
     subprocess.run([sys.executable, "-m", "harness", *call], capture_output=True)
     project = Project(tmp_path)
     imported = [t for t in project.catalog.all() if t.path.is_relative_to(tmp_path)]
+    for template in imported:  # Some scripts require a variable that says where a model or data is.
+        for name in re.findall(r"\$\{oc\.env:(\w+)\}", template.path.read_text()):
+            monkeypatch.setenv(name, str(tmp_path / name))
     findings = parser_findings(project, [changed(t, {"params.python": [python]}) for t in imported])
     assert len(findings) == len(imported) > 0
     assert [found for found in findings if found.status != "ok"] == []
