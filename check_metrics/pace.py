@@ -33,7 +33,7 @@ class Pace:
 
     def __init__(self, steps: Iterable[int]) -> None:
         self.steps = list(steps)
-        self.gaps = list(map(sub, self.steps[1:], self.steps))
+        self.gaps: list[int] = list(map(sub, self.steps[1:], self.steps))
 
     @cached_property
     def is_irregular(self) -> bool:

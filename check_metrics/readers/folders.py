@@ -44,7 +44,7 @@ def read_folder(folder: Path, options: ReadOptions, within: Path) -> Recorder:
     dumped = folder / "metrics.json"
     is_judged = dumped.is_file() and lies_in(dumped, within) and (folder / "verdict.json").is_file()
     if is_judged and options.format in (None, "json"):
-        recorder, files = read_file(dumped, ReadOptions("json")), []
+        recorder, files = read_file(dumped, ReadOptions("json")), list[Path]()
     else:
         files, outside = _files(folder, within)
         recorder = _read_best_kind(folder, files, options)

@@ -48,7 +48,7 @@ def _episodes(path: Path, recorder: Recorder) -> list[tuple[float, int, Row]]:
         return []
     if not (opening := _OPENING.match(text)):
         raise SourceError(f"{path} is no monitor file: its header does not start with r,l,t.")
-    started, names, episodes = 0.0, None, []
+    started, names, episodes = 0.0, None, list[tuple[float, int, Row]]()
     lines = text.split("\n")
     for line, written in enumerate(lines, 1):
         if names is None and written.startswith(("#", '"#')):

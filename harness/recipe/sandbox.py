@@ -107,7 +107,7 @@ def tokens(source: str) -> Iterator[object]:
 @lru_cache(maxsize=4096)
 def compiled(source: str) -> Callable[[dict[str, Any]], Any]:
     """A value that is one expression keeps its type. Any other renders to text."""
-    tree = _Metered().visit(_SANDBOX.parse(source))
+    tree: Any = _Metered().visit(_SANDBOX.parse(source))
     if not _LONE_EXPRESSION.fullmatch(source):
         text = _SANDBOX.from_string(tree)
         return lambda scope: _paid(text.render(scope))

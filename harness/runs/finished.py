@@ -38,7 +38,7 @@ def _is_finished(question: str) -> bool:
     run_dir, path = Path(fields.pop("run_dir")), Path(fields.pop("path"))
     schedule = Schedule(**fields.pop("schedule"))
     try:
-        history = MetricsSource(run_dir, path, **fields, **{"schedule": schedule}).read()
+        history = MetricsSource(run_dir, path, **fields, schedule=schedule).read()
     except SourceError:
         return False
     return schedule.shortfall(history) is None

@@ -155,7 +155,7 @@ def _folders(
     paths = {mark.parent for found in marks for mark in found}
     # Read after the folders are listed, so that a run that starts meanwhile is in neither or both.
     under_way = {entry.stem for entry in project.home.glob(f"{journal.FOLDER}/*/*.json")}
-    folders, controls = [], []
+    folders, controls = list[Folder](), list[Folder]()
     for path in paths:
         named = _FOLDER_NAME.fullmatch(path.name)
         if named is None or path.is_symlink() or path.parent.is_symlink():

@@ -98,7 +98,7 @@ class Repository:
         head, base = found["head"], found["base"]
         # A fork that has been deleted leaves no repository.
         is_fork = head["repo"] is None or head["repo"]["id"] != base["repo"]["id"]
-        pushed = (head["repo"] or {}).get("pushed_at")
+        pushed = head["repo"].get("pushed_at") if head["repo"] else None
         commits = head["sha"], head["ref"], base["sha"]
         when = datetime.fromisoformat(pushed) if pushed else None
         return Pull(found["state"] == "open", is_fork, *commits, when)

@@ -34,7 +34,7 @@ PerDay = Annotated[float, BeforeValidator(_per_day, json_schema_input_type=str)]
 class SuiteSettings(Settings):
     false_reds: PerDay | None = None
     """How often baseline checks may turn this suite red for no reason, such as `1/month`."""
-    runs: PerDay = Field(default="1/day", validate_default=True)  # type: ignore[assignment]
+    runs: PerDay = Field(default="1/day", validate_default=True)
     """How often the suite runs, such as `2/week`. It turns `false_reds` into a rate for one run."""
     gpu_hours: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
     """The most GPU-hours that one run of the whole suite may use, reruns included."""

@@ -131,7 +131,7 @@ def pinned_lack(plan: RunPlan, project: Project) -> str | None:
     """Why the pinned baseline cannot serve, and the command that mends it. It reads no curves."""
     try:
         path = pinned_path(plan, project)
-        about = path and about_of(path, read_document(path))
+        about = about_of(path, read_document(path)) if path else None
     except ConvergeError as error:
         return f"The baseline is out of reach. {error}"
     if path is None or about is None:

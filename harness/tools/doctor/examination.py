@@ -20,6 +20,7 @@ from harness.runs.masking import secrets_of
 from harness.runs.plan import RunPlan, plan_run
 from harness.runs.provenance import checkout_at
 from harness.runs.store import open_store
+from harness.secrets import Secrets
 from harness.stacks.base import missing_program
 from harness.stacks.builtin import BuiltinStack
 from harness.tools.doctor.diagnosis import Diagnosis, Health, Subject
@@ -103,7 +104,7 @@ class _Case:
         try:
             name, mask = self._template.name, secrets_of(self._template.outline).mask
         except ConvergeError:
-            name, mask = self._template.as_filed().name, str
+            name, mask = self._template.as_filed().name, Secrets().mask
         return [Diagnosis(name, subject, status, mask(text)) for subject, status, text in rows]
 
     def _lacking(self, message: str) -> tuple[Health, str]:

@@ -29,7 +29,7 @@ def bash_command(steps: Sequence[Step]) -> list[list[str]]:
     kept = [s for s in steps if s in needed or (moves and _is_cd(s)) or (reads_dump and _dumps(s))]
     if not needed:
         return []
-    lines, defined = [], dict[str, str]()
+    lines, defined = list[str](), dict[str, str]()
     for step in kept:
         for name, definition in step.definitions:
             if defined.get(name) != definition:
