@@ -1,4 +1,4 @@
-# Opt-in targets that run the outside stacks as far as a CPU allows. See docs/stacks.md.
+# Opt-in targets that run the outside stacks as far as a CPU allows. See docs/reference/stacks.md.
 #
 #   make stacks-test                                   verl and Stable-Baselines3, from PyPI
 #   make stacks-test STACKS=skyrl SKYRL_DIR=../SkyRL   a stack in your own checkout

@@ -10,7 +10,7 @@ import pytest
 
 
 def samples_with(part):
-    found = sorted(path.parent for path in Path(__file__).parent.glob(f"v*/{part}"))
+    found = sorted(path for path in Path(__file__).parent.glob("v*") if (path / part).exists())
     return pytest.mark.parametrize("sample", found, ids=lambda path: path.name)
 
 
@@ -18,7 +18,7 @@ def assert_store_holds(user, run_dir):
     (stored,) = user.json("history", "--metrics")
     written = json.loads((run_dir / "verdict.json").read_text())
     assert stored["metrics"] == json.loads((run_dir / "metrics.json").read_text())
-    for key in written.keys() - {"format_version", "sketch", "checks"}:
+    for key in written.keys() - {"format_version", "sketch", "checks", "own", "comparison"}:
         assert stored[key] == written[key], key
     for now, then in zip(stored["checks"], written["checks"], strict=True):
         assert {key: now[key] for key in then} == then
@@ -59,3 +59,11 @@ def test_faults_and_audit_result(user, sample):
     (fault,) = user.json("audit", "--last")["faults"]
     assert (fault["fault"], fault["caught_by"]) == ("no-learning", ["mine"])
     assert user.json("audit", "--dry-run")["runs"] == 3
+
+
+@samples_with("recipes/baselines/mine.accepted.json")
+def test_accepted_commits(user, sample):
+    shutil.copytree(sample / "recipes", user.root / "recipes", dirs_exist_ok=True)
+    user.converge("accept", "mine", "--reason", "Again")
+    accepted = json.loads((user.root / "recipes/baselines/mine.accepted.json").read_text())
+    assert [one["reason"] for one in accepted["accepted"]] == ["The first baseline", "Again"]

@@ -1,0 +1,1 @@
+{"stack": "command", "max_steps": 10, "timeout": "2m", "params": {"lr": 0.001}, "command": ["{{ python }}", "train.py", "{{ run_dir }}", "{{ params.lr }}", "{{ max_steps }}"], "metrics": "log.jsonl", "checks": ["mean(data[\"reward\"], last=3) > 0.9", "not_below_baseline(data[\"reward\"])"]}
