@@ -7,23 +7,30 @@ the learning rate of clevr-cpu by 15% and by 30%. A draw gives each rule seeds f
 
   paired     the test of `--expect no-worse`, on both sides at the same seeds, up to 8 pairs
   unpaired   the same test, with other seeds on the head
-  gate       `matches_baseline(data)` on 5 baseline runs and 1 of the head, and 2 more if suspect
+  gate       `not_below_baseline` on the reward: 5 baseline runs, 1 of the head, 2 more if suspect
+  every      the same with `matches_baseline(data)`, which is not shown the learning rate itself
 
 Runs are counted on both sides. In the row "no change", a red is a false alarm at a stated 1%.
+Runs that are in the store already are not made again.
 """
 
 import argparse
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
 from check_metrics import History, check
 from check_metrics.statistics.paired import MIN_PAIRS, judge_pairs
 from harness import api
-from harness.runs.folder import read_folder
+from harness.recipe.overrides import Override
+from harness.recipe.project import Project
+from harness.runs.store import open_store
 
 MAX_PAIRS = 8
+GATES = {
+    "gate": 'not_below_baseline(data["train/reward"])',
+    "every": 'matches_baseline(data, ignore="train/lr")',
+}
 Runs = Sequence[History]
 
 
@@ -33,8 +40,13 @@ def train(recipe: str, seeds: int, change: str | None) -> list[History]:
     if change:
         key, _, value = change.partition("=")
         overrides[key] = float(value)
-    results = (api.run([recipe], seed=seed, overrides=overrides)[0] for seed in range(seeds))
-    return [read_folder(Path(result.run_dir))[1] for result in results]
+    store, texts = open_store(Project()), [Override.of(*pair).text for pair in overrides.items()]
+    records = store.records(run.id for run in store.runs(recipe) if run.whole)
+    kept = {one.seed: store.history(one.id) for one in records if one.overrides == texts}
+    return [
+        kept.get(seed) or api.run([recipe], seed=seed, overrides=overrides)[0].history
+        for seed in range(seeds)
+    ]
 
 
 def sequential(bases: Runs, heads: Runs) -> tuple[bool, int]:
@@ -45,8 +57,8 @@ def sequential(bases: Runs, heads: Runs) -> tuple[bool, int]:
     return outcome == "worse", 2 * count
 
 
-def gate(bases: Runs, heads: Runs) -> tuple[bool, int]:
-    call = (heads[0], ["matches_baseline(data)"])
+def gate(text: str, bases: Runs, heads: Runs) -> tuple[bool, int]:
+    call = (heads[0], [text])
     if (status := check(*call, baseline=bases[:5]).status) != "suspect":
         return status == "fail", 6
     return check(*call, baseline=bases[:5], reruns=heads[1:3]).status == "fail", 8
@@ -70,7 +82,8 @@ def main() -> None:
             bases, twins = [healthy[i] for i in own], [changed[i] for i in own]
             strangers = [changed[i] for i in others]
             found = {"paired": sequential(bases, twins)} if change else {}
-            found |= {"unpaired": sequential(bases, strangers), "gate": gate(bases, strangers)}
+            found["unpaired"] = sequential(bases, strangers)
+            found |= {rule: gate(text, bases, strangers) for rule, text in GATES.items()}
             for rule, outcome in found.items():
                 outcomes.setdefault(rule, []).append(outcome)
         for rule, of_rule in outcomes.items():
