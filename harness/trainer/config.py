@@ -323,7 +323,9 @@ class TrainerConfig(Section):
             if run_wide := sorted(overrides.keys() & _RUN_WIDE_KEYS):
                 raise ValueError(f"policies.{name}: set {', '.join(run_wide)} for the whole run")
             try:
-                merged: dict[str, Any] = _merge(shared, overrides) | {"run_dir": self.run_dir / name}
+                merged: dict[str, Any] = _merge(shared, overrides) | {
+                    "run_dir": self.run_dir / name
+                }
                 for key in ("record", "replay"):
                     if folder := getattr(self.rollout, key):
                         merged["rollout"] = merged["rollout"] | {key: folder / name}

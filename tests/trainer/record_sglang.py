@@ -46,7 +46,8 @@ def record(engine):
     keep("healthy", http.get("/health_generate"))
 
     model.save_pretrained(sampler._folder)
-    update = {"model_path": str(sampler._folder), "weight_version": "0", "flush_cache": True}
+    update = {"model_path": str(sampler._folder), "load_format": "auto"}
+    update |= {"weight_version": "0", "flush_cache": True}
     keep("updated", http.post("/update_weights_from_disk", json=update))
     keep("no key", httpx.post(f"{sampler.client.url}/update_weights_from_disk", json=update))
 
@@ -66,7 +67,10 @@ def record(engine):
         keep("aborted", pending.result())
 
     with tempfile.TemporaryDirectory() as empty:
-        keep("no weights", http.post("/update_weights_from_disk", json={"model_path": empty}))
+        keep(
+            "no weights",
+            http.post("/update_weights_from_disk", json=update | {"model_path": empty}),
+        )
         text = ",\n".join(f"{json.dumps(name)}: {json.dumps(e)}" for name, e in exchanges.items())
         for folder in (empty, str(sampler._folder)):
             text = text.replace(folder, "FOLDER")

@@ -11,6 +11,7 @@ CATALOGUE = {
     fault["name"]: {key.removeprefix("params.parts."): path for key, path in fault["set"].items()}
     for file in sorted((Path(__file__).parents[2] / "faults").glob("*.yaml"))
     for fault in yaml_files.parse(file.read_text())
+    if not fault.get("harmless")
 }
 NEED_RANKS = {"whitened-on-each-rank", "loss-divided-by-rank-tokens"}
 NEED_RESUME = {"optimizer-not-restored", "schedule-advanced-twice-on-resume"}

@@ -56,7 +56,9 @@ class SglangClient:
         return outputs if isinstance(outputs, list) else [outputs]
 
     def update_weights(self, folder: Path, version: int) -> None:
-        self._update("/update_weights_from_disk", {"model_path": str(folder), **_label(version)})
+        # Without a format, a server that started on dummy weights would refuse to read any.
+        request = {"model_path": str(folder), "load_format": "auto", **_label(version)}
+        self._update("/update_weights_from_disk", request)
 
     def update_tensors(self, handles: list[str], version: int) -> None:
         """`handles` has a pickled list of named tensors for each of the server's ranks."""

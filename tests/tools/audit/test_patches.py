@@ -10,6 +10,8 @@ import harness
 from harness.recipe.project import Project
 from harness.runs.plan import plan_run
 from harness.tools.audit import trees
+from harness.tools.audit.catalogue import read_faults
+from harness.tools.audit.stored import bundled_faults
 from harness.tools.audit.trees import NotApplied, Scratch, Tree, tree_to_patch
 
 
@@ -109,3 +111,12 @@ def test_the_reference_trainer_is_patched_where_it_is_installed(lab):
     ran = subprocess.run(command, cwd=job.cwd, env=job.env, capture_output=True, text=True)
     assert ran.stdout == "planted\n"
     assert not (Path(harness.__file__).parent / "planted.py").exists()
+
+
+def test_the_bundled_harmless_patches_apply_to_the_trainer(tmp_path):
+    package = Path(harness.__file__).parent
+    patches = [fault.patch for fault in read_faults(bundled_faults()).values() if fault.harmless]
+    scratch = Scratch(tmp_path / "copies", tmp_path)
+    assert patches
+    for patch in patches:
+        assert scratch.copy_of(Tree(package.parent, package / "trainer"), patch).is_dir()

@@ -24,7 +24,7 @@ def interrupt(lab, monkeypatch):
     def run():
         with monkeypatch.context() as patched:
             patched.setattr("harness.tools.audit.running.result_of", press)
-            lab.call("audit", "--controls", 1, exits=130)
+            lab.call("audit", "--controls", 1, "--no-compare", exits=130)
 
     return run
 
@@ -46,7 +46,7 @@ def test_it_goes_on_after_a_signal_and_a_finished_one_starts_anew(lab, ending):
             process.communicate(timeout=60)
             go.touch()
     assert process.returncode == (130 if ending == signal.SIGTERM else -ending)
-    result = lab.audit(exits=1)
+    result = lab.audit("--no-compare", exits=1)
     assert "2 are done already" in result["err"]
     assert [fault["status"] for fault in result["faults"].values()] == ["caught", "missed"]
     assert len(lab.user.run_dirs()) == 4
@@ -70,7 +70,7 @@ def test_only_cells_that_would_say_the_same_are_reused(lab, interrupt):
         (lab.root / name).write_text(before)
     assert done(lab) == 2
     lab.commit()
-    assert "started anew, since the commit" in lab.audit()["err"]
+    assert "started anew, since the commit" in lab.audit("--no-compare")["err"]
     assert len(lab.user.run_dirs()) == 6
 
 
