@@ -88,7 +88,7 @@ class Audit:
                         if is_worth_keeping(outcome):
                             ledger.keep(slot, done[index])
                     left = (time.monotonic() - started) / count * (len(due) - count)
-                    news = f"{slot.label}: {_so_far(done[index], list(done.values()))}"
+                    news = f"{slot.label}: {_so_far(slot, done[index], list(done.values()))}"
                     to_go = f" ({format_duration(left)} to go)" * (count < len(due))
                     self._say(f"[{before + count}/{total}] {news}{to_go}")
             if self.compares:
@@ -125,12 +125,13 @@ class Audit:
         self.listener(Notice(line, "headline"))
 
 
-def _so_far(entry: Entry, done: Sequence[Entry]) -> str:
+def _so_far(slot: Slot, entry: Entry, done: Sequence[Entry]) -> str:
     if isinstance(entry, Cell):
         entry = vouched(entry, [other for other in done if isinstance(other, Control)])
     failures = [failure for failure in entry.failed if failure.counts]
+    is_harmless = slot.fault is not None and slot.fault.harmless
     if not failures:
-        return entry.status
+        return "pass" if is_harmless and entry.status == "missed" else entry.status
     first = failures[0]
     since = "" if first.step is None else f" from step {first.step}"
-    return f"{entry.status}{since} by {first.check}"
+    return f"{'false alarm' if is_harmless else entry.status}{since} by {first.check}"
