@@ -7,7 +7,7 @@ Times are the best of three, on the clock, with start-up. Exits with 1 if a targ
 """
 
 import os
-import shutil
+import re
 import subprocess
 import sys
 import tempfile
@@ -28,14 +28,15 @@ def converge(project: Path, *words: str) -> float:
     command = [sys.executable, "-P", "-m", "harness", *words]
     done = subprocess.run(command, cwd=project, capture_output=True, text=True)
     if done.returncode > 1:
-        sys.exit(done.stderr)
+        sys.exit(done.stderr[:2000])
     return time.perf_counter() - started
 
 
 def multiply(recipes: Path) -> None:
     for path in [path for path in recipes.rglob("*.yaml") if not path.name.startswith("_")]:
         for copy in range(1, COPIES):
-            shutil.copy(path, path.with_stem(f"{path.stem}-{copy}"))
+            unnamed = re.sub(r"(?m)^name:.*\n", "", path.read_text())
+            path.with_stem(f"{path.stem}-{copy}").write_text(unnamed)
 
 
 def main() -> None:

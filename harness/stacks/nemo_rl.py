@@ -1,5 +1,6 @@
 """NVIDIA NeMo-RL, started as its own test scripts start it."""
 
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -118,11 +119,19 @@ def _configured(config: Path) -> dict[str, Any]:
         if not unread:
             break
         try:
-            document = yaml_files.read_mapping(path := unread.pop())
-        except BadValue:
+            status = (path := unread.pop().resolve()).stat()
+            keys, parents = _read_config(path, status.st_mtime_ns, status.st_size)
+        except (BadValue, OSError, ValueError):
             continue
-        found = dict(flattened(document)) | found
-        parents = document.get("defaults") or []
-        parents = parents if isinstance(parents, list) else [parents]
-        unread += [path.parent / str(parent) for parent in parents]
+        found = keys | found
+        unread += parents
     return found
+
+
+@lru_cache(maxsize=1024)
+def _read_config(path: Path, *_version: int) -> tuple[dict[str, Any], list[Path]]:
+    """Kept until the file changes, since hundreds of recipes share a few large defaults."""
+    document = yaml_files.read_mapping(path)
+    parents = document.get("defaults") or []
+    parents = parents if isinstance(parents, list) else [parents]
+    return dict(flattened(document)), [path.parent / str(parent) for parent in parents]
