@@ -79,6 +79,9 @@ def overlaps_then_dies(engine, step):
     while step == 1 and not started.exists():
         time.sleep(0.05)
     if step == 8:
+        # An earlier death could take this actor's answer for step 6 with it.
+        while (engine.config.run_dir / "metrics.jsonl").read_text().count("\n") < 7:
+            time.sleep(0.05)
         os.kill(os.getpid(), signal.SIGKILL)
     if step != 2:
         return fill_batch(engine, step)

@@ -33,7 +33,9 @@ _NEVER_STARTS = {
     r"PartitionTimeLimit|\w+MaxWallDurationPerJob\w*": (
         "Lower the recipe's timeout and raise its segments, or choose another slurm.partition."
     ),
-    r"Partition(NodeLimit|Config)|BadConstraints|MaxMemPerLimit"
+    # Slurm gives this one for a job that is too long, as well as for one that is too large.
+    r"PartitionConfig": "Lower the recipe's timeout or resources, or choose another partition.",
+    r"PartitionNodeLimit|BadConstraints|MaxMemPerLimit"
     r"|(QOS|Assoc)Max\w+Per(Job|Node)(Limit)?": _SMALLER,
     r"QOSMin\w+": "Its QOS demands more resources. Choose another under slurm.options.",
     r"(QOS|Account)NotAllowed": "Choose a slurm.account and QOS that the partition allows.",

@@ -158,7 +158,7 @@ def test_a_job_that_cannot_start_is_given_up_with_its_reason(lab, slurm):
     lab.site(launcher="slurm", poll="0.1s", slurm={"partition": "short"})
     lab.recipe("too-long", timeout="1h", segments=2)
     (problem, *_) = lab.run("too-long", exits=3)["too-long"]["problems"]
-    assert "(PartitionTimeLimit). Lower the recipe's timeout" in problem
+    assert "can never start" in problem and "Lower the recipe's timeout" in problem
     assert queue(slurm) == []
 
 
