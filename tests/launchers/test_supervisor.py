@@ -107,7 +107,7 @@ def test_the_trainer_ends_whichever_of_our_processes_is_killed(tmp_path, wait_un
             (ours["harness"],) = ours["nightly"].children()
             (ours["supervisor"],) = ours["harness"].children()
             assert queue.take(1, ["1"]) is None
-            if len(killed) > 1:
+            if "supervisor" in killed:
                 # It has two ends of a pipe for each of the three groups, once it has seen them.
                 wait_until(lambda: ours["supervisor"].num_fds() >= 10)
             for number in (signal.SIGSTOP, signal.SIGKILL):  # so that none gets to clean up
