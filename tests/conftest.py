@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from .ci.nightly.workbench import Repo, isolate
+
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
 # A shell's background job ignores Ctrl-C, and so would the commands that tests interrupt.
@@ -100,3 +102,11 @@ class Workspace:
 @pytest.fixture
 def user(tmp_path):
     return Workspace(tmp_path)
+
+
+@pytest.fixture
+def repo(tmp_path, monkeypatch):
+    isolate(monkeypatch)
+    made = Repo(tmp_path)
+    monkeypatch.chdir(made.root)
+    return made

@@ -13,7 +13,7 @@ import pytest
 
 from harness import api
 
-from .ci.nightly.workbench import FLOOR, IMPORT, Repo, converge, isolate
+from .ci.nightly.workbench import FLOOR, IMPORT, converge
 
 HELD = {"reason": "flaky", "until": "2999-01-01"}
 CASES = {
@@ -34,14 +34,6 @@ CASES = {
     "no-program": ({"command": ["no-such-program"]}, "incomplete"),
     "only-advice": ({"checks": [{"check": FLOOR, "advisory": True}]}, "incomplete"),
 }
-
-
-@pytest.fixture
-def repo(tmp_path, monkeypatch):
-    isolate(monkeypatch)
-    made = Repo(tmp_path)
-    monkeypatch.chdir(made.root)
-    return made
 
 
 def run_pytest(repo, *options):

@@ -172,7 +172,7 @@ class AuditView:
             ("Healthy control", control) for control in self.result.controls
         ]
         invalid = []
-        for fault in (*self.result.faults, *self.result.harmless):
+        for fault in self.result.planted:
             if fault.reason:
                 invalid.append((fault.name, fault.reason))
             else:
@@ -182,7 +182,7 @@ class AuditView:
         for name, run in runs:
             if run.reason and (isinstance(run, Control) or (run.recipe, run.reason) not in general):
                 places.setdefault((name, run.reason), []).append(run.recipe)
-        for fault in (*self.result.faults, *self.result.harmless):
+        for fault in self.result.planted:
             for cell in fault.cells:
                 if cell.compared and cell.compared.reason and not cell.compared.finding:
                     subject = f"The comparison of {fault.name}", cell.compared.reason

@@ -72,7 +72,7 @@ def remarks(comparison: Comparison) -> Iterator[str]:
 
 
 def coverage_summary(comparison: Comparison) -> str:
-    lines = counted(sum(map(len, comparison.not_executed.values())), "changed line")
+    lines = counted(comparison.lines_not_executed, "changed line")
     return f"The head's run never executed {lines}, so the finding does not cover:"
 
 

@@ -107,6 +107,10 @@ class Comparison(_Part):
     def __bool__(self) -> bool:
         return self.status == "pass"
 
+    @property
+    def lines_not_executed(self) -> int:
+        return sum(map(len, self.not_executed.values()))
+
     def summary(self) -> dict[str, Any]:
         """What commands print as JSON."""
         return self.model_dump(mode="json", exclude={"curves", "files"})

@@ -2,17 +2,7 @@
 
 import shlex
 
-import pytest
-
-from ..ci.nightly.workbench import Repo, converge, isolate
-
-
-@pytest.fixture
-def repo(tmp_path, monkeypatch):
-    isolate(monkeypatch)
-    made = Repo(tmp_path)
-    monkeypatch.chdir(made.root)
-    return made
+from ..ci.nightly.workbench import converge
 
 
 def open_report(page, repo):

@@ -97,7 +97,7 @@ def _obstacles(judged: Sequence[Judged]) -> Iterator[str]:
             finding = code(comparison_wording.headline(one.comparison), 300)
             lines.append(f"- {ICONS[status]} {name(one.record.recipe)}: {finding}")
         if one.comparison is not None and one.comparison.not_executed:
-            untested = sum(map(len, one.comparison.not_executed.values()))
+            untested = one.comparison.lines_not_executed
             lines.append(f"  - Its run never executed {counted(untested, 'changed line')}.")
     if lines:
         yield "\n".join(lines)

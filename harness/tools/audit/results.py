@@ -60,7 +60,7 @@ def portable(result: AuditResult, project: Project) -> AuditResult:
     copy = result.model_copy(deep=True)
     for run in copy.runs:
         run.run_dir, run.reason = None, run.reason and without_paths(run.reason)
-    for fault in (*copy.faults, *copy.harmless):
+    for fault in copy.planted:
         fault.reason = fault.reason and without_paths(fault.reason)
         for compared in fault.comparisons:
             compared.reason = compared.reason and without_paths(compared.reason)

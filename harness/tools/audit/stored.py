@@ -132,9 +132,12 @@ class AuditResult(BaseModel):
         return result_name(self.suite, self.partial)
 
     @property
+    def planted(self) -> list[FaultResult]:
+        return [*self.faults, *self.harmless]
+
+    @property
     def runs(self) -> list[Cell | Control]:
-        planted = [*self.faults, *self.harmless]
-        return [*self.controls, *(cell for fault in planted for cell in fault.cells)]
+        return [*self.controls, *(cell for fault in self.planted for cell in fault.cells)]
 
 
 def result_name(suite: str | None, partial: bool) -> str:

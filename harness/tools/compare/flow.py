@@ -65,7 +65,7 @@ class Comparing:
             result.problems += [str(failure), *self._hints(failure)]
             result.log_tail = record.log_tail
         if self._request.require_coverage and result.not_executed:
-            lines = counted(sum(map(len, result.not_executed.values())), "changed line")
+            lines = counted(result.lines_not_executed, "changed line")
             result.problems.append(f"Coverage is required, and the head never executed {lines}.")
         result.status = worst([status, "incomplete" if result.problems else "pass"])
 

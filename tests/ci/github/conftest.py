@@ -11,7 +11,7 @@ from githubkit_schemas.latest import models
 
 from harness.ci.github import api
 
-from ..nightly.workbench import Repo, converge, git, isolate
+from ..nightly.workbench import converge, git
 from .fake_github import BOT_ID, PULL, REPOSITORY, RUN_ID, TOKEN, FakeGitHub, example
 
 
@@ -85,13 +85,10 @@ class Workflow:
 
 
 @pytest.fixture
-def repo(tmp_path, monkeypatch):
-    isolate(monkeypatch)
-    made = Repo(tmp_path)
-    monkeypatch.chdir(made.root)
-    made.site(runners=[{"label": "stage-c-8-gpu-h200"}])
-    made.recipe("a")
-    return made
+def repo(repo):
+    repo.site(runners=[{"label": "stage-c-8-gpu-h200"}])
+    repo.recipe("a")
+    return repo
 
 
 @pytest.fixture
