@@ -4,12 +4,13 @@ A secret is known by its value, if a variable or a setting with a telling name h
 else it is known by its look: a password in a URL, an issuer's prefix, or `api_key=...`.
 """
 
+import copy
 import json
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
-from typing import Any
+from typing import Any, Self
 from urllib.parse import quote
 
 # A plain word, so that masked YAML, JSON, URLs and shell commands still parse.
@@ -79,6 +80,12 @@ class Secrets:
         values = {*(os.environ.get(name, "") for name in names), *_values_in(settings)}
         forms = {form for value in values if _may_be_secret(value) for form in _forms_of(value)}
         self._known = sorted(forms, key=len, reverse=True)
+
+    def without(self, is_public: Callable[[str], bool]) -> Self:
+        """The same secrets, less the known values that are public after all."""
+        fewer = copy.copy(self)
+        fewer._known = [value for value in self._known if not is_public(value)]
+        return fewer
 
     def mask(self, text: str) -> str:
         for value in self._known:

@@ -3,7 +3,7 @@ import shlex
 
 import pytest
 
-from harness.runs.masking import mask_job_files
+from harness.runs.masking import mask_folder
 from harness.secrets import MASK, Secrets, mask, mask_data
 
 VALUE = "q7Zr2mXw9Lk4"
@@ -82,7 +82,7 @@ def test_a_large_log_keeps_every_other_byte_and_a_script_its_mode(tmp_path):
     script.parent.mkdir(parents=True)
     script.write_text(f"export X={VALUE}")
     script.chmod(0o750)
-    mask_job_files(tmp_path, ["absent.json"], Secrets({"password": VALUE}))
+    mask_folder(tmp_path, Secrets({"password": VALUE}))
     assert (tmp_path / "run.log").read_bytes() == filler + f"{MASK}\rdone".encode()
     assert (script.read_text(), script.stat().st_mode & 0o777) == (f"export X={MASK}", 0o750)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["run.log", "slurm"]

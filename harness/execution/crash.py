@@ -7,6 +7,7 @@ from pathlib import Path
 from harness.launchers import endings
 from harness.launchers.base import JobState
 from harness.launchers.logs import tail_of
+from harness.secrets import Secrets
 
 _LOG_BYTES = 262_144
 _MAX_QUOTE = 200
@@ -37,7 +38,7 @@ class _Sign:
     is_messenger: bool = False
 
 
-def with_cause(state: JobState, log: Path, on_cluster: bool) -> JobState:
+def with_cause(state: JobState, log: Path, on_cluster: bool, secrets: Secrets) -> JobState:
     """The state, with a closer cause than "crashed" if the log shows one."""
     if state.cause not in (endings.CRASHED, endings.KILLED):
         return state
@@ -46,7 +47,8 @@ def with_cause(state: JobState, log: Path, on_cluster: bool) -> JobState:
     if sign is None or (state.cause == endings.KILLED and sign.cause.startswith("exception")):
         return state
     label = "" if sign.cause.startswith("exception") else f"{sign.cause}. "
-    failure = f"{state.failure} Cause: {label}{sign.line[:_MAX_QUOTE]}"
+    # It is masked before it is cut, since half of a secret would not be recognised.
+    failure = f"{state.failure} Cause: {label}{secrets.mask(sign.line)[:_MAX_QUOTE]}"
     return replace(state, cause=sign.cause, failure=failure)
 
 

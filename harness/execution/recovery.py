@@ -9,7 +9,7 @@ from harness.execution.attempt import log_tail
 from harness.execution.journal import Entry, Journal
 from harness.recipe.project import Project
 from harness.runs.folder import VERDICT_FILE, read_folder, save_history, save_record
-from harness.runs.masking import mask_job_files, secrets_of
+from harness.runs.masking import mask_folder, mask_run
 from harness.runs.plan import LOG_FILE, plan_run
 from harness.runs.record import RunRecord
 from harness.runs.store import open_store
@@ -36,9 +36,16 @@ def _mask_files(entry: Entry, project: Project) -> None:
     try:
         plan = plan_run(project.catalog.one(entry.recipe), project, entry.seed, run_dir)
     except ConvergeError:
-        mask_job_files(run_dir, (), Secrets())
+        mask_folder(run_dir, Secrets())
     else:
-        mask_job_files(run_dir, plan.job.files, secrets_of(plan.recipe))
+        mask_run(plan, _logged(entry))
+
+
+def _logged(entry: Entry) -> History:
+    with contextlib.suppress(SourceError):
+        if entry.source:
+            return entry.source.read()
+    return History({})
 
 
 def _left_by(entry: Entry) -> tuple[RunRecord, History] | None:
@@ -47,9 +54,7 @@ def _left_by(entry: Entry) -> tuple[RunRecord, History] | None:
         return read_folder(run_dir)
     if not (entry.record and entry.source and entry.started and run_dir.is_dir()):
         return None  # A control has no record of its own.
-    history = History({})
-    with contextlib.suppress(SourceError):
-        history = entry.source.read()
+    history = _logged(entry)
     written = max(path.lstat().st_mtime for path in (run_dir, *run_dir.iterdir()))
     seconds = max(written - entry.started.timestamp(), 0)
     record = entry.record.model_copy(

@@ -21,7 +21,7 @@ from harness.launchers.cluster import ClusterLauncher
 from harness.launchers.local import LocalLauncher, usable_cores
 from harness.launchers.signals import interrupts_deferred
 from harness.runs.folder import create_folder, reopen_folder
-from harness.runs.masking import mask_job_files, secrets_of
+from harness.runs.masking import mask_run, secrets_of
 from harness.runs.packages import trainer_packages
 from harness.runs.plan import RunPlan
 
@@ -101,7 +101,7 @@ class Runner:
     def _closed(self, attempt: Attempt) -> Attempt:
         """Its job has ended for good, so nothing needs the secrets in its files any more."""
         plan, launcher = attempt.plan, self._launcher
-        mask_job_files(plan.run_dir, plan.job.files, secrets_of(plan.recipe))
+        mask_run(plan, attempt.history)
         if attempt.cause == endings.CANNOT_RUN:
             return attempt
         is_here = isinstance(launcher, LocalLauncher) or (
@@ -160,7 +160,8 @@ class Runner:
         self._tell(Polled(flight.plan, state, flight.watch.reached))
         if state.phase != "ended":
             return None
-        attempt = self._attempt(flight, with_cause(state, flight.plan.job.log, self._on_cluster))
+        log, secrets = flight.plan.job.log, secrets_of(flight.plan.recipe)
+        attempt = self._attempt(flight, with_cause(state, log, self._on_cluster, secrets))
         del self._active[handle]
         if self._moves_to_next_segment(flight, state, attempt):
             plan, entry = flight.plan, flight.entry

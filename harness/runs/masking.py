@@ -1,24 +1,38 @@
-"""Keeps secrets out of what a run leaves behind: its record, its log and its job's files."""
+"""Keeps secrets out of what a run leaves behind: its record, its logs and its job's files."""
 
+import os
+import re
 import shutil
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from check_metrics import History
 from harness.recipe.model import Recipe
 from harness.runs.record import OwnAccount, RunRecord
 from harness.secrets import Secrets
 
+if TYPE_CHECKING:
+    from harness.runs.plan import RunPlan
+
 _BLOCK = 2**20
 # The folders in which launchers keep the scripts and output of a job.
 _JOB_FOLDERS = ("slurm", "ray")
+# As in train.log, train.log.1, worker.err, stdout and log_rank0.txt.
+_LOG_NAME = re.compile(
+    r".*\.(log|out|err)(\.\d+)?|std(out|err)|(.*[\W_])?(logs?|stdout|stderr)([\W_\d].*)?\.txt",
+    re.IGNORECASE | re.DOTALL,
+)
 
 
-def secrets_of(recipe: Recipe) -> Secrets:
-    return Secrets(recipe.model_dump(mode="json", exclude={"checks"}), recipe.pass_env)
+def secrets_of(*recipes: Recipe) -> Secrets:
+    """Those of the recipes and of this process's environment."""
+    settings = [recipe.model_dump(mode="json", exclude={"checks"}) for recipe in recipes]
+    return Secrets(settings, (name for recipe in recipes for name in recipe.pass_env))
 
 
 def masked_record(record: RunRecord, secrets: Secrets) -> RunRecord:
@@ -42,27 +56,78 @@ def masked_record(record: RunRecord, secrets: Secrets) -> RunRecord:
     return record.model_copy(update=changes)
 
 
-def mask_job_files(run_dir: Path, names: Iterable[str], secrets: Secrets) -> None:
-    """Masks the named files, the logs and the job scripts. Call it once no job needs them."""
-    paths = [*(run_dir / name for name in names), *run_dir.glob("*.log")]
-    paths += [path for folder in _JOB_FOLDERS for path in (run_dir / folder).rglob("*")]
-    for path in dict.fromkeys(paths):
-        # A folder that has become unwritable must not cost the run its verdict.
-        with suppress(OSError):
-            if path.is_file() and not path.is_symlink():
-                _mask_file(path, secrets)
+def mask_run(plan: "RunPlan", history: History) -> None:
+    """Masks a run's folder, once no job needs its files. `history` is what the run logged."""
+    secrets, run_dir = secrets_of(plan.recipe), plan.run_dir
+    for name in plan.job.files:
+        mask_file(run_dir / name, secrets)
+    patterns = plan.recipe.checkpoints or plan.invocation.checkpoints
+    checkpoints = {path for pattern in patterns for path in run_dir.glob(pattern)}
+    # A log may also be the source of the metrics, which must read the same afterwards.
+    sparing = secrets.without(partial(_is_in, history))
+    for path in _output_in(run_dir, checkpoints):
+        mask_file(path, sparing if path.resolve().is_relative_to(plan.metrics_path) else secrets)
 
 
-def _mask_file(path: Path, secrets: Secrets) -> None:
-    """Takes bounded memory, keeps bytes that are not text, and leaves a clean file untouched."""
-    if all(secrets.mask(block) == block for block in _blocks(path)):
-        return
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".masking") as scratch:
-        copy = Path(scratch, path.name)
+def mask_folder(run_dir: Path, secrets: Secrets) -> None:
+    """For a run whose plan is not known."""
+    for path in _output_in(run_dir, ()):
+        mask_file(path, secrets)
+
+
+def mask_file(path: Path, secrets: Secrets) -> None:
+    """Leaves a clean file untouched, and a link too, since it may lead to a file of the user's."""
+    # A folder that has become unwritable must not cost the run its verdict.
+    with suppress(OSError):
+        is_own = path.is_file() and not path.is_symlink()
+        if is_own and any(secrets.mask(block) != block for block in _blocks(path)):
+            copy_masked(path, path, secrets)
+
+
+def copy_masked(source: Path, target: Path, secrets: Secrets) -> None:
+    """Takes bounded memory, and keeps bytes that are not text. `target` is never half masked."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".masking") as scratch:
+        copy = Path(scratch, "copy")
         with copy.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
-            file.writelines(map(secrets.mask, _blocks(path)))
-        shutil.copystat(path, copy)
-        copy.replace(path)
+            file.writelines(map(secrets.mask, _blocks(source)))
+        shutil.copystat(source, copy)
+        copy.replace(target)
+
+
+def logs_in(top: Path, skipped: Collection[Path] = ()) -> Iterator[Path]:
+    """The logs at any depth, but for those under the `skipped` folders. No link is followed."""
+    for folder, subfolders, names in os.walk(top):
+        subfolders[:] = [name for name in subfolders if Path(folder, name) not in skipped]
+        for path in (Path(folder, name) for name in names if _LOG_NAME.fullmatch(name)):
+            if path.is_file() and not path.is_symlink():
+                yield path
+
+
+def _output_in(run_dir: Path, checkpoints: Collection[Path]) -> list[Path]:
+    """The logs, and the launcher's scripts."""
+    paths = [*run_dir.glob("*.log"), *filter(_is_text, logs_in(run_dir, checkpoints))]
+    paths += [path for folder in _JOB_FOLDERS for path in (run_dir / folder).rglob("*")]
+    return list(dict.fromkeys(paths))
+
+
+def _is_text(path: Path) -> bool:
+    """A database's journal is called .log too, and a change would break its checksums."""
+    with suppress(OSError), path.open("rb") as file:
+        return b"\0" not in file.read(8192)
+    return False
+
+
+def _is_in(history: History, value: str) -> bool:
+    """Whether this is part of a metric's name, or one of its steps or values."""
+    if any(value in name for name in history):
+        return True
+    try:
+        number = float(value)
+    except ValueError:
+        return False
+    series = (logged if isinstance(logged, dict) else {0: logged} for logged in history.values())
+    return any(number in point for points in series for point in points.items())
 
 
 def _blocks(path: Path) -> Iterable[str]:

@@ -2,6 +2,7 @@ import pytest
 
 from harness.execution.crash import with_cause
 from harness.launchers.base import JobState
+from harness.secrets import Secrets
 
 TRACE = 'Traceback (most recent call last):\n  File "t.py", line 3, in <module>\n    step()\n'
 OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB\n"
@@ -18,7 +19,8 @@ def prefixed(prefix, text):
 
 def cause_of(tmp_path, log, cause="crashed", on_cluster=True):
     (tmp_path / "run.log").write_bytes(b"\xff\n" + log.encode())
-    return with_cause(JobState("ended", "It ended.", 1, cause), tmp_path / "run.log", on_cluster)
+    state = JobState("ended", "It ended.", 1, cause)
+    return with_cause(state, tmp_path / "run.log", on_cluster, Secrets())
 
 
 @pytest.mark.parametrize(

@@ -21,8 +21,8 @@ from harness.ci.nightly.plan import CompareWith, Plan, SuiteTest, read_plan, wri
 from harness.ci.nightly.planning import make_plan, write_snapshot
 from harness.ci.nightly.store_branch import with_store
 from harness.judge.verdicts import overall_status
+from harness.recipe.discovery import SITE_FILE
 from harness.recipe.project import Project
-from harness.recipe.site import SITE_FILE
 from harness.reports.markdown.text import code
 from harness.runs.comparison import Expectation
 from harness.runs.plan import plan_run

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from check_metrics.baseline.alignment import attempt_label
 from check_metrics.english import counted
+from check_metrics.verdict import attempt_label
 from harness.ci.nightly.judging import Judged
 from harness.ci.nightly.plan import Ending, Plan
 from harness.durations import format_duration

@@ -14,7 +14,7 @@ from harness.ci.github.api import Repository
 from harness.ci.github.event import BotError
 from harness.ci.nightly.suite_files import SUITES_FOLDER
 from harness.errors import BadValue
-from harness.recipe.catalog import BASELINES_FOLDER
+from harness.recipe.discovery import BASELINES_FOLDER
 from harness.recipe.project import Project
 
 MAX_FILES = 20_000
