@@ -26,8 +26,9 @@ import torch._dynamo  # An optimizer imports it, so do that once and not in ever
 from check_metrics import History
 from harness.probe.converge_probe import log, start
 from harness.recipe.project import Project
+from harness.runs.optimizer_log import PREFIX
 from harness.runs.plan import plan_run
-from harness.runs.probing import PREFIX, read_probe
+from harness.runs.probing import read_probe
 
 STEPS = 12
 SCALES = {

@@ -17,7 +17,7 @@ from check_metrics.names import (
 )
 from check_metrics.rounding import Trace
 from check_metrics.schedule import Schedule
-from harness.runs.probing import PREFIX
+from harness.runs.optimizer_log import PREFIX
 
 # A trainer may log one figure under this prefix for each stage, untouched by the later stages.
 STAGE_CHECKSUM = "checksum/"

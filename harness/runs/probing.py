@@ -2,9 +2,8 @@
 
 import json
 import os
-from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +11,10 @@ from check_metrics import History
 from harness import probe
 from harness.launchers.base import Job
 from harness.probe.converge_probe import log
+from harness.runs.optimizer_log import optimizer_history
 
-PREFIX = "probe/"
 _CODE, _LOGS = "probe-code", "probe"
 _RAY_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"
-_INITIAL = ("initial_weights", "initial_weight_norm")
 
 
 @dataclass(frozen=True)
@@ -33,8 +31,6 @@ class ProbeLog:
     history: History
     executed: dict[str, set[int]] | None  # None if the probe ran in no process of the trainer
     files: frozenset[str] = frozenset()  # of the tree, imported or run
-    # The size of the metrics file at each optimizer step. It stays 0 if the metrics are a folder.
-    logged_bytes: dict[int, int] = field(default_factory=dict)
     problems: tuple[str, ...] = ()  # what the probe could not measure, in sentences
 
 
@@ -71,58 +67,26 @@ def probed(job: Job, settings: ProbeSettings) -> Job:
     return replace(job, env=env, files=(*dict.fromkeys(files),), outputs=(*dict.fromkeys(outputs),))
 
 
-@dataclass
-class _Stint:
-    """The steps that one optimizer object took."""
-
-    process: dict[str, Any]
-    about: dict[str, Any]
-    steps: list[dict[str, Any]] = field(default_factory=list)
-
-    def follows(self, earlier: "_Stint") -> bool:
-        """Whether it replaced the other, in the same process or in a later launch."""
-        ended: float = earlier.steps[-1]["time"]
-        if self.process is earlier.process:
-            return bool(self.about["created"] >= ended)
-        is_relaunched = self.process["launch"] != earlier.process["launch"]
-        return bool(is_relaunched and self.process["started"] >= ended)
+def process_logs(run_dir: Path) -> list[list[dict[str, Any]]]:
+    """The records of each process that the probe ran in, its header first."""
+    logs = (list(_records(path)) for path in sorted((run_dir / _LOGS).glob("*.jsonl")))
+    return [records for records in logs if records and "format_version" in records[0]]
 
 
 def read_probe(run_dir: Path) -> ProbeLog:
+    processes = process_logs(run_dir)
     executed: dict[str, set[int]] = {}
-    stints: list[_Stint] = []
     problems = set()
-    paths = sorted((run_dir / _LOGS).glob("*.jsonl"))
-    for path in paths:
-        process: dict[str, Any] = {}
-        own: dict[int, _Stint] = {}
-        for record in _records(path):
-            if "format_version" in record:
-                process = process or record
-            elif "file" in record:
-                lines = executed.setdefault(record["file"], set())
-                lines.update([record["line"]] if "line" in record else [])
-            elif "problem" in record:
-                problems.add(record["problem"])
-            elif "step" not in record:
-                own[record["optimizer"]] = _Stint(process, record)
-            elif record["optimizer"] in own:
-                own[record["optimizer"]].steps.append(record)
-        stints += [stint for stint in own.values() if stint.steps and process]
-    metrics: dict[str, dict[int, float]] = defaultdict(dict)
-    logged_bytes: dict[int, int] = {}
-    for suffix, chain in _named_chains(stints).items():
-        for name in _INITIAL:
-            metrics[f"{PREFIX}{name}{suffix}"][1] = chain[0].about[name]
-        for number, record in enumerate(_joined(chain), 1):
-            logged_bytes.setdefault(number, record["logged"])
-            for name, value in record["step"].items():
-                metrics[f"{PREFIX}{name}{suffix}"][number] = value
+    for record in (record for records in processes for record in records):
+        if "file" in record:
+            lines = executed.setdefault(record["file"], set())
+            lines.update([record["line"]] if "line" in record else [])
+        elif "problem" in record:
+            problems.add(record["problem"])
     return ProbeLog(
-        History(metrics),
-        {name: lines for name, lines in executed.items() if lines} if paths else None,
+        optimizer_history(processes),
+        {name: lines for name, lines in executed.items() if lines} if processes else None,
         frozenset(executed),
-        logged_bytes,
         tuple(sorted(problems)),
     )
 
@@ -133,53 +97,3 @@ def _records(path: Path) -> Iterator[dict[str, Any]]:
             yield json.loads(line)
         except ValueError:  # The process was killed as it wrote.
             continue
-
-
-def _named_chains(stints: list[_Stint]) -> dict[str, list[_Stint]]:
-    """Each optimizer's stints, by the suffix of its metrics. The largest is `optimizer1`."""
-    by_rank: dict[int, list[list[_Stint]]] = defaultdict(list)
-    for stint in sorted(stints, key=lambda stint: stint.steps[0]["time"]):
-        chains = by_rank[stint.about["rank"]]
-        open_ended = [
-            chain
-            for chain in chains
-            if chain[-1].about["elements"] == stint.about["elements"] and stint.follows(chain[-1])
-        ]
-        if open_ended:
-            resumed = (chain for chain in open_ended if _resumed_at(chain[-1].steps, stint))
-            next(resumed, open_ended[0]).append(stint)
-        else:
-            chains.append([stint])
-    named = {}
-    for rank, chains in sorted(by_rank.items()):
-        for number, chain in enumerate(sorted(chains, key=_order), 1):
-            optimizer = f"/optimizer{number}" if len(chains) > 1 else ""
-            named[optimizer + (f"/rank{rank}" if len(by_rank) > 1 else "")] = chain
-    return named
-
-
-def _order(chain: list[_Stint]) -> tuple[float, ...]:
-    """By what was trained, and coarsely, so that neither start order nor rounding matters."""
-    about, first = chain[0].about, chain[0].steps[0]["step"]
-    sizes = about["initial_weight_norm"], first.get("grad_norm", 0.0), first["lr"]
-    return -about["elements"], *(float(f"{size:.4g}") for size in sizes), *sizes
-
-
-def _resumed_at(steps: list[dict[str, Any]], stint: _Stint) -> int:
-    """How many of the steps led to the weights that the stint began with, or 0."""
-    weights = stint.about["initial_weights"]
-    found = (n for n in range(len(steps), 0, -1) if steps[n - 1]["step"].get("weights") == weights)
-    return next(found, 0)
-
-
-def _joined(chain: list[_Stint]) -> list[dict[str, Any]]:
-    """A launch that went back to a checkpoint, or to the start, replaces the steps after it."""
-    steps: list[dict[str, Any]] = []
-    for stint in chain:
-        is_relaunched = stint.process is not chain[0].process
-        if kept := _resumed_at(steps, stint):
-            del steps[kept:]
-        elif is_relaunched and stint.about["initial_weights"] == chain[0].about["initial_weights"]:
-            steps.clear()
-        steps += stint.steps
-    return steps

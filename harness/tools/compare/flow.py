@@ -17,7 +17,8 @@ from harness.recipe.identity import differences, training_of
 from harness.recipe.layers import shown
 from harness.recipe.project import Project
 from harness.runs.comparison import Comparison
-from harness.runs.probing import PREFIX, ProbeSettings
+from harness.runs.optimizer_log import PREFIX
+from harness.runs.probing import ProbeSettings
 from harness.tools.compare.coverage import not_executed
 from harness.tools.compare.examining import Examined, Examiner
 from harness.tools.compare.orders import MAIN, Flow, Order, Planner, Ran, SideFailed, required
