@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from check_metrics.history import Series
 from check_metrics.pace import Pace
-from check_metrics.pace import logging_interval as logging_interval
 from check_metrics.schedule import Schedule
 
 

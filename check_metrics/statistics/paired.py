@@ -20,8 +20,9 @@ from check_metrics.english import counted
 from check_metrics.errors import CheckError
 from check_metrics.history import History, Series
 from check_metrics.language import nodes
-from check_metrics.language.windows import Everything, describe_span, logging_interval, select
+from check_metrics.language.windows import Everything, describe_span, select
 from check_metrics.names import is_learning_rate
+from check_metrics.pace import logging_interval
 from check_metrics.schedule import Schedule
 from check_metrics.statistics import spread
 from check_metrics.statistics.grid import Grid, on_one_grid

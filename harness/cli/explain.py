@@ -54,7 +54,7 @@ def explain(
     if as_json:
         about = record.model_dump(mode="json", include={"id", "recipe", "status", "run_dir"})
         found = explanation.model_dump(mode="json") | {"changes": changes and changes.to_dict()}
-        print_json(about | {"line": line_of(explanation)} | found | {"hints": []})
+        print_json(about | {"line": line_of(explanation)} | found)
         return
     console = make_console()
     which = f"run {record.id[:8]}, {record.started:%Y-%m-%d %H:%M} UTC"

@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol, Self, TypeVar
 
 from check_metrics import CheckResult, History, Verdict
-from check_metrics.baseline.alignment import attempt_label
-from check_metrics.verdict import Status, worst
+from check_metrics.verdict import Status, attempt_label, worst
 from harness.judge.certainty import fails_for_good
 from harness.launchers import endings
 from harness.runs.baselines.reference import Reference

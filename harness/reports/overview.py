@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 
-from harness.reports.changes import PackageChange, changed_packages
 from harness.reports.render import Sign
 from harness.reports.timeline import Timeline
 from harness.reports.triage import HEADINGS, Finding, Group
+from harness.runs.changes import PackageChange, changed_packages
 from harness.runs.store import Store
 
 

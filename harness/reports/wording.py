@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from check_metrics.baseline.alignment import attempt_label
 from check_metrics.english import counted
 from check_metrics.language.windows import describe_span
+from check_metrics.verdict import attempt_label
 from harness.runs.explanation import Departure, Direction, Explanation
 
 Quote = Callable[[str], str]

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BaseModel, FiniteFloat
+from pydantic import AfterValidator, BaseModel, ConfigDict, FiniteFloat
 
 MAX_TEXT = 1000
 
@@ -41,18 +41,12 @@ class Departure(BaseModel):
     high: FiniteFloat | None = None
 
 
-class Hint(BaseModel):
-    """A fault that looked like this when an audit planted it."""
-
-    fault: Text
-    mechanism: Text
-    likeness: FiniteFloat  # from 0 to 1; not a probability
-
-
 class Explanation(BaseModel):
+    # A stored record opens whole, even with keys that we no longer write.
+    model_config = ConfigDict(extra="allow")
+
     departures: list[Departure] = []  # the earliest first; then parted, absent and new metrics
     timings: list[Departure] = []  # kept apart, since they move with the machine's load
-    hints: list[Hint] = []  # only in records of earlier releases, and no longer shown
     compared: int = 0  # how many metrics
     baseline_runs: int = 0
     obstacle: Text | None = None  # why nothing could be compared

@@ -9,9 +9,9 @@ from harness.errors import BadValue
 from harness.recipe.identity import flattened
 from harness.recipe.model import Recipe, Settings
 from harness.stacks.base import Invocation, ParserCall, Switches, required_max_steps
-from harness.stacks.checkout import CHECKPOINTS as CHECKPOINTS
-from harness.stacks.checkout import LOGS as LOGS
 from harness.stacks.checkout import (
+    CHECKPOINTS,
+    LOGS,
     CheckoutStack,
     program_words,
     repeatable_kernels,

@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from harness.ci.nightly.plan import SETUP_MINUTES, Entry, Job
-from harness.recipe.site import SITE_FILE, Site
+from harness.recipe.discovery import SITE_FILE
+from harness.recipe.site import Site
 
 # GitHub's limits.
 MAX_JOBS = 256  # in one matrix

@@ -23,8 +23,8 @@ from harness.ci.nightly.plan import (
 from harness.ci.nightly.suite_files import read_suite_files, tests_by_recipe
 from harness.execution.budget import limit_of
 from harness.execution.cost import estimate_gpu_hours, estimate_seconds
+from harness.recipe.discovery import SITE_FILE
 from harness.recipe.project import Project
-from harness.recipe.site import SITE_FILE
 from harness.recipe.site.runners import runner_for
 from harness.runs.baselines.nights import comparable_nights, trusted
 from harness.runs.baselines.pinned import hardware_of

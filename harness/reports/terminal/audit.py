@@ -8,7 +8,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from check_metrics.table import STYLES, plain, plain_table, status_label
+from check_metrics.table import plain, plain_table, status_label
+from check_metrics.terminal import STYLES
 from harness.reports.audit_view import MEANINGS, AuditView, comparison_text, harmless_status
 from harness.tools.audit.stored import Cell, Control, FaultResult
 

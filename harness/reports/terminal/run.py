@@ -5,9 +5,9 @@ from pathlib import Path
 
 from rich.console import Console
 
-from check_metrics.baseline.alignment import attempt_label
 from check_metrics.english import counted
 from check_metrics.table import plain, plain_table, print_verdict, say
+from check_metrics.verdict import attempt_label
 from harness.durations import format_duration
 from harness.recipe.layers import shown
 from harness.reports import wording

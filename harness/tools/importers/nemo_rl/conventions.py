@@ -4,7 +4,7 @@ import posixpath
 import re
 from pathlib import PurePosixPath
 
-from harness.stacks.nemo_rl import CHECKPOINTS, LOGS
+from harness.stacks.checkout import CHECKPOINTS, LOGS
 from harness.tools.importers.bash_words import Scope, Symbol, Word, known, with_defaults
 
 SUITES_FOLDER = "tests/test_suites"
