@@ -117,35 +117,44 @@ def _tested_elsewhere(config: pytest.Config) -> set[str]:
 
 
 class _Gate:
-    """A quarantined recipe's failure is an xfail, which must still be red if no other recipe ran.
+    """Skips and quarantines are green in pytest, so they must not be all that a call found.
 
     It reads reports, since under xdist the tests run in other processes.
     """
 
     def __init__(self) -> None:
-        self._recipes: list[dict[str, Any]] = []
-        self._is_red = False
+        self._judged: list[dict[str, Any]] = []
+        self._skipped = 0
+        self._objection: str | None = None
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         about = dict(report.user_properties)
         if report.when == "call" and {"status", "run_dir"} <= about.keys():
-            self._recipes.append(about)
+            self._judged.append(about)
+        elif report.skipped and "converge_recipes" in report.keywords:
+            self._skipped += 1
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if not self._recipes or session.exitstatus != pytest.ExitCode.OK:
-            return
+        if session.exitstatus == pytest.ExitCode.OK:
+            self._objection = self._why_not_green()
+        if self._objection:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def _why_not_green(self) -> str | None:
+        if not self._judged:
+            reason = "Every recipe was skipped, so nothing was checked. -rs gives the reasons."
+            return reason if self._skipped else None
         from harness.judge.verdicts import PlainStanding, overall_status
 
-        standings = [PlainStanding(one["status"], one.get("quarantine")) for one in self._recipes]
-        held = [one for one in standings if one.quarantine]
+        standings = [PlainStanding(one["status"], one.get("quarantine")) for one in self._judged]
         # A test that the user marked xfail is theirs to excuse.
-        if len(held) == len(standings) and overall_status(standings) != "pass":
-            self._is_red, session.exitstatus = True, pytest.ExitCode.TESTS_FAILED
+        if all(one.quarantine for one in standings) and overall_status(standings) != "pass":
+            return "Every recipe that ran is quarantined, so their failures count."
+        return None
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        if self._is_red:
-            line = "Every recipe that ran is quarantined, so their failures count."
-            terminalreporter.write_line(line, red=True, bold=True)
+        if self._objection:
+            terminalreporter.write_line(self._objection, red=True, bold=True)
 
 
 @contextmanager

@@ -49,8 +49,12 @@ def test_each_recipe_is_one_test_in_junit_under_xdist(user, suite):
 
 def test_selection(suite):
     assert "1 passed, 1 deselected" in suite("--suite", "smoke").stdout
-    assert "1 skipped, 1 deselected" in suite("-k", "big").stdout
     assert "Did you mean 'smoke'" in suite("--suite", "smok", exits=4).stderr
+
+
+def test_a_call_that_skips_every_recipe_is_not_green(suite):
+    printed = suite("-k", "big", exits=1).stdout
+    assert "1 skipped, 1 deselected" in printed and "Every recipe was skipped" in printed
 
 
 def test_ci_can_turn_a_skip_into_a_failure(suite):
