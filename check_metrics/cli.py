@@ -6,7 +6,6 @@ history and fixed checks do not need is imported where it is used.
 
 import argparse
 import json
-import sys
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
@@ -14,11 +13,12 @@ from pathlib import Path
 from typing import Any
 
 from check_metrics.baseline import DEFAULT_FALSE_ALARM
-from check_metrics.errors import CheckError, ConvergeError
+from check_metrics.errors import CheckError
+from check_metrics.exits import exit_status_of
 from check_metrics.judge import check
 from check_metrics.readers import FORMATS, load
-from check_metrics.terminal import escaped, tolerate_any_locale, write_verdict
-from check_metrics.verdict import EXIT_CODES, EXIT_INVALID
+from check_metrics.terminal import tolerate_any_locale, write_verdict
+from check_metrics.verdict import EXIT_CODES
 
 MIN_TABLE_WIDTH, MAX_TABLE_WIDTH = 1, 10_000
 _EPILOG = """\
@@ -31,25 +31,25 @@ exit status: 0 pass, 1 fail, 2 invalid call, 3 incomplete, 4 suspect"""
 def main(argv: Sequence[str] | None = None) -> int:
     tolerate_any_locale()
     options = _parser().parse_intermixed_args(argv)
+    return exit_status_of("check-metrics", partial(_judge, options))
+
+
+def _judge(options: argparse.Namespace) -> int:
     read = partial(load, format=options.format, step_key=options.step_key, patterns=options.pattern)
-    try:
-        controls = dict(options.control)
-        _require_distinct([options.history, *options.baseline, *options.rerun, *controls.values()])
-        verdict = check(
-            read(options.history),
-            options.checks,
-            max_steps=options.max_steps,
-            first_step=options.first_step,
-            baseline=[path if _is_pinned(path) else read(path) for path in options.baseline],
-            reruns=[read(path) for path in options.rerun],
-            false_alarm=options.false_alarm,
-            progress=options.progress,
-            final_steps=dict(options.final_step),
-            controls={name: read(path) for name, path in controls.items()},
-        )
-    except ConvergeError as error:
-        print(escaped(f"check-metrics: {error}"), file=sys.stderr)
-        return EXIT_INVALID
+    controls = dict(options.control)
+    _require_distinct([options.history, *options.baseline, *options.rerun, *controls.values()])
+    verdict = check(
+        read(options.history),
+        options.checks,
+        max_steps=options.max_steps,
+        first_step=options.first_step,
+        baseline=[path if _is_pinned(path) else read(path) for path in options.baseline],
+        reruns=[read(path) for path in options.rerun],
+        false_alarm=options.false_alarm,
+        progress=options.progress,
+        final_steps=dict(options.final_step),
+        controls={name: read(path) for name, path in controls.items()},
+    )
     if options.json:
         print(json.dumps(verdict.to_dict(), indent=2))
     else:

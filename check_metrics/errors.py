@@ -57,6 +57,10 @@ class ConvergeError(Exception):
         return Advice(*(change(part) if isinstance(part, str) else part for part in message.parts))
 
 
+class UnfinishedError(ConvergeError):
+    """The call was sound, but could not be seen through. Commands exit with 3."""
+
+
 class CheckError(ConvergeError):
     """A check, or an option that goes with it, is invalid."""
 

@@ -7,9 +7,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from check_metrics.terminal import LOG_WIDTH, escaped, verdict_lines
-from check_metrics.terminal import STYLES as STYLES
-from check_metrics.terminal import tolerate_any_locale as tolerate_any_locale
+from check_metrics.terminal import LOG_WIDTH, STYLES, escaped, verdict_lines
 from check_metrics.verdict import Status, Verdict
 
 

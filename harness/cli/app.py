@@ -3,13 +3,13 @@
 import signal
 import sys
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
-from check_metrics.errors import ConvergeError
-from check_metrics.table import plain, tolerate_any_locale
-from check_metrics.verdict import EXIT_CODES, EXIT_INVALID
+from check_metrics.exits import exit_status_of
+from check_metrics.terminal import tolerate_any_locale
 from harness.cli import advice, baseline, github, nightly, store
 from harness.cli.accept import accept
 from harness.cli.audit import audit
@@ -32,7 +32,32 @@ from harness.cli.report import report
 from harness.cli.run import run
 from harness.cli.schema import schema
 
+# How `--help` lists the commands.
+_TASKS = {
+    "Judge a change or a commit": ("compare", "verify", "run"),
+    "Write recipes": ("init", "list", "lint", "doctor", "audit", "dump", "import", "schema"),
+    "Look into a red run": ("explain", "bisect", "accept"),
+    "Follow runs over time": ("report", "history", "drift", "publish"),
+    "Keep baselines and stored runs": ("baseline", "backfill", "store", "prune"),
+    "Run in CI": ("nightly", "notify", "github"),
+}
+
+
+class _CommandsByTask(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for task, names in _TASKS.items():
+            rows = [
+                (name.ljust(width), self.commands[name].get_short_help_str(limit=200))
+                for name in names
+                if name in self.commands
+            ]
+            with formatter.section(task):
+                formatter.write_dl(rows)
+
+
 app = typer.Typer(
+    cls=_CommandsByTask,
     help="Did this change alter training? Does this commit still train as well as it should?",
     epilog="Exit status: 0 pass, 1 fail, 2 invalid call, 3 incomplete, 4 suspect.",
     no_args_is_help=True,
@@ -119,12 +144,4 @@ def main() -> None:
     tolerate_any_locale()
     # A cancelled CI job cleans up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        app(prog_name="converge")
-    except ConvergeError as error:
-        print(plain(f"converge: {error}"), file=sys.stderr)
-        from harness.launchers.cluster import ClusterUnreachable
-
-        # The call was sound, and its jobs may still be running.
-        is_unfinished = isinstance(error, ClusterUnreachable)
-        sys.exit(EXIT_CODES["incomplete"] if is_unfinished else EXIT_INVALID)
+    sys.exit(exit_status_of("converge", lambda: app(prog_name="converge")))

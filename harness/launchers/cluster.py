@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 
+from check_metrics.errors import UnfinishedError
 from harness.durations import format_duration
 from harness.launchers import endings
 from harness.launchers.base import Job, JobState, LauncherError
@@ -16,7 +17,7 @@ CANCEL_SECONDS = 120.0
 _CANCEL_POLL_SECONDS = 0.5
 
 
-class ClusterUnreachable(LauncherError):
+class ClusterUnreachable(LauncherError, UnfinishedError):
     """The jobs may well be running, so they are left for a later call to pick up."""
 
 
