@@ -48,10 +48,12 @@ def create_folder(plan: RunPlan) -> None:
 
 
 def save_history(run_dir: Path, history: History) -> None:
-    path = run_dir / METRICS_FILE
-    if path.exists():
-        path.rename(run_dir / _TRAINERS_OWN)
-    write_whole(path, json.dumps(history.to_dict()))
+    """A trainer's own metrics.json is moved aside, but only once, and only when ours is whole."""
+    path, original = run_dir / METRICS_FILE, run_dir / _TRAINERS_OWN
+    write_whole(draft := run_dir / f".{METRICS_FILE}", json.dumps(history.to_dict()))
+    if path.exists() and not original.exists():
+        path.rename(original)
+    draft.replace(path)
 
 
 def reopen_folder(run_dir: Path) -> None:
