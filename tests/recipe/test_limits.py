@@ -3,7 +3,7 @@ import json
 import pytest
 
 from harness import yaml_files
-from harness.errors import RecipeError
+from harness.errors import BadValue, RecipeError
 from harness.recipe.project import Project
 from harness.recipe.render import render
 
@@ -105,8 +105,8 @@ def test_ordinary_templates_are_unharmed(template, value):
     ("text", "value"),
     [
         (
-            "a:\tb\t\nc: [1,\t2]\t# note\n\t\n\t# note\nd:\t\n  -\t3",
-            {"a": "b", "c": [1, 2], "d": [3]},
+            "a: [=, <<, 1e-6, 2026-01-05]\n1: b\n---\n",
+            {"a": ["=", "<<", 1e-6, "2026-01-05"], "1": "b"},
         ),
         ("a: &a {x: 1, y: 2}\nb: {y: 3, <<: *a}", {"a": {"x": 1, "y": 2}, "b": {"x": 1, "y": 3}}),
         ('a: [::1, no, 010, "\\ud83d"]', {"a": ["::1", "no", 10, "\ud83d"]}),
@@ -115,3 +115,23 @@ def test_ordinary_templates_are_unharmed(template, value):
 )
 def test_yaml_is_read_as_version_1_2(text, value):
     assert yaml_files.parse(text) == value
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a: 1\nb:\t2", "Line 2 .* Replace its tabs"),
+        ("a: &a {x: 1}\nb: {<<: *a, y: 1, y: 2}", "Line 2 .* duplicate key 'y'"),
+        ("a: &a [*a]", "no anchor &a ends above it"),
+        ("a: 1\n---\nb: 2", "second document"),
+        ("a: 2026-13-01", "Line 1 .* quote it"),
+        ("a: !!binary aGk=", "only text, numbers"),
+        ("a: !!python/name:os.system", "Line 1"),
+        ("a: !!bool maybe", "Line 1"),
+        ("%YAML 1.9\n---\na: 1", "not YAML"),
+        (b"a: \xe9", "UTF-8"),
+    ],
+)
+def test_bad_yaml_is_explained(text, message):
+    with pytest.raises(BadValue, match=message):
+        yaml_files.parse(text)

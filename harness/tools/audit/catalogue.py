@@ -67,7 +67,7 @@ def read_faults(folder: Path) -> dict[str, Fault]:
 
 
 def _faults_in(path: Path) -> Iterator[Fault]:
-    entries = yaml_files.parse(_content(path))
+    entries = yaml_files.parse(yaml_files.read_bytes(path))
     if entries is None:
         return
     if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
@@ -94,17 +94,6 @@ def _diff(patch: str, folder: Path) -> str:
         return patch
     path = folder / patch.strip()
     try:
-        return _content(path).decode("utf-8-sig", errors="surrogateescape")
+        return yaml_files.read_bytes(path).decode("utf-8-sig", errors="surrogateescape")
     except BadValue as error:
         raise BadValue((), f"{shown(path)}: {error} Paths are relative to the YAML.") from None
-
-
-def _content(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            content = file.read(yaml_files.MAX_BYTES + 1)
-    except (OSError, ValueError) as error:
-        raise BadValue((), f"It cannot be read: {getattr(error, 'strerror', error)}.") from None
-    if len(content) > yaml_files.MAX_BYTES:
-        raise BadValue((), f"It is over the limit of {yaml_files.MAX_BYTES:,} bytes.")
-    return content

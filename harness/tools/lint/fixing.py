@@ -1,15 +1,11 @@
 """`lint --fix`: rewrites checks in their files, and leaves every other byte as it is."""
 
 import json
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-import yaml as libyaml
 
 from harness import yaml_files
 from harness.errors import BadValue, KeyPath, RecipeError
@@ -19,8 +15,6 @@ from harness.recipe.project import Project
 from harness.recipe.shared import value_at
 from harness.recipe.template import RecipeTemplate
 from harness.tools.lint.linter import lint_recipe
-
-_LINE_START = re.compile("\\A\ufeff?|\r\n|[\r\n\x85\u2028\u2029]")
 
 
 @dataclass(frozen=True)
@@ -35,25 +29,25 @@ class Fix:
 
 def fix_recipes(templates: Sequence[RecipeTemplate], project: Project) -> list[Fix]:
     """A check that other recipes use too is changed only if the change is right for them all."""
-    wishes: dict[tuple[Path, KeyPath], dict[tuple[str, str], None]] = defaultdict(dict)
+    edits: dict[tuple[Path, KeyPath], dict[tuple[str, str], None]] = defaultdict(dict)
     for template in templates:
-        for place, wish in _wishes(template, project):
-            wishes[place][wish] = None
-    due = {place for place, found in wishes.items() if any(old != new for old, new in found)}
-    files, chosen = {path for path, _ in due}, {(t.path, t.name) for t in templates}
+        for place, edit in _checks_as_fixed(template, project):
+            edits[place][edit] = None
+    to_change = {place for place, found in edits.items() if any(old != new for old, new in found)}
+    files, chosen = {path for path, _ in to_change}, {(t.path, t.name) for t in templates}
     for other in project.catalog.all():
         paths = (layer.path.resolve() for layer in (*other.layers, *other.shared))
         if (other.path, other.name) not in chosen and files.intersection(paths):
-            for place, wish in _wishes(other, project):
-                wishes[place][wish] = None
+            for place, edit in _checks_as_fixed(other, project):
+                edits[place][edit] = None
     by_file: dict[Path, dict[KeyPath, list[tuple[str, str]]]] = defaultdict(dict)
-    for (path, key), found in wishes.items():
-        if (path, key) in due:
+    for (path, key), found in edits.items():
+        if (path, key) in to_change:
             by_file[path][key] = list(found)
     return [fix for path, changes in by_file.items() for fix in _fix_file(path, changes)]
 
 
-def _wishes(
+def _checks_as_fixed(
     template: RecipeTemplate, project: Project
 ) -> Iterator[tuple[tuple[Path, KeyPath], tuple[str, str]]]:
     """Where each check is written, with what it is and what it should be for this recipe."""
@@ -70,10 +64,10 @@ def _wishes(
 def _fix_file(path: Path, changes: dict[KeyPath, list[tuple[str, str]]]) -> Iterator[Fix]:
     before = text = yaml_files.read_bytes(path).decode(errors="surrogateescape")
     fixes = []
-    for key, wishes in changes.items():
-        old, new = next((old, new) for old, new in wishes if old != new)
+    for key, edits in changes.items():
+        old, new = next((old, new) for old, new in edits if old != new)
         obstacle = None
-        if len(wishes) > 1:
+        if len(edits) > 1:
             obstacle = "The recipes that share this check need different changes."
         elif (edited := _rewritten(text, key, old, new)) is None:
             obstacle = "It comes from a template or an alias, or the file is not in UTF-8."
@@ -92,39 +86,19 @@ def _fix_file(path: Path, changes: dict[KeyPath, list[tuple[str, str]]]) -> Iter
 
 def _rewritten(text: str, key: KeyPath, old: str, new: str) -> str | None:
     """The text with one value changed, in the first spelling that reads back as just that."""
-    with suppress(BadValue, libyaml.YAMLError, UnicodeError):
+    with suppress(BadValue):
         expected = yaml_files.parse(text)
-        if value_at(key, expected) != old or (event := _scalar_at(text, key)) is None:
+        if value_at(key, expected) != old or (span := yaml_files.span_of(text, key)) is None:
             return None
         value_at(key[:-1], expected)[key[-1]] = new + old[len(old.rstrip()) :]
-        lines = [found.end() for found in _LINE_START.finditer(text)]
-        start, end = (lines[at.line] + at.column for at in (event.start_mark, event.end_mark))
-        written, quoted = text[start:end], "'" + new.replace("'", "''") + "'"
-        as_json = json.dumps(new, ensure_ascii=False)
-        spellings = [written.replace(old.strip(), new), *[as_json] * (event.style == '"'), quoted]
+        start, end = span
+        written = text[start:end]
+        spellings = [written.replace(old.strip(), new)]
+        if written.startswith('"'):
+            spellings.append(json.dumps(new, ensure_ascii=False))
+        spellings.append("'" + new.replace("'", "''") + "'")
         for spelling in spellings:
             with suppress(BadValue):
                 if yaml_files.parse(edited := text[:start] + spelling + text[end:]) == expected:
                     return edited
-    return None
-
-
-def _scalar_at(text: str, key: KeyPath) -> Any:
-    """The parser's event for the value at this key, unless an alias or a merge supplies it."""
-    path: list[Any] = []  # for each open list an index, and for a mapping its key, if read yet
-    for event in yaml_files.events(text):
-        if isinstance(event, libyaml.CollectionStartEvent):
-            path.append(0 if isinstance(event, libyaml.SequenceStartEvent) else None)
-            continue
-        if isinstance(event, libyaml.CollectionEndEvent):
-            path.pop()
-        elif not isinstance(event, libyaml.NodeEvent):
-            continue
-        elif path[-1] is None:
-            path[-1] = getattr(event, "value", "")
-            continue
-        elif tuple(path) == key:
-            return event if isinstance(event, libyaml.ScalarEvent) else None
-        if path:
-            path[-1] = path[-1] + 1 if isinstance(path[-1], int) else None
     return None

@@ -38,7 +38,7 @@ def findings():
     "layout",
     [
         "checks:\n  # why\n  - CHECK   # noisy\n\n# end",
-        "checks:\t['max(data[\"é🙂\"]) < 9',  'CHECK']\t\n",
+        "checks:  ['max(data[\"é🙂\"]) < 9',\t'CHECK'] \n",
         "checks:\n- check: >-\n    CHECK\n  advisory: false\n",
         "checks:\n  - |\n    CHECK\nowners: [a]\n",
     ],
