@@ -6,10 +6,12 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from harness.launchers.base import Job
 from harness.runs.plan import RunPlan
 
 # A job may write this into its run folder, in the format of `pip freeze`.
@@ -105,6 +107,28 @@ def packages_of(command: Sequence[str], cwd: Path, env: Mapping[str, str]) -> di
     return dict(packages)
 
 
+def trainer_python(job: Job) -> Path:
+    """The interpreter that the job starts. Where its command hides that, the one on its PATH."""
+    env = os.environ | job.env
+    words = _interpreter(list(job.command), job.cwd, env) or []
+    if len(words) != 1:
+        mentioned = any(sys.executable in word for word in job.command)
+        words = [sys.executable] if mentioned else ["python", "python3"]
+    found = (_located(word, job.cwd, env) for word in words)
+    return next(filter(None, found), Path(sys.executable))
+
+
+def canonical_name(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def _located(program: str, cwd: Path, env: Mapping[str, str]) -> Path | None:
+    """Links are not followed, since a virtual environment's interpreter is one."""
+    search = os.pathsep.join(str(cwd / entry) for entry in os.get_exec_path(env))
+    path = cwd / program if "/" in program else shutil.which(program, path=search)
+    return Path(os.path.normpath(path)) if path and Path(path).exists() else None
+
+
 def _interpreter(words: list[str], cwd: Path, env: dict[str, str]) -> list[str] | None:
     """The words that start the command's Python. `env` gains what the command itself sets."""
     if not words:
@@ -146,9 +170,7 @@ def _through_manager(words: list[str], cwd: Path) -> list[str] | None:
 
 def _of_script(program: str, cwd: Path, env: dict[str, str]) -> list[str] | None:
     """A program such as torchrun names its interpreter in its first line."""
-    search = os.pathsep.join(str(cwd / entry) for entry in os.get_exec_path(env))
-    path = cwd / program if "/" in program else shutil.which(program, path=search)
-    first, _, rest = _head(Path(path or "")).partition("\n")
+    first, _, rest = _head(_located(program, cwd, env) or Path()).partition("\n")
     if not first.startswith("#!"):
         return None
     words = first[2:].split()
@@ -171,7 +193,7 @@ def _head(path: Path) -> str:
 
 def _by_name(found: Sequence[Sequence[str]]) -> dict[str, str]:
     """Of two copies of a package, the first on the path is the one that is imported."""
-    named = {re.sub(r"[-_.]+", "-", name).lower(): version for name, version in reversed(found)}
+    named = {canonical_name(name): version for name, version in reversed(found)}
     return dict(sorted(named.items()))
 
 
