@@ -3,10 +3,10 @@
 import os
 import secrets
 from collections.abc import Generator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from check_metrics import History
@@ -31,13 +31,18 @@ from harness.plugins import find_plugin
 from harness.recipe.layers import shown
 from harness.recipe.project import Project
 from harness.runs.baselines.pinned import hardware_of
-from harness.runs.baselines.reference import Reference, reference_for
+from harness.runs.baselines.reference import Recording, Reference, reference_for
 from harness.runs.disposal import discard_checkpoints
 from harness.runs.folder import save_history, save_record
 from harness.runs.plan import RunPlan, plan_run
-from harness.runs.provenance import checkout_at
+from harness.runs.provenance import (
+    checkout_at,
+    commit_time,
+    uncommitted_recipe_files,
+    untracked_inputs,
+)
 from harness.runs.record import Trigger
-from harness.runs.store import StoreError, open_store
+from harness.runs.store import Night, StoreError, open_store
 
 NIGHT_VARIABLE = "CONVERGE_NIGHT"  # A nightly's job names its plan to the calls that it starts.
 _ABANDONED = "The call that ran it was killed before it could be judged."
@@ -72,8 +77,16 @@ class Session:
     def hold_to_suite(self, suite: str, plans: Sequence[RunPlan], night: str | None = None) -> None:
         """Raises BudgetError if the plans do not fit. A whole suite's nightly runs are a night."""
         self.budget = budget_for(suite, plans, self.project)
-        if self.trigger == "nightly":
-            self.night = self.night or night or secrets.token_hex(6)
+        if self.trigger != "nightly" or self.night:
+            return
+        project = self.project
+        planned = {plan.recipe.name: hardware_of(plan, project) for plan in plans}
+        members = {template.name for template in project.catalog.select([], suite)}
+        if members <= planned.keys() and not any(plan.template.overrides for plan in plans):
+            self.night, code = night or secrets.token_hex(6), checkout_at(plans[0].job.cwd)
+            made = Night(self.night, suite, datetime.now(UTC), code.branch, code.commit, planned)
+            with suppress(StoreError):  # Each run warns that the store is down.
+                open_store(project).save_night(made)
 
     def run(self, plans: Sequence[RunPlan]) -> Generator[Outcome, None, None]:
         """Yields each plan's outcome as it is decided. Closing it cancels what is still running.
@@ -108,7 +121,8 @@ class _Call:
         stop_early = session.stop_early and not self._is_gathering
         limits = Limits(session.at_once, self._project.site.max_retries, stop_early)
         self._runner = Runner(session.launcher, session.listener, journal, limits)
-        self._checkout = cache(checkout_at)
+        self._checkout, self._commit_time = cache(checkout_at), cache(commit_time)
+        self._untracked = cache(partial(untracked_inputs, project=self._project))
         self._trials: dict[str, Trial] = {}  # by the id of each of their plans
         self._entries: dict[str, Entry] = {}
         self._controls = Controls(self._project, self._runner, journal)
@@ -134,9 +148,10 @@ class _Call:
 
     def _open_trial(self, plan: RunPlan) -> None:
         session = self._session
-        if self._is_gathering or plan.observing:
-            remedy = "This run is being recorded for the baseline."
-            reference = Reference(Judge(plan.schedule, remedy=remedy))
+        if session.trigger == "baseline":
+            reference: Reference = Recording(Judge(plan.schedule))
+        elif self._is_gathering or plan.observing:
+            reference = Reference(Judge(plan.schedule, remedy="A short run has no baseline."))
         else:
             reference = reference_for(plan, self._project)
             if reference.lack:
@@ -144,6 +159,10 @@ class _Call:
                 self._say(f"{plan.recipe.name}: {reference.lack}")
         hardware, checkout = hardware_of(plan, self._project), self._checkout(plan.job.cwd)
         trial = Trial(plan, reference, session.trigger, hardware, checkout, session.night)
+        if checkout.commit and not (plan.observing or plan.template.tree):
+            trial.committed = self._commit_time(plan.job.cwd, checkout.commit)
+            recipe_files = uncommitted_recipe_files(plan.template)
+            trial.untracked = [*self._untracked(plan.job.cwd), *recipe_files]
         self._start(trial, plan, key_of(trial, session.launcher))
 
     def _start(self, trial: Trial, plan: RunPlan, key: str) -> None:

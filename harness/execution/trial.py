@@ -1,6 +1,7 @@
 """One recipe's runs in one call, which are judged together, and the records that they leave."""
 
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 
 from check_metrics import History, Verdict
 from harness.execution.attempt import Attempt, log_tail
@@ -36,6 +37,8 @@ class Trial:
     hardware: str | None
     checkout: Checkout
     night: str | None = None
+    untracked: list[str] = field(default_factory=list)
+    committed: datetime | None = None
     attempts: list[Attempt] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     awaited: int = 1
@@ -76,7 +79,7 @@ class Trial:
             overrides=[override.text for override in plan.template.overrides],
             reproduce=plan.reproduce,
             run_dir=str(plan.run_dir),
-            whole=not attempt.problems and not plan.schedule.shortfall(attempt.history),
+            whole=not (attempt.problems or self.reference.shortfall(attempt.history)),
             attempt=index,
             judged_with=[other.plan.id for other in self.attempts if other is not attempt],
             fingerprint=plan.template.fingerprint,
@@ -87,6 +90,8 @@ class Trial:
             commit=self.checkout.commit,
             branch=self.checkout.branch,
             edits=self.checkout.edits,
+            untracked=self.untracked,
+            committed=self.committed,
             started=attempt.started,
             seconds=attempt.seconds,
             gpu_hours=gpu_hours(plan, attempt.seconds) + attempt.control_gpu_hours,

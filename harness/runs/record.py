@@ -13,6 +13,8 @@ FORMAT_VERSION = 1
 
 # Only "nightly" runs can enter the history that other runs are judged against.
 Trigger = Literal["local", "pr", "nightly", "baseline", "audit", "bisect", "compare"]
+# Of a run that `backfill` stored. "undated" means that its files give no believable date.
+Origin = Literal["backfilled", "undated"]
 
 
 class OwnAccount(BaseModel):
@@ -51,6 +53,9 @@ class RunRecord(BaseModel):
     commit: str | None = Field(max_length=64)
     branch: str | None
     edits: str | None = Field(max_length=64)
+    untracked: list[str] = []  # code and settings that the commit lacks, and the run could read
+    committed: AwareDatetime | None = None  # when its commit was made
+    origin: Origin | None = None
     started: AwareDatetime
     seconds: float
     gpu_hours: float

@@ -10,10 +10,11 @@ from harness.ci.nightly.uploads import Due, Upload, read_uploads
 from harness.judge.verdicts import NEVER_REPORTED, STOPPED_BY_SOMEONE
 from harness.launchers.endings import CANNOT_RUN, TIMEOUT
 from harness.recipe.project import Project
+from harness.runs.baselines.pinned import hardware_of
 from harness.runs.baselines.reference import Reference, reference_for
 from harness.runs.plan import plan_run
 from harness.runs.record import RunRecord
-from harness.runs.store import Store
+from harness.runs.store import Night, Store
 
 
 def collect(
@@ -25,9 +26,10 @@ def collect(
     endings: Mapping[int, Ending] | None = None,
 ) -> list[Judged]:
     """`project` has the planned commit's recipes. Collecting twice changes nothing."""
-    judged = []
+    judged, planned = [], {}
     for entry in plan.entries:
         due = Due(plan, entry, plan_run(project.catalog.one(entry.recipe), project), project)
+        planned[entry.recipe] = hardware_of(due.run, project)
         job = plan.job_of(entry)
         ending = (endings or {}).get(job.number) if job else None
         # The baseline that the runner saw, which cannot hold tonight's own runs.
@@ -39,6 +41,9 @@ def collect(
         else:
             judged.append(judge_comparison(due, reference, _absent(due, uploads, ending), uploads))
             store.save(judged[-1].record, History({}))
+    if plan.trigger == "nightly":
+        # The job that plans may only read the store, so the night is stored here.
+        store.save_night(Night(plan.id, plan.title, plan.made, plan.branch, plan.commit, planned))
     return judged
 
 

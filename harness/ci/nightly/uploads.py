@@ -62,9 +62,13 @@ class Due:
     project: Project
 
     def run_id(self, claimed: str) -> str:
-        """The same at each loading, and out of the uploader's hands. It ends in the plan's id."""
+        """The same at each loading, and never the id of another plan's run.
+
+        It starts as the claimed id does, since the job's log gives that start to `explain`.
+        """
         digest = hashlib.sha256(f"{self.plan.folder_prefix(self.entry)}{claimed}".encode())
-        return digest.hexdigest()[: 32 - len(self.plan.id)] + self.plan.id
+        start = claimed[:8] if re.fullmatch("[0-9a-f]{32}", claimed) else ""
+        return (start + digest.hexdigest())[: 32 - len(self.plan.id)] + self.plan.id
 
     def identity(self, claimed_id: str, seed: int | None) -> dict[str, Any]:
         """The fields of a record that no upload decides."""
@@ -77,6 +81,9 @@ class Due:
             "commit": self.plan.commit,
             "branch": self.plan.branch,
             "edits": None,
+            "untracked": [],
+            "committed": None,
+            "origin": None,
             "night": self.plan.id,
             "fingerprint": self.run.template.fingerprint,
             "hardware": hardware_of(self.run, self.project),
@@ -140,7 +147,7 @@ def _read_run(due: Due, run_dir: Path) -> tuple[RunRecord, History]:
     }
     if due.plan.trigger == "nightly" and claimed.commit:
         # A night runs trusted code, and a stack may train from a checkout of its own.
-        forced |= {"commit": claimed.commit, "edits": claimed.edits}
+        forced |= claimed.model_dump(include={"commit", "edits", "untracked", "committed"})
     return claimed.model_copy(update=forced), history
 
 

@@ -7,7 +7,7 @@ from urllib.parse import quote
 from pydantic import AwareDatetime, BaseModel, Field
 
 from harness.files import read_stored, write_whole
-from harness.recipe.catalog import BASELINES_FOLDER
+from harness.recipe.discovery import BASELINES_FOLDER
 from harness.recipe.project import Project
 from harness.recipe.template import RecipeTemplate
 

@@ -11,6 +11,7 @@ from harness.runs.baselines.pinned import hardware_of
 from harness.runs.plan import RunPlan
 from harness.runs.store import Store, StoredRun
 
+PASSES_FOR_LENGTH = 5
 _USUAL_BRANCHES = ("main", "master")
 
 
@@ -48,6 +49,23 @@ def rolling_runs(
             ]
             return [*since, *accepted][:count]
     return trusted(nights, count, before)
+
+
+def earlier_passes(
+    plan: RunPlan, project: Project, store: Store, before: datetime | None = None
+) -> list[StoredRun]:
+    """The last few passes of what the recipe trains, since its last accepted change."""
+    accepted = [one.date for one in read_accepted(plan.template, project)]
+    passes = store.runs(
+        plan.recipe.name,
+        since=max((date for date in accepted if before is None or date < before), default=None),
+        fingerprint=plan.template.fingerprint,
+        trigger=["nightly", "baseline", "local"],
+        status="pass",
+        distrusted=None,
+    )
+    passes = [run for run in passes if before is None or run.started < before]
+    return sorted(passes, key=lambda run: bool(run.edits))[:PASSES_FOR_LENGTH]
 
 
 def trusted(nights: list[StoredRun], count: int, before: datetime | None = None) -> list[StoredRun]:

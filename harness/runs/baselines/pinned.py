@@ -19,7 +19,7 @@ from check_metrics.language.nodes import EveryMetricCheck
 from check_metrics.names import headline_metrics, is_checksum
 from harness.errors import first_fault
 from harness.files import write_whole
-from harness.recipe.catalog import BASELINES_FOLDER
+from harness.recipe.discovery import BASELINES_FOLDER
 from harness.recipe.identity import training_of
 from harness.recipe.layers import shown
 from harness.recipe.project import Project

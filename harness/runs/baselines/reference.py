@@ -1,21 +1,27 @@
 """What a recipe's runs are held to: its baseline, and its rate of false alarms."""
 
 import shlex
+import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 
-from check_metrics import CheckError, ConvergeError, History, Verdict
+from check_metrics import CheckError, CheckResult, ConvergeError, History, Verdict
 from check_metrics.baseline import DEFAULT_FALSE_ALARM, MAX_FALSE_ALARM, MIN_RUNS
 from check_metrics.baseline.file import Others, read_document
+from check_metrics.controls import without_controls
 from check_metrics.judge import Judge
-from check_metrics.language.nodes import NeedsBaseline
+from check_metrics.language.nodes import ControlCheck, NeedsBaseline
+from check_metrics.language.parser import parse
+from check_metrics.names import headline_metrics
+from check_metrics.verdict import attempt_label
 from harness.recipe.identity import differences, training_of
 from harness.recipe.layers import shown
 from harness.recipe.model import Recipe
 from harness.recipe.project import Project
-from harness.runs.baselines.nights import rolling_runs
+from harness.runs.baselines.nights import earlier_passes, rolling_runs
 from harness.runs.baselines.pinned import (
     NO_HARDWARE,
     about_of,
@@ -28,6 +34,9 @@ from harness.runs.store import open_store
 
 DEFAULT_SEEDS = 5
 MAX_DIFFERENCES_SHOWN = 8
+# With no max_steps, a run must reach this share of the usual length: where that is steady, and
+# where it varies, as it does under early stopping.
+STEADY_LENGTH_SHARE, VARYING_LENGTH_SHARE = 0.9, 0.5
 
 
 @dataclass(frozen=True)
@@ -59,6 +68,28 @@ class BaselineSource:
         except ConvergeError as error:
             return Baseline([], f"The baseline is out of reach. {error}")
 
+    @cached_property
+    def usual_lengths(self) -> list[int]:
+        """The steps that the baseline's runs took, or else the recipe's last passes."""
+        plan, runs = self.plan, self.baseline.runs
+        if (
+            plan.template.overrides
+            and plan.template.as_filed().fingerprint != plan.template.fingerprint
+        ):
+            return []  # An override may be meant to shorten the run.
+        with suppress(ConvergeError):  # The verdict stands when the store is down.
+            store = open_store(self.project)
+            earlier = [] if runs else earlier_passes(plan, self.project, store, self.before)
+            runs = runs or [store.history(run.id) for run in earlier]
+        return [steps for run in runs if (steps := self.length_of(run)) > 0]
+
+    def length_of(self, run: History) -> int:
+        """By the checked metrics, which a baseline keeps whole. Others may count samples."""
+        schedule = self.plan.schedule
+        wanted = schedule.checked or headline_metrics(without_controls(run))
+        counting = {metric: run[metric] for metric in wanted if isinstance(run.get(metric), dict)}
+        return replace(schedule, progress=None).steps_done(History(counting) if counting else run)
+
 
 @dataclass(frozen=True)
 class Reference:
@@ -70,10 +101,52 @@ class Reference:
     def verdict(self, recipe: Recipe, attempts: Sequence[History]) -> Verdict:
         try:
             gating, advisory = recipe.check_texts(advisory=False), recipe.check_texts(advisory=True)
-            return self.judge.verdict(attempts, gating, advisory)
+            verdict = self.judge.verdict(attempts, gating, advisory)
         except CheckError as error:
             # Only the logged data could show this fault, such as a series compared as a number.
             return Verdict((), (str(error),))
+        short = (
+            attempt_label(index) + problem
+            for index, attempt in enumerate(attempts)
+            if (problem := self._unusually_short(attempt))
+        )
+        return replace(verdict, problems=(*verdict.problems, *short))
+
+    def shortfall(self, history: History) -> str | None:
+        """Why the run does not count as finished, or None if it does."""
+        return self.judge.schedule.shortfall(history) or self._unusually_short(history)
+
+    def _unusually_short(self, history: History) -> str | None:
+        source = self.source
+        if self.judge.schedule.max_steps or not (history and source and source.usual_lengths):
+            return None
+        lengths, done = source.usual_lengths, source.length_of(history)
+        usual = statistics.median_high(lengths)
+        is_steady = min(lengths) >= STEADY_LENGTH_SHARE * max(lengths)
+        if done >= (STEADY_LENGTH_SHARE if is_steady else VARYING_LENGTH_SHARE) * usual:
+            return None
+        return (
+            f"The run stopped at step {done}, and earlier runs of the recipe reached step {usual}. "
+            "If it is meant to be this short, give the recipe max_steps."
+        )
+
+
+class Recording(Reference):
+    """For a run that is made for a baseline. It has no controls, and no baseline to match yet."""
+
+    def verdict(self, recipe: Recipe, attempts: Sequence[History]) -> Verdict:
+        # Against copies of itself, a run is held to having all the evidence that checks will need.
+        judge = replace(self.judge, baseline=list(attempts[:1]) * MIN_RUNS, remedy="")
+        verdict, checks = Reference(judge).verdict(recipe, attempts), []
+        for result in verdict.checks:
+            node = parse(result.check, judge.schedule)
+            if isinstance(node, NeedsBaseline) and result.status == "pass":
+                message = "This run was made for the baseline, and logged what the check reads."
+                result = CheckResult(
+                    result.check, "pass", message=message, advisory=result.advisory
+                )
+            checks += [] if isinstance(node, ControlCheck) else [result]
+        return replace(verdict, checks=tuple(checks), false_alarm=None)
 
 
 def needs_baseline(plan: RunPlan) -> bool:
@@ -102,12 +175,6 @@ def judge_of(plan: RunPlan, project: Project) -> Judge:
 def _judge(source: BaselineSource) -> Judge:
     found, rate = source.baseline, false_alarm_of(source.plan, source.project)
     return Judge(source.plan.schedule, found.runs, rate, found.remedy, found.others)
-
-
-def baseline_metrics(plan: RunPlan, project: Project) -> list[str]:
-    """Every metric that the recipe's baseline holds, in whatever form."""
-    found = BaselineSource(plan, project).baseline
-    return [*(found.runs[0] if found.runs else ()), *(found.others.blocks if found.others else ())]
 
 
 def baseline_runs(plan: RunPlan, project: Project) -> tuple[list[History], str]:

@@ -3,12 +3,13 @@
 from typing import TYPE_CHECKING
 
 from harness.runs.store.connection import StoreError
-from harness.runs.store.runs import Notice, Store, StoredRun
+from harness.runs.store.rows import Night, Notice, StoredRun
+from harness.runs.store.runs import Store
 
 if TYPE_CHECKING:
     from harness.recipe.project import Project
 
-__all__ = ["Notice", "Store", "StoreError", "StoredRun", "open_store"]
+__all__ = ["Night", "Notice", "Store", "StoreError", "StoredRun", "open_store"]
 
 STORE_FILE = "store.sqlite"
 

@@ -4,8 +4,8 @@ import hashlib
 import json
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, fields
-from datetime import UTC, datetime
+from dataclasses import asdict, fields
+from datetime import UTC, datetime, timedelta
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,59 +13,20 @@ from typing import Any
 import sqlalchemy as sa
 
 from check_metrics import History
-from check_metrics.verdict import Status
 from harness.runs.masking import masked_record
 from harness.runs.record import RunRecord
 from harness.runs.store.connection import Database, StoreError
-from harness.runs.store.schema import details, environments, notices, runs
+from harness.runs.store.rows import Night, Notice, StoredRun, blame_of
+from harness.runs.store.schema import details, environments, leases, nights, notices, runs
 from harness.secrets import Secrets
 
 MIN_ID_PREFIX = 6
 _IDS_PER_QUERY = 500
 
 
-@dataclass(frozen=True)
-class StoredRun:
-    """A line of a listing. The store's `records` and `history` give the rest."""
-
-    id: str
-    recipe: str
-    started: datetime
-    status: Status
-    seed: int
-    attempt: int
-    whole: bool
-    overridden: bool
-    fingerprint: str
-    trigger: str
-    hardware: str | None
-    commit: str | None
-    branch: str | None
-    edits: str | None
-    seconds: float
-    gpu_hours: float
-    distrusted: str | None
-    night: str | None = None
-
-
-@dataclass(frozen=True)
-class Notice:
-    """Says that `channel` has been told of the failure that began with the run `first_red`."""
-
-    first_red: str
-    channel: str
-    recipe: str
-    issue: int | None = None
-
-
 class Store:
     def __init__(self, location: str | Path) -> None:
         self._database = Database(location)
-
-    @property
-    def unmade_file(self) -> Path | None:
-        """Where a SQLite store will be, if nothing has been saved to it yet."""
-        return Path(self._database.url.database or "") if self._database.is_absent else None
 
     def save(self, record: RunRecord, history: History) -> None:
         self.save_all([(record, history)])
@@ -101,8 +62,8 @@ class Store:
             query = query.where(runs.c.started >= _naive_utc(since))
         rows = self._rows(query.order_by(runs.c.started.desc(), runs.c.id).limit(limit))
         return [
-            StoredRun(id_, name, started.replace(tzinfo=UTC), *rest)
-            for id_, name, started, *rest in rows
+            StoredRun(id_, name, _in_utc(started), *rest, committed and _in_utc(committed))  # type: ignore[call-arg]
+            for id_, name, started, *rest, committed in rows
         ]
 
     def recipes(self) -> list[str]:
@@ -161,6 +122,44 @@ class Store:
             connection.execute(sa.delete(environments).where(environments.c.digest.not_in(in_use)))
         self._database.shrink()
 
+    def save_night(self, night: Night) -> None:
+        """A night that is stored already stays as it is."""
+        row = asdict(night)
+        row |= {"started": _naive_utc(night.started), "planned": json.dumps(night.planned)}
+        with self._database.transaction(writing=True) as connection:
+            if not connection.scalar(sa.select(sa.exists().where(nights.c.id == night.id))):
+                connection.execute(sa.insert(nights), row)
+
+    def nights(self) -> list[Night]:
+        """Oldest first."""
+        rows = self._rows(sa.select(nights).order_by(nights.c.started, nights.c.id))
+        return [
+            Night(id_, suite, _in_utc(started), branch, commit, json.loads(planned))
+            for id_, suite, started, branch, commit, planned in rows
+        ]
+
+    def delete_nights(self, ids: Iterable[str]) -> None:
+        with self._database.transaction(writing=True) as connection:
+            for batch in _batches(ids):
+                connection.execute(sa.delete(nights).where(nights.c.id.in_(batch)))
+
+    def take_lease(self, name: str, holder: str, length: timedelta) -> bool:
+        """False if another holder has it."""
+        now = _naive_utc(datetime.now(UTC))
+        with self._database.transaction(writing=True) as connection:
+            held = connection.execute(sa.select(leases).filter_by(name=name)).first()
+            if held and held.holder != holder and held.until > now:
+                return False
+            connection.execute(sa.delete(leases).filter_by(name=name))
+            connection.execute(
+                sa.insert(leases), {"name": name, "holder": holder, "until": now + length}
+            )
+        return True
+
+    def end_lease(self, name: str, holder: str) -> None:
+        with self._database.transaction(writing=True) as connection:
+            connection.execute(sa.delete(leases).filter_by(name=name, holder=holder))
+
     def notices(self) -> list[Notice]:
         return [Notice(*row) for row in self._rows(sa.select(notices))]
 
@@ -184,12 +183,19 @@ def _save(connection: sa.Connection, record: RunRecord, history: History) -> Non
     digest = hashlib.sha256(packages.encode()).hexdigest()
     if not connection.scalar(sa.select(sa.exists().where(environments.c.digest == digest))):
         connection.execute(sa.insert(environments), {"digest": digest, "packages": packages})
-    listed = record.model_dump(include=set(runs.c.keys()))
-    listed |= {"started": _naive_utc(record.started), "overridden": bool(record.overrides)}
+    document = record.model_dump(mode="json", exclude={"packages"})
+    base_overrides = record.comparison.base.overrides if record.comparison is not None else []
+    listed = record.model_dump(include=set(runs.c.keys())) | {
+        "started": _naive_utc(record.started),
+        "committed": record.committed and _naive_utc(record.committed),
+        "overridden": bool(record.overrides or base_overrides),
+        "untracked": "\n".join(record.untracked) or None,
+        "blame": blame_of(document),
+    }
     detailed = {
         "id": record.id,
         "environment": digest,
-        "record": json.dumps(record.model_dump(mode="json", exclude={"packages"})),
+        "record": json.dumps(document),
         "history": zlib.compress(json.dumps(history.to_dict()).encode()),
     }
     for table, row in ((runs, listed), (details, detailed)):
@@ -204,6 +210,10 @@ def _batches(ids: Iterable[str]) -> Iterator[list[str]]:
 
 def _naive_utc(moment: datetime) -> datetime:
     return moment.astimezone(UTC).replace(tzinfo=None)
+
+
+def _in_utc(stored: datetime) -> datetime:
+    return stored.replace(tzinfo=UTC)
 
 
 def _no_such_run(run_id: str) -> StoreError:

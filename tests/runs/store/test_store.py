@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -15,7 +16,7 @@ from check_metrics import CheckResult, History
 from harness.recipe.project import Project
 from harness.runs.changes import what_changed
 from harness.runs.record import RunRecord
-from harness.runs.store import Notice, Store, StoreError, open_store, runs, schema
+from harness.runs.store import Night, Notice, Store, StoreError, open_store, runs, schema
 from harness.runs.store.listing import history_rows
 
 HISTORY = History({"reward": {1: 0.5, 2: math.nan}, "score": 1})
@@ -158,18 +159,48 @@ def test_a_store_of_the_first_release_is_migrated_whole(url):
         settings.set_main_option("script_location", "harness.runs.store:migrations")
         settings.attributes["connection"] = connection
         command.upgrade(settings, "0001")
-        # Today's writer fills a column that the first release lacked.
-        connection.execute(sa.text("ALTER TABLE runs ADD COLUMN night TEXT"))
+        # Today's writer fills columns that the first release lacked.
+        later = ("night", "origin", "untracked", "committed", "blame")
+        for column in later:
+            connection.execute(sa.text(f"ALTER TABLE runs ADD COLUMN {column} TEXT"))
         runs._save(connection, record(1), HISTORY)
         runs._save(connection, record(2, log_tail=["https://me:hunter2@host"]), HISTORY)
-        connection.execute(sa.text("ALTER TABLE runs DROP COLUMN night"))
+        notes = ["Back-filled from old/3, and judged by today's recipe."]
+        runs._save(connection, record(3, notes=notes), HISTORY)
+        notes += ["Its date is when its files last changed."]
+        low = CheckResult('not_below_baseline(data["reward"])', "fail")
+        runs._save(connection, record(4, notes=notes, status="fail", checks=[low]), HISTORY)
+        for column in later:
+            connection.execute(sa.text(f"ALTER TABLE runs DROP COLUMN {column}"))
     store = Store(url)
+    assert [(run.origin, run.blame) for run in store.runs(limit=3)] == [
+        ("undated", "baseline"),
+        ("backfilled", None),
+        (None, None),
+    ]
     plain, leaky = store.records([record(1).id, record(2).id])
     assert (plain, leaky.log_tail) == (record(1), ["https://me:REDACTED@host"])
     first, second = (Notice(run.id, "github", run.recipe, 7) for run in (plain, leaky))
     store.update_notices([first], [])
     store.update_notices([second], [first])
     assert store.notices() == [second]
+
+
+def test_a_night_is_stored_once(url):
+    night = Night("n", "nightly", record(1).started, "main", None, {"a": "h100", "b": None})
+    for started in (record(1).started, record(2).started):
+        Store(url).save_night(replace(night, started=started))
+    assert Store(url).nights() == [night]
+
+
+def test_a_lease_has_one_holder_until_it_ends_or_expires(url):
+    store, hour = Store(url), timedelta(hours=1)
+    assert store.take_lease("notify", "killed", -hour)
+    assert store.take_lease("notify", "first", hour)
+    store.end_lease("notify", "killed")
+    assert not store.take_lease("notify", "second", hour)
+    store.end_lease("notify", "first")
+    assert store.take_lease("notify", "second", hour)
 
 
 def test_deleting_runs_leaves_the_others_whole(url):
