@@ -34,7 +34,9 @@ class History(Mapping[str, Series | float]):
 
     problems: tuple[str, ...] = ()
     cut_records: tuple[CutRecord, ...] = ()
-    # Its steps are W&B's `_step`, for want of a choice by the user.
+    # Why the source's word that the run finished is not enough, so that max_steps must show it.
+    unproven_ending: str | None = None
+    # Whether its steps are W&B's `_step`, because the user named no step key.
     counts_log_calls = False
 
     def __init__(self, metrics: Mapping[str, Any], notes: Iterable[str] = ()) -> None:
@@ -61,6 +63,7 @@ class History(Mapping[str, Series | float]):
         """Other metrics, and all else that is known of this run."""
         history = self._from_clean(metrics, self.notes)
         history.problems, history.cut_records = self.problems, self.cut_records
+        history.unproven_ending = self.unproven_ending
         return history
 
     def __getitem__(self, name: str) -> Series | float:

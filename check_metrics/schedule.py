@@ -53,7 +53,8 @@ class Schedule:
     def shortfall(self, history: History) -> str | None:
         """Why the run does not count as finished, or None if it does."""
         if self.max_steps is None:
-            return None
+            remedy = f"Give {self._named(Setting.MAX_STEPS)}, to show that the run is whole."
+            return history.unproven_ending and f"{history.unproven_ending} {remedy}"
         logged = self._candidates(history)
         if not logged and self.progress is not None:
             return (

@@ -77,7 +77,7 @@ def read_options(format: str | None, step_key: str | None, patterns: Iterable[st
         raise SourceError(
             Advice("Patterns read console logs. Leave out ", Setting.FORMAT, f" {format}.")
         )
-    from check_metrics.readers.console.pattern import compiled
+    from check_metrics.readers.console.safe_regex import compiled
 
     compiled(patterns)
     return ReadOptions("console", step_key, patterns)
@@ -94,6 +94,7 @@ def _read(path: Path, options: ReadOptions, within: Path | None) -> Recorder:
         recorder = (read_pipe if path.is_fifo() else read_file)(path, options)
     if within:
         recorder.problems.clear()
+        recorder.unproven_ending = None
     elif not recorder.problems and (ending := broken_ending_around(path)):
         recorder.problems.append(ending)
     return recorder

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from check_metrics.errors import SourceError
-from check_metrics.readers.recorder import Recorder
+from check_metrics.readers.recorder import Doubt, Recorder
 from check_metrics.readers.rows import Row, find_step_key, record_cut_row, record_rows
 from check_metrics.readers.text import NoMetricsError, read_whole
 from check_metrics.readers.values import looks_cut, number
@@ -33,7 +33,7 @@ def _is_row(cells: list[str]) -> bool:
 
 
 def read(path: Path, recorder: Recorder) -> None:
-    recorder.is_guess = True
+    recorder.doubt = Doubt.LOOSE_SHAPE
     record_rows(path, _rows(path, recorder), "line", recorder)
 
 

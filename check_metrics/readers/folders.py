@@ -9,7 +9,7 @@ from pathlib import Path
 from check_metrics.errors import SourceError
 from check_metrics.readers.formats import ReadOptions, format_by_name, read_file, reader
 from check_metrics.readers.json_lines import first_gate_step
-from check_metrics.readers.recorder import Recorder
+from check_metrics.readers.recorder import Doubt, Recorder
 from check_metrics.readers.runs import (
     MAX_NAMED,
     broken_ending,
@@ -28,9 +28,11 @@ _KINDS = {
     "tensorboard": "TensorBoard events",
     "wandb": "W&B logs",
     "mlflow": "MLflow metrics",
+    "swanlab": "SwanLab logs",
     "trainer_state": "trainer_state.json",
     "data": "JSON or CSV files",
     "console": "console logs",
+    "parquet": "Parquet tables",
 }
 _SETTINGS = re.compile(
     r"(run|trainer|verdict|wandb-(summary|metadata|events)|vocab|tokenizer|added_tokens"
@@ -67,20 +69,23 @@ def _read_best_kind(folder: Path, files: list[Path], options: ReadOptions) -> Re
             found[kind].append(path)
     kinds = [kind for kind in _KINDS if kind in found]
     empty = Recorder()
-    refusal = guess = None
+    refusal = None
+    guess: Recorder | None = None
     for kind in kinds:
+        if kind == "parquet" and guess:
+            break  # Beside any other log, a Parquet table is far more often a data set.
         try:
             recorder = _read_kind(kind, folder, found[kind], options)
         except NoMetricsError as error:
             refusal = refusal or error
             continue
         if recorder.has_series():
-            if recorder.origin or set(kinds) - {kind, "console"}:
+            if recorder.origin or set(kinds) - {kind, "console", "parquet"}:
                 what = recorder.origin or f"the {_KINDS[kind]}"
                 recorder.notes.insert(0, f"Of the files in {folder}, {what} gave the metrics.")
-            if not recorder.is_guess:
+            if recorder.doubt == Doubt.NONE:
                 return recorder
-            guess = guess or recorder
+            guess = guess if guess and guess.doubt <= recorder.doubt else recorder
         empty.notes += recorder.notes
         empty.passed_over |= recorder.passed_over
     if guess:
@@ -144,7 +149,7 @@ def _kind(path: Path) -> str | None:
 
 def _read_kind(kind: str, folder: Path, paths: list[Path], options: ReadOptions) -> Recorder:
     step_key = options.step_key
-    if kind in ("tensorboard", "wandb"):
+    if kind in ("tensorboard", "wandb", "swanlab"):
         recorder = Recorder(step_key)
         reader(kind).read_run(folder, paths, recorder)
         return recorder
@@ -216,19 +221,21 @@ def _read_only_log(folder: Path, paths: list[Path], options: ReadOptions) -> Rec
             recorder = read_file(path, options)
         except NoMetricsError as error:
             # Rows without steps were meant as metrics. Other JSON and text seldom are.
-            if format_by_name(path) in ("csv", "jsonl"):
+            if format_by_name(path) in ("csv", "jsonl", "parquet"):
                 refusals.append(error)
             continue
         if recorder.has_series():
             logs[path] = recorder
         else:
             empty.notes += recorder.notes
-        if sum(not log.is_guess for log in logs.values()) > MAX_NAMED:
+        if sum(log.doubt == Doubt.NONE for log in logs.values()) > MAX_NAMED:
             break
-    logs = {path: log for path, log in logs.items() if not log.is_guess} or logs
+    least = min((log.doubt for log in logs.values()), default=Doubt.NONE)
+    logs = {path: log for path, log in logs.items() if log.doubt == least}
     if len(logs) > 1:
         names = listed([str(path.relative_to(folder)) for path in logs])
-        raise SourceError(
+        # Lists with no steps may be anything, so a log of another kind is still looked for.
+        raise (NoMetricsError if least == Doubt.NO_STEPS else SourceError)(
             f"{folder} holds several logs: {names}. Name the one to read, as in {next(iter(logs))}."
         )
     if logs:

@@ -15,9 +15,11 @@ from check_metrics.readers.text import NoMetricsError, open_text, parse_json
 _MODULES = {
     "tensorboard": "tensorboard",
     "wandb": "wandb",
+    "swanlab": "swanlab",
     "json": "json_document",
     "jsonl": "json_lines",
     "csv": "table",
+    "parquet": "parquet",
     "monitor": "monitor",
     "columns": "columns",
     "console": "console",
@@ -25,18 +27,18 @@ _MODULES = {
 FORMATS = tuple(_MODULES)
 
 _SUFFIXES = {
-    **{".wandb": "wandb", ".json": "json", ".jsonl": "jsonl", ".ndjson": "jsonl"},
+    **{".wandb": "wandb", ".swanlab": "swanlab", ".parquet": "parquet"},
+    **{".json": "json", ".jsonl": "jsonl", ".ndjson": "jsonl"},
     **{".csv": "csv", ".tsv": "csv", ".log": "console", ".out": "console", ".txt": "console"},
 }
-_UNREADABLE = {
-    (b"\xff\xfe", b"\xfe\xff"): "is UTF-16 text. Save it as UTF-8",
-    (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ"): "is compressed. Unpack it first",
-    (b"PK\x03\x04",): "is a workbook or a zip archive. Save it as CSV, or unpack it",
-    (b"version https://git-lfs",): "is a Git LFS pointer. Fetch the file with `git lfs pull`",
+_BINARY_STARTS = {
+    # An event file opens with a short record, whose payload begins with the wall time.
+    "tensorboard": rb"(?s)..\0{6}....\x09",
+    "wandb": rb":W&B",
+    "swanlab": rb":SWL",
+    "parquet": rb"PAR1",
 }
 _JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*(\{\s*["}]|\[\s*\d|\]\s*$))')
-# An event file opens with a short record, whose payload begins with the wall time.
-_EVENTS_START = re.compile(rb"..\0{6}....\x09", re.DOTALL)
 _HEAD_CHARS = 2**20
 
 
@@ -63,11 +65,8 @@ def read_file(path: Path, options: ReadOptions) -> Recorder:
         start = file.read(32)
     if start and not path.is_file():
         raise SourceError(f"{path} is a device. Name a file or a folder of logs.")
-    for marks, problem in _UNREADABLE.items():
-        if start.startswith(marks):
-            raise SourceError(f"{path} {problem}.")
     recorder = Recorder(step_key, patterns)
-    if format == "wandb" and start.lstrip(b"\xef\xbb\xbf").startswith(b"{"):
+    if format == "wandb" and format_by_name(path) == "jsonl":
         format = "jsonl"
     if format := format or _binary_format(path, start) or _text_format(path, step_key):
         reader(format).read(path, recorder)
@@ -106,12 +105,9 @@ def read_pipe(path: Path, options: ReadOptions) -> Recorder:
 
 
 def _binary_format(path: Path, start: bytes) -> str | None:
-    if start.startswith(b":W&B"):
-        return "wandb"
-    if _EVENTS_START.match(start):
-        return "tensorboard"
+    by_content = (name for name, opening in _BINARY_STARTS.items() if re.match(opening, start))
     named = format_by_name(path)
-    return named if named in ("tensorboard", "wandb") else None
+    return next(by_content, named if named in _BINARY_STARTS else None)
 
 
 def _text_format(path: Path, step_key: str | None) -> str | None:
@@ -121,6 +117,12 @@ def _text_format(path: Path, step_key: str | None) -> str | None:
     named = format_by_name(path)
     if not head:
         return "jsonl"
+    if "\0" in head.strip("\0")[:100].partition("\n")[0]:
+        raise SourceError(
+            f"{path} is not UTF-8 text. Unpack it if it is compressed, or save it as CSV in UTF-8."
+        )
+    if head.startswith("version https://git-lfs"):
+        raise SourceError(f"{path} is a Git LFS pointer. Fetch the file with `git lfs pull`.")
     if _JSON_START.match(head):
         return _json_format(path, head, named, step_key)
     if reader("monitor").is_monitor(path):

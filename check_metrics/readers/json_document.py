@@ -1,4 +1,4 @@
-"""One JSON value: our history, a trainer_state.json, Megatron-LM golden values, or rows."""
+"""One JSON value: our history, a trainer_state.json, Megatron-LM's golden values, rows or lists."""
 
 import json
 import math
@@ -7,7 +7,8 @@ from typing import Any
 
 from check_metrics.errors import Advice, Setting, SourceError
 from check_metrics.history import History
-from check_metrics.readers.recorder import Recorder
+from check_metrics.readers.recorder import Doubt, Recorder
+from check_metrics.readers.runs import listed
 from check_metrics.readers.text import NoMetricsError, parse_json, read_whole
 from check_metrics.readers.values import number, whole_step
 
@@ -22,14 +23,18 @@ def read(path: Path, recorder: Recorder) -> None:
     elif isinstance(document, list) and all(type(r) is list and len(r) == 3 for r in document):
         # TensorBoard's JSON export. Its CSV export gives the three these names.
         document = [dict(zip(("Wall time", "Step", "Value"), r, strict=True)) for r in document]
+    elif _is_bare_list(document):
+        # AReaL's golden values are such a list, in a file named like ref_losses_fsdp.json.
+        document = {"loss" if "loss" in path.stem.lower() else "value": document}
     if isinstance(document, list) and all(isinstance(row, dict) for row in document):
         from check_metrics.readers.rows import record_rows
 
         record_rows(path, enumerate(document, 1), "row", recorder)
         return
-    recorder.has_own_steps("JSON histories")
+    recorder.note_unused_step_key("JSON histories")
     try:
         if isinstance(document, dict):
+            document = _with_lists_numbered(document, recorder)
             document = {name: _series(name, logged) for name, logged in document.items()}
         recorder.settled.update(History(document))
     except SourceError as error:
@@ -77,6 +82,26 @@ def _columns_as_rows(document: dict[str, Any], step_key: str | None) -> list[dic
     if not find_step_key(columns, step_key):
         return []
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def _is_bare_list(logged: Any) -> bool:
+    if not isinstance(logged, list) or all(value is None for value in logged):
+        return False
+    return all(value is None or number(value) is not None for value in logged)
+
+
+def _with_lists_numbered(document: dict[str, Any], recorder: Recorder) -> dict[str, Any]:
+    lists = {name: logged for name, logged in document.items() if _is_bare_list(logged)}
+    if not lists:
+        return document
+    from check_metrics.readers.rows import find_step_key
+
+    if step_key := find_step_key(lists, recorder.step_key):
+        raise SourceError(f"Its lists are not all as long as {step_key!r}. Pad them with null.")
+    recorder.doubt = Doubt.NO_STEPS
+    names = listed([f"{name!r:.60}" for name in lists])
+    recorder.notes.append(f"The values of {names} have no steps, so they are numbered from 1.")
+    return document | {name: dict(enumerate(values, 1)) for name, values in lists.items()}
 
 
 def _series(name: str, logged: Any) -> Any:

@@ -30,7 +30,9 @@ def _rows(path: Path, recorder: Recorder) -> Iterator[tuple[int, Row]]:
 
 
 def _unwrapped(row: dict[str, Any]) -> Row:
-    """verl's file logger keeps a row's metrics under "data"."""
+    """verl's file logger keeps a row's metrics under "data", and SwanLab its step as "index"."""
+    if "create_time" in row and {"index", "data"} <= row.keys():
+        return {"step": row["index"], "data": row["data"]}
     if row.keys() == {"step", "data"} and isinstance(row["data"], dict):
         return {**row["data"], "step": row["step"]}
     return row

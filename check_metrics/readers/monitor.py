@@ -30,7 +30,7 @@ def read(path: Path, recorder: Recorder) -> None:
 
 
 def read_run(folder: Path, paths: list[Path], recorder: Recorder) -> None:
-    recorder.has_own_steps("Monitor files")
+    recorder.note_unused_step_key("Monitor files")
     episodes = [episode for path in paths for episode in _episodes(path, recorder)]
     if len(paths) > 1:
         episodes.sort(key=itemgetter(0))

@@ -18,7 +18,7 @@ _MAX_OVERTAKEN = 8
 
 def is_same_launch(rewinds: Mapping[str, Rewind], survivors: Mapping[str, Survivors]) -> bool:
     """`survivors` stand as they did just before the row that holds these rewinds."""
-    others = {name: kept for name, kept in survivors.items() if name not in rewinds}
+    others = {name: metric for name, metric in survivors.items() if name not in rewinds}
     rules = (_came_late, _training_carries_on, _is_another_kind_of_row, _follows_an_outer_count)
     return all(
         # An earlier restart may have dropped all that this step went back behind.
@@ -29,33 +29,34 @@ def is_same_launch(rewinds: Mapping[str, Rewind], survivors: Mapping[str, Surviv
     )
 
 
-def _came_late(kept: Survivors, rewind: Rewind, others: Mapping[str, Survivors]) -> bool:
+def _came_late(metric: Survivors, rewind: Rewind, others: Mapping[str, Survivors]) -> bool:
     """A recent step that the metric had not logged, as when evaluations finish out of order."""
-    index = bisect_left(kept.steps, rewind.step)
-    if kept.has_step(rewind.step) or len(kept.steps) - index > _MAX_OVERTAKEN:
+    index = bisect_left(metric.steps, rewind.step)
+    if metric.has_step(rewind.step) or len(metric.steps) - index > _MAX_OVERTAKEN:
         return False
     # A launch that resumes between two logged steps may keep its interval from there.
-    gaps = [later - earlier for earlier, later in pairwise(kept.steps[max(index - 3, 0) :])]
+    gaps = [later - earlier for earlier, later in pairwise(metric.steps[max(index - 3, 0) :])]
     had_no_room = len(gaps) > 1 and len(set(gaps)) == 1 and (index > 0 or rewind.step < gaps[0])
-    is_sparse = any(len(other.steps) >= 2 * len(kept.steps) for other in others.values())
-    redoes_more = any(map(kept.has_step, kept.upcoming(3)))
+    is_sparse = any(len(other.steps) >= 2 * len(metric.steps) for other in others.values())
+    redoes_more = any(map(metric.has_step, metric.upcoming(3)))
     return (is_sparse or not had_no_room) and not redoes_more
 
 
-def _training_carries_on(kept: Survivors, _: Rewind, others: Mapping[str, Survivors]) -> bool:
+def _training_carries_on(metric: Survivors, _: Rewind, others: Mapping[str, Survivors]) -> bool:
     """A metric that is logged more often takes its next step, and this one redoes no stretch."""
-    redoes_a_stretch = len(following := kept.upcoming(2)) > 1 and all(map(kept.has_step, following))
+    following = metric.upcoming(2)
+    redoes_a_stretch = len(following) > 1 and all(map(metric.has_step, following))
     return not redoes_a_stretch and any(
-        len(other.steps) > len(kept.steps)
+        len(other.steps) > len(metric.steps)
         and other.carries_on()
         # A count of seconds could carry on through a restart, but is far from this one's steps.
-        and other.steps[-1] <= kept.steps[-1] + _MAX_OVERTAKEN * kept.interval()
+        and other.steps[-1] <= metric.steps[-1] + _MAX_OVERTAKEN * metric.interval()
         for other in others.values()
     )
 
 
 def _is_another_kind_of_row(
-    kept: Survivors, rewind: Rewind, others: Mapping[str, Survivors]
+    metric: Survivors, rewind: Rewind, others: Mapping[str, Survivors]
 ) -> bool:
     """MMEngine logs `time` by iteration with the loss, and by epoch with validation metrics."""
     return any(
@@ -64,13 +65,13 @@ def _is_another_kind_of_row(
     ) and any(
         other.is_in_row(rewind.previous_row)
         and not other.is_in_row(rewind.row)
-        and 2 * len(other.steps) >= len(kept.steps) + 1
+        and 2 * len(other.steps) >= len(metric.steps) + 1
         for other in others.values()
     )
 
 
 def _follows_an_outer_count(
-    kept: Survivors, rewind: Rewind, others: Mapping[str, Survivors]
+    metric: Survivors, rewind: Rewind, others: Mapping[str, Survivors]
 ) -> bool:
     """miles works out its optimizer step from the rollout's number, which has just gone up.
 
@@ -78,7 +79,7 @@ def _follows_an_outer_count(
     """
     return any(
         len(other.steps) > 1
-        and other.rows[0] <= kept.rows[0]
+        and other.rows[0] <= metric.rows[0]
         and other.rows[-1] > rewind.previous_row
         and other.steps[-1] - other.steps[-2] == 1
         and other.steps[-1] <= rewind.step < rewind.previous_step

@@ -3,47 +3,42 @@
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from enum import IntEnum
 from itertools import accumulate, chain, islice
 from operator import ne
 from pathlib import Path
-from typing import NamedTuple
 
+from check_metrics.errors import SourceError
 from check_metrics.history import CutRecord, History, Series
+from check_metrics.readers.track import Purge, Track
 from check_metrics.readers.values import same
 
 MAX_NOTES = 10
 
 
-class Track:
-    """`rows` orders points across metrics. Neighbouring points of one step share a row."""
+class Doubt(IntEnum):
+    """How unsure it is that a file is a run's log of metrics."""
 
-    __slots__ = ("rows", "steps", "values")
-
-    def __init__(self) -> None:
-        self.rows = array("q")
-        self.steps = array("q")
-        self.values = array("d")
-
-
-class Purge(NamedTuple):
-    """A writer's own request to discard what it logged from `step` on."""
-
-    row: int
-    step: int
+    NONE = 0
+    LOOSE_SHAPE = 1
+    NO_STEPS = 2
 
 
 class Recorder:
     def __init__(self, step_key: str | None = None, patterns: Sequence[str] = ()) -> None:
         self.step_key, self.patterns = step_key, patterns
-        # The file is not sure to be a log of metrics, so in a folder one that is comes first.
-        self.is_guess = False
+        # Of several files in a folder, the one with the least doubt is read.
+        self.doubt = Doubt.NONE
+        # Why these points must not stand for the file. It is raised only if the file is chosen.
+        self.refusal: str | None = None
+        self.unproven_ending: str | None = None
         self.counts_log_calls = False
         self.tracks: defaultdict[str, Track] = defaultdict(Track)
         # Metrics from sources that hold one value a step, in which nothing can have restarted.
         self.settled: dict[str, Series | float] = {}
         # The names of text, images and the like.
         self.passed_over: set[str] = set()
-        # Metrics that were not logged in turn with the others, so that no restart links them.
+        # Metrics that were logged apart from the others, so another's restart does not cut them.
         self.apart: set[str] = set()
         self.notes: list[str] = []
         self.problems: list[str] = []
@@ -80,7 +75,7 @@ class Recorder:
 
     def start_file(self) -> None:
         self._step = None
-        # What an earlier launch left half written, the next one has redone.
+        # The new launch redoes any record that the last one left half written.
         self.cut_records.clear()
         self.file_starts.append(self._row + 1)
 
@@ -97,12 +92,15 @@ class Recorder:
         record = printable(f"The record at {where} of {path.name}")
         self.cut_records.append(CutRecord(record, step, values or {}, may_be_whole))
 
-    def has_own_steps(self, source: str) -> None:
+    def note_unused_step_key(self, source: str) -> None:
         if self.step_key is not None:
             self.notes.append(f"{source} carry their own steps, so the step key was not used.")
 
     def has_series(self) -> bool:
         return bool(self.tracks) or any(isinstance(m, dict) for m in self.settled.values())
+
+    def longest_track(self) -> int:
+        return max((len(track.steps) for track in self.tracks.values()), default=0)
 
     def names(self) -> list[str]:
         """Everything that was logged, whether or not it is a number."""
@@ -118,6 +116,8 @@ class Recorder:
         return None
 
     def history(self) -> History:
+        if self.refusal:
+            raise SourceError(self.refusal)
         metrics, notes = dict(self.settled), self.notes
         if self.tracks:
             from check_metrics.readers.restarts import settle
@@ -133,6 +133,7 @@ class Recorder:
         history.problems = tuple(map(printable, self.problems))
         history.cut_records = tuple(self.cut_records)
         history.counts_log_calls = self.counts_log_calls
+        history.unproven_ending = self.unproven_ending
         return history
 
 

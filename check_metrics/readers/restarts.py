@@ -13,8 +13,7 @@ from typing import NamedTuple
 
 from check_metrics.history import Series, json_number
 from check_metrics.readers.out_of_order import EVALUATION, is_same_launch
-from check_metrics.readers.recorder import Purge, Track
-from check_metrics.readers.track import Rewind, Survivors, find_rewinds, find_stalls
+from check_metrics.readers.track import Purge, Rewind, Survivors, Track, find_rewinds, find_stalls
 
 # NeMo-RL's GPU monitor counts seconds since the launch, so it starts over even on a clean resume.
 _CLOCKED = "ray/"
@@ -52,8 +51,8 @@ def settle(
         survivors[name] = Survivors(track, stalls_of[steps], rewinds[name])
     # A restart reaches only the metrics of its own group.
     groups: dict[str | bool, dict[str, Survivors]] = defaultdict(dict)
-    for name, kept in survivors.items():
-        groups[name if name in apart else name.startswith(_CLOCKED)][name] = kept
+    for name, metric in survivors.items():
+        groups[name if name in apart else name.startswith(_CLOCKED)][name] = metric
     notes: list[str] = []
     for group in groups.values():
         for launch, end in _launches(group, rewinds, purges):
@@ -61,7 +60,7 @@ def settle(
     if len(notes) > _RESTARTS_NOTED:
         notes = [f"There were {len(notes)} restarts, of which the last follows.", notes[-1]]
     series, replaced = _finish(survivors)
-    if late := [(name, kept.excused[0]) for name, kept in survivors.items() if kept.excused]:
+    if late := [(name, metric.excused[0]) for name, metric in survivors.items() if metric.excused]:
         name, rewind = late[0]
         notes.append(
             f"{name!r} went back from step {rewind.previous_step} to {rewind.step} while the run "
@@ -73,8 +72,8 @@ def settle(
         value = series.get(name, {}).get(step, 0)
         used = "the later one" if math.isfinite(value) else json_number(value)
         notes.append(f"{name!r} has two values at step {step}, and {used} is used.{more}")
-    for name, kept in survivors.items():
-        for step, value in kept.non_finite[:1]:
+    for name, metric in survivors.items():
+        for step, value in metric.non_finite[:1]:
             notes.append(f"Before a restart, {name!r} was {json_number(value)} at step {step}.")
     return series, notes
 
@@ -86,15 +85,15 @@ def _finish(survivors: Mapping[str, Survivors]) -> tuple[dict[str, Series], list
     # Series with equal steps start as copies of one dict. So they share their int objects, which
     # saves a third of a history's memory, and their tables never have to grow.
     first_with: dict[bytes, Series] = {}
-    for name, kept in survivors.items():
-        steps, values = kept.finish()
-        replaced += ((name, step) for step in kept.replaced)
+    for name, metric in survivors.items():
+        steps, values = metric.finish()
+        replaced += ((name, step) for step in metric.replaced)
         if twin := first_with.get(key := steps.tobytes()):
             series[name] = twin.copy()
             series[name].update(zip(twin, values, strict=True))
         elif steps:
             series[name] = first_with[key] = dict(zip(steps, values, strict=True))
-        kept.truncate(0)
+        metric.truncate(0)
     return series, replaced
 
 
@@ -110,8 +109,8 @@ def _launches(
     events = deque(sorted(found, key=lambda event: event[0]))
     while events:
         row, _, opener = events[0]
-        for kept in survivors.values():
-            kept.advance(row)
+        for metric in survivors.values():
+            metric.advance(row)
         if isinstance(opener, Purge):
             events.popleft()
             launch = _Launch(row, {}, opener.step)
@@ -132,43 +131,43 @@ def _launches(
 
 def _drop_tails(survivors: Mapping[str, Survivors], launch: _Launch, end: float) -> str | None:
     """Applies one restart, whose launch logs until row `end`. Returns the note on it."""
-    alive = {name: kept for name, kept in survivors.items() if kept.steps}
+    alive = {name: metric for name, metric in survivors.items() if metric.steps}
     axes = _axes(launch, alive)
     # Where the axes stand that carry on as if nothing had happened.
     undisturbed = sorted(
-        kept.steps[-1]
-        for name, kept in alive.items()
+        metric.steps[-1]
+        for name, metric in alive.items()
         if name not in launch.rewinds
-        and kept.is_logged_before(end)
-        and not any(_share_axis(axis.metric, kept) for axis in axes)
+        and metric.is_logged_before(end)
+        and not any(_share_axis(axis.metric, metric) for axis in axes)
     )
     keeps = {}
-    for name, kept in alive.items():
-        cuts = _cuts(kept, launch.rewinds.get(name), axes, undisturbed)
+    for name, metric in alive.items():
+        cuts = _cuts(metric, launch.rewinds.get(name), axes, undisturbed)
         if launch.purge_from is not None:
             cuts.append(launch.purge_from)
         if cuts:
-            keeps[kept] = bisect_left(kept.steps, min(cuts))
-        elif axes and not undisturbed and not kept.is_logged_before(end):
+            keeps[metric] = bisect_left(metric.steps, min(cuts))
+        elif axes and not undisturbed and not metric.is_logged_before(end):
             # Another axis, on which the new launch died before it logged. Its steps cannot be
             # compared, but what it logged during the work that was redone is just as stale.
-            keeps[kept] = bisect_left(kept.rows, min(axis.redone_from_row for axis in axes))
-    dropped = sum(len(kept.steps) - points for kept, points in keeps.items())
-    for kept, points in keeps.items():
-        kept.keep(points)
+            keeps[metric] = bisect_left(metric.rows, min(axis.redone_from_row for axis in axes))
+    dropped = sum(len(metric.steps) - points for metric, points in keeps.items())
+    for metric, points in keeps.items():
+        metric.keep(points)
     return _note(launch, dropped) if dropped else None
 
 
 def _cuts(
-    kept: Survivors, own: Rewind | None, axes: list[_Axis], undisturbed: list[int]
+    metric: Survivors, own: Rewind | None, axes: list[_Axis], undisturbed: list[int]
 ) -> list[int]:
     """Steps from which this metric's earlier points are stale."""
-    shared = [axis for axis in axes if _share_axis(axis.metric, kept)]
+    shared = [axis for axis in axes if _share_axis(axis.metric, metric)]
     if own:
         # A sparser metric says less about where the run resumed than this one does itself.
-        finer = [axis for axis in shared if axis.metric.interval() <= kept.interval()]
+        finer = [axis for axis in shared if axis.metric.interval() <= metric.interval()]
         return [own.step, *(axis.redone_from for axis in finer)]
-    last = kept.steps[-1]
+    last = metric.steps[-1]
     # A metric that fits several axes belongs to the one that stopped soonest after it.
     index = bisect_left(undisturbed, last)
     nearest = undisturbed[index] if index < len(undisturbed) else math.inf
@@ -179,21 +178,21 @@ def _axes(launch: _Launch, alive: Mapping[str, Survivors]) -> list[_Axis]:
     # For each last step, the finest interval among the metrics that got at least as far.
     finest: dict[int, float] = {}
     interval = math.inf
-    for kept in sorted(alive.values(), key=lambda kept: -kept.steps[-1]):
-        interval = finest[kept.steps[-1]] = min(interval, kept.interval())
+    for metric in sorted(alive.values(), key=lambda metric: -metric.steps[-1]):
+        interval = finest[metric.steps[-1]] = min(interval, metric.interval())
     axes: list[_Axis] = []
     for name in sorted(filter(alive.get, launch.rewinds), key=lambda name: alive[name].interval()):
-        kept, step = alive[name], launch.rewinds[name].step
-        last = kept.steps[-1]
-        is_sparse = finest[last] < math.inf and kept.interval() >= 2 * finest[last]
+        metric, step = alive[name], launch.rewinds[name].step
+        last = metric.steps[-1]
+        is_sparse = finest[last] < math.inf and metric.interval() >= 2 * finest[last]
         if is_sparse and step == last:
             continue  # Such as set-up times, which every launch logs at step 0.
         # A resumed run often begins by evaluating its checkpoint, whose own step stays good.
         redone_from = step + bool(is_sparse or EVALUATION.search(name))
-        if not any(a.redone_from <= redone_from and _share_axis(a.metric, kept) for a in axes):
-            index = bisect_left(kept.steps, redone_from)
-            row = kept.rows[index] if index < len(kept.rows) else launch.row
-            axes.append(_Axis(kept, redone_from, row))
+        if not any(a.redone_from <= redone_from and _share_axis(a.metric, metric) for a in axes):
+            index = bisect_left(metric.steps, redone_from)
+            row = metric.rows[index] if index < len(metric.rows) else launch.row
+            axes.append(_Axis(metric, redone_from, row))
     return axes
 
 

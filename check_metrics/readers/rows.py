@@ -2,13 +2,16 @@
 
 import csv
 import re
-from collections.abc import Collection, Iterable, Mapping
-from itertools import chain, islice
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from check_metrics.errors import Advice, Setting, SourceError, did_you_mean
-from check_metrics.readers.recorder import Recorder
+from check_metrics.names import is_machine_quantity, measures_learning
+from check_metrics.readers.recorder import Doubt, Recorder
+from check_metrics.readers.runs import listed
 from check_metrics.readers.text import MAX_DEPTH, NoMetricsError
 from check_metrics.readers.values import number, whole_step
 
@@ -19,14 +22,17 @@ _STEP_KEYS = (
     *("step", "global_step", "trainer/global_step", "train/global_step"),
     *("training/global_step", "train_step", "training_step", "iteration", "iter", "steps"),
     *("global_steps", "timestep", "timesteps", "time/total_timesteps", "training_iteration"),
-    *("current_steps", "current_step", "total_timesteps"),
+    *("current_steps", "current_step", "total_timesteps", "num_updates"),
 )
 _FINER_THAN_EPOCH = re.compile(r"(^|[_/])(steps?|iters?|iterations?|batch|batch_idx)$")
 _NAME_KEYS = ("metric", "tag", "key", "name")
-_COUNTER = re.compile(r"step|epoch|iter|episode|update|batch|round", re.IGNORECASE)
+_RUN_KEYS = ("run", "run_id", "run_name", "seed")
+# What a name ends in if it may count steps, with the likeliest first.
+_COUNTED = ("step", "iter", "iteration", "update", "frame", "batch", "episode", "round", "epoch")
 # Rows of settings may come before the first row with a step.
 _ROWS_TO_FIND_STEP = 1000
 
+_EMPTY = (None, "")
 DELIMITERS = ",\t;|"
 _LINES_TO_FIND_HEADER = 100
 
@@ -54,9 +60,12 @@ def find_step_key(keys: Collection[str], wanted: str | None) -> str | None:
         return folded.get(fold(wanted))
     if known := next((folded[key] for key in _STEP_KEYS if key in folded), None):
         return known
-    prefixed = [key for form, key in folded.items() if form.endswith(("/step", "/global_step"))]
-    # `timing_s/step` and the like are durations.
-    prefixed = [key for key in prefixed if not re.search("tim(e|ing)|perf", key)]
+    prefixed = [
+        key
+        for form, key in folded.items()
+        if form.endswith(("/step", "/global_step", "_num_updates"))
+        and not is_machine_quantity(key)  # `timing_s/step` is a duration.
+    ]
     if len(prefixed) == 1:
         return prefixed[0]
     # Keras, Ultralytics and Spinning Up write a row for each epoch, and count nothing finer.
@@ -102,20 +111,30 @@ def find_long_form(keys: Iterable[str]) -> tuple[str, str] | None:
 
 
 def no_step_error(path: Path, keys: Collection[str], wanted: str | None) -> NoMetricsError:
-    listed = ", ".join(f"{key!r:.40}" for key in islice(keys, 8)) + (", ..." * (len(keys) > 8))
+    named = ", ".join(f"{key!r:.40}" for key in islice(keys, 8)) + (", ..." * (len(keys) > 8))
     if wanted is not None:
-        hint = did_you_mean(wanted, keys) or f" It has {listed}."
+        hint = did_you_mean(wanted, keys) or f" It has {named}."
         return NoMetricsError(f"{path} has no {wanted!r} to take steps from.{hint}")
-    counter = min(filter(_COUNTER.search, keys), key=lambda k: "step" not in fold(k), default="")
+    counter = _likeliest_counter(keys)
     example = (", as in ", Setting.STEP_KEY, f" {counter!r:.60}") if counter else ()
     return NoMetricsError(
         Advice(
-            f"{path} has no step numbers among {listed}. Name what counts steps with ",
+            f"{path} has no step numbers among {named}. Name what counts steps with ",
             Setting.STEP_KEY,
             *example,
             ", or have the trainer log a 'step'.",
         )
     )
+
+
+def _likeliest_counter(keys: Collection[str]) -> str | None:
+    """`frame` and `episode_idx` may count steps, but `episode_reward` and `batch_size` do not."""
+    counts = [key for key in keys if not (measures_learning(key) or is_machine_quantity(key))]
+    for unit in _COUNTED:
+        for key in counts:
+            if re.search(rf"(?<!per_){unit}(e?s)?(_?(idx|id|num|number|count))?$", fold(key)):
+                return key
+    return None
 
 
 def bad_step_error(path: Path, where: str, key: str, value: Any) -> SourceError:
@@ -161,13 +180,45 @@ def record_rows(path: Path, rows: Iterable[tuple[int, Row]], unit: str, recorder
             raise no_step_error(path, keys, recorder.step_key)
         return
     _note_other_counter(keys, step_key, recorder)
-    recorder.is_guess |= recorder.step_key is None and fold(step_key) == "epoch"
+    if recorder.step_key is None and fold(step_key) == "epoch":
+        recorder.doubt = Doubt.LOOSE_SHAPE
     stepless += _record(path, chain(head, flat), unit, step_key, find_long_form(keys), recorder)
     if stepless and not recorder.tracks and keys[step_key] is None:
         raise no_step_error(path, keys.keys() - {step_key}, None)
     if stepless:
         rows_have = "1 row has" if stepless == 1 else f"{stepless} rows have"
         recorder.notes.append(f"In {path.name}, {rows_have} no {step_key!r} and went unread.")
+
+
+def refuse_several_runs(path: Path, columns: Mapping[str, Sequence[Any]], step_key: str) -> None:
+    for name, cells in columns.items():
+        if fold(name) in _RUN_KEYS and name != step_key:
+            pairs = zip(columns[step_key], cells, strict=True)
+            logged = {
+                (str(s), str(run)) for s, run in pairs if s not in _EMPTY and run not in _EMPTY
+            }
+            if max(Counter(step for step, _ in logged).values(), default=0) > 1:
+                runs = dict.fromkeys(f"{str(run)!r:.40}" for run in cells if run not in _EMPTY)
+                raise SourceError(
+                    f"{path} holds several runs, by its column {name!r}: {listed(list(runs))}. "
+                    "Keep the rows of one."
+                )
+
+
+def record_columns(
+    path: Path,
+    positions: Sequence[int],
+    columns: Mapping[str, Sequence[Any]],
+    step_key: str,
+    recorder: Recorder,
+) -> None:
+    """A table that is sorted by falling step is not a run that restarted on every row."""
+    steps = pairwise(map(whole_step, columns[step_key]))
+    is_newest_first = all(a is not None and b is not None and a > b for a, b in steps)
+    order = reversed if is_newest_first and len(positions) > 2 else iter
+    cells = zip(*map(order, columns.values()), strict=True)
+    rows = (dict(zip(columns, row, strict=True)) for row in cells)
+    record_rows(path, zip(order(positions), rows, strict=True), "row", recorder)
 
 
 def record_cut_row(

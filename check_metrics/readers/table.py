@@ -2,9 +2,7 @@
 
 import io
 import re
-from collections import Counter
 from collections.abc import Iterator
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -16,23 +14,20 @@ from check_metrics.readers.recorder import Recorder
 from check_metrics.readers.rows import (
     DELIMITERS,
     Header,
-    Row,
     find_header,
     find_long_form,
-    fold,
     no_step_error,
+    record_columns,
     record_cut_row,
-    record_rows,
+    refuse_several_runs,
 )
-from check_metrics.readers.runs import listed
 from check_metrics.readers.text import read_whole
-from check_metrics.readers.values import looks_cut, whole_step
+from check_metrics.readers.values import looks_cut
 
 # pandas pads a short row with empty cells. This mark, put after each row, shows where it ended.
 _ROW_END = "\x01"
 _SPARE_COLUMNS = 16
 _QUANTITY = re.compile(r"[-+]?[\d.,]++ ?(%|[A-Za-z/]{1,5})")
-_RUN_COLUMNS = ("run", "run_id", "run_name", "seed")
 
 # Each row's number in the file, and its cells.
 Rows = dict[int, list[str]]
@@ -50,9 +45,10 @@ def read(path: Path, recorder: Recorder) -> None:
         raise no_step_error(path, _likely_names(text), recorder.step_key)
     rows, cut = _rows(path, text, header)
     columns = _columns(path, header, rows)
-    _refuse_several_runs(path, columns, header.step_key)
+    refuse_several_runs(path, columns, header.step_key)
     mark = decimal_mark(columns.values(), header.delimiter)
-    record_rows(path, _numeric_rows(path, header, list(rows), columns, mark), "row", recorder)
+    values = _numeric_columns(path, header, list(rows), columns, mark)
+    record_columns(path, list(rows), values, header.step_key, recorder)
     for where, cells in cut.items():
         may_be_whole = len(cells) == len(header.names) and not text.endswith("\n")
         # A number that stops at its decimal mark, or before it starts, says nothing.
@@ -161,21 +157,9 @@ def _columns(path: Path, header: Header, rows: Rows) -> dict[str, Cells]:
     return columns
 
 
-def _refuse_several_runs(path: Path, columns: dict[str, Cells], step_key: str) -> None:
-    for name, cells in columns.items():
-        if fold(name) in _RUN_COLUMNS and name != step_key:
-            logged = {pair for pair in zip(columns[step_key], cells, strict=True) if all(pair)}
-            if max(Counter(step for step, _ in logged).values(), default=0) > 1:
-                runs = listed([f"{run!r:.40}" for run in dict.fromkeys(cells) if run])
-                raise SourceError(
-                    f"{path} holds several runs, by its column {name!r}: {runs}. "
-                    "Keep the rows of one."
-                )
-
-
-def _numeric_rows(
+def _numeric_columns(
     path: Path, header: Header, numbers: list[int], columns: dict[str, Cells], mark: str | None
-) -> Iterator[tuple[int, Row]]:
+) -> dict[str, list[Any]]:
     long_form = find_long_form(columns)
     values: dict[str, list[Any]] = {}
     for name, cells in columns.items():
@@ -190,14 +174,4 @@ def _numeric_rows(
             values[name] = cells
         else:
             values[name] = column_numbers(path, name, cells, numbers, mark)
-    if len(numbers) > 2 and _is_newest_first(values[header.step_key]):
-        for column in (numbers, *values.values()):
-            column.reverse()
-    for number, row in zip(numbers, zip(*values.values(), strict=True), strict=True):
-        yield number, dict(zip(values, row, strict=True))
-
-
-def _is_newest_first(cells: list[Any]) -> bool:
-    """A sheet sorted by falling step is not a run that restarted on every row."""
-    pairs = pairwise(map(whole_step, cells))
-    return all(a is not None and b is not None and a > b for a, b in pairs)
+    return values

@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from check_metrics.readers.event_file import PURGE, EventFile
-from check_metrics.readers.recorder import Purge, Recorder
+from check_metrics.readers.recorder import Recorder
 from check_metrics.readers.runs import several_runs_error
+from check_metrics.readers.track import Purge
 
 # NeMo-RL gives each launch of a run a numbered folder.
 _LAUNCH_FOLDER = re.compile(r"exp_\d{3,}")
@@ -23,14 +24,14 @@ def read(path: Path, recorder: Recorder) -> None:
 
 
 def read_run(folder: Path, paths: list[Path], recorder: Recorder) -> None:
-    recorder.has_own_steps("TensorBoard events")
+    recorder.note_unused_step_key("TensorBoard events")
     files, cuts = [], []
     for path in paths:
         files.append(file := EventFile(path, recorder))
         recorder.passed_over |= file.other_tags
         if recorder.cut_records:
             cuts.append((file, recorder.cut_records.pop()))
-    # What an earlier launch left half written, the next one has redone.
+    # A later launch redoes any record that an earlier one left half written.
     latest_start = max((file.started for file in files if len(file.points)), default=0)
     recorder.cut_records += [
         cut for file, cut in cuts if not len(file.points) or file.points["time"][-1] >= latest_start

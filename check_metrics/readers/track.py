@@ -9,8 +9,25 @@ from operator import ge
 from typing import NamedTuple
 
 from check_metrics.history import Series
-from check_metrics.readers.recorder import Track
 from check_metrics.readers.values import same, standing
+
+
+class Track:
+    """`rows` orders points across metrics. Neighbouring points of one step share a row."""
+
+    __slots__ = ("rows", "steps", "values")
+
+    def __init__(self) -> None:
+        self.rows = array("q")
+        self.steps = array("q")
+        self.values = array("d")
+
+
+class Purge(NamedTuple):
+    """A writer's own request to discard what it logged from `step` on."""
+
+    row: int
+    step: int
 
 
 class Rewind(NamedTuple):

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from check_metrics.readers.console.lines import COLOUR
-from check_metrics.readers.recorder import Recorder
+from check_metrics.readers.recorder import Doubt, Recorder
 
 __all__ = ["COLOUR", "read"]
 
@@ -18,9 +18,11 @@ def read(path: Path, recorder: Recorder) -> None:
 
         patterns.read(path, recorder)
         return
-    from check_metrics.readers.console import shapes, stacks
+    from check_metrics.readers.console import shapes, stacks, unread
 
     stacks.read(path, recorder)
     if not recorder.tracks and not recorder.cut_records:
-        recorder.is_guess = True
+        recorder.doubt = Doubt.LOOSE_SHAPE
         shapes.read(path, recorder)
+    if recorder.tracks:
+        unread.refuse_if_mostly_unread(path, recorder)

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from check_metrics.errors import SourceError
 from check_metrics.readers.console.lines import COLOUR, blocks, decoded, printed_number
-from check_metrics.readers.console.pattern import MAX_SECONDS, LinePattern, Match, compiled
+from check_metrics.readers.console.safe_regex import MAX_SECONDS, LinePattern, Match, compiled
 from check_metrics.readers.recorder import Recorder
 from check_metrics.readers.values import looks_cut, whole_step
 

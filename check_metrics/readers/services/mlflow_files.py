@@ -5,12 +5,13 @@ Its runs have the same parts as a server's, so the server's reader builds on thi
 
 import heapq
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from check_metrics.english import counted
 from check_metrics.errors import SourceError
 from check_metrics.readers.recorder import Recorder
 from check_metrics.readers.runs import several_runs_error
@@ -84,13 +85,47 @@ def tracked_run(
     )
 
 
-def record_points(points: Mapping[str, Iterable[Point]], recorder: Recorder) -> None:
+def record_points(points: Mapping[str, Sequence[Point]], recorder: Recorder) -> None:
     """MLflow keeps each metric apart. Their times restore the order that shows a restart."""
-    recorder.has_own_steps("MLflow's metrics")
+    recorder.note_unused_step_key("MLflow's metrics")
+    recorder.unproven_ending = "MLflow also marks a run as FINISHED after an uncaught exception."
     # Its system monitor counts its own samples as steps.
     recorder.apart.update(name for name in points if name.startswith("system/"))
-    for point in heapq.merge(*points.values(), key=lambda point: (point.time, point.step)):
+    with_steps = []
+    for name, logged in points.items():
+        stepped, stepless = _split_off_stepless(logged)
+        with_steps.append(stepped)
+        if stepless:
+            own_name = f"{name} (no step)" if stepped else name
+            recorder.settled[own_name] = dict(enumerate(stepless, 1))
+            recorder.notes.append(
+                f"{name!r} was logged with no step {counted(len(stepless), 'time')}. "
+                f"Those values are {own_name!r}, numbered from 1."
+            )
+    for point in heapq.merge(*with_steps, key=lambda point: (point.time, point.step)):
         recorder.add(point.step, [(point.metric, point.value)])
+
+
+def _split_off_stepless(points: Sequence[Point]) -> tuple[list[Point], list[float]]:
+    """MLflow gives step 0 to a value that was logged with no step.
+
+    A return to step 0 is a restart only if the metric then logs its earlier steps again.
+    """
+    if len(points) > 1 and not any(point.step for point in points):
+        return [], [point.value for point in points]
+    stepped: list[Point] = []
+    stepless: list[float] = []
+    zeros: list[Point] = []
+    for point in points:
+        if point.step == 0 and stepped and stepped[-1].step > 0:
+            zeros.append(point)
+            continue
+        if zeros and point.step <= stepped[-1].step:
+            stepped.append(zeros.pop())
+        stepless += (zero.value for zero in zeros)
+        zeros.clear()
+        stepped.append(point)
+    return stepped, stepless + [zero.value for zero in zeros]
 
 
 def _log_into(folder: Path, recorder: Recorder) -> None:

@@ -46,7 +46,9 @@ class TrackedRun:
     def record(self, step_key: str | None) -> Recorder:
         recorder = Recorder(step_key)
         self.log_into(recorder)
-        recorder.problems += filter(None, [self.problem])
+        if self.problem:
+            recorder.problems.append(self.problem)
+            recorder.unproven_ending = None
         return recorder
 
 

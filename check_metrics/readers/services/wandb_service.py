@@ -20,6 +20,8 @@ from check_metrics.readers.services.tracked import State, TrackedRun, asked_in_t
 from check_metrics.readers.values import number
 
 ROWS_PER_PAGE = 1000
+# The client sends a page's span of steps as GraphQL's Int, which has 32 bits.
+MAX_STEPS_PER_PAGE = 2**31 - 1
 # The client waits for a page of history without limit.
 SECONDS_PER_PAGE = 300.0
 _RUN_ID = re.compile(r"[^/:\s]+")
@@ -105,10 +107,9 @@ def _rows(run: Any, recorder: Recorder) -> Iterator[Row]:
     expected, last_step = run.history_line_count or 0, run.lastHistoryStep
     # A page is a span of steps. Where steps count tokens, most spans of 1000 would be empty.
     steps_per_row = math.ceil((last_step + 1) / max(expected, 1))
+    span = min(ROWS_PER_PAGE * max(steps_per_row, 1), MAX_STEPS_PER_PAGE)
     # The client's cache is keyed by the run's id alone, so it goes stale when a run resumes.
-    scan = partial(
-        run.scan_history, page_size=ROWS_PER_PAGE * max(steps_per_row, 1), use_cache=False
-    )
+    scan = partial(run.scan_history, page_size=span, use_cache=False)
     # Wrapped, because iterating over the scan itself again would start it again.
     rows, count, reached = (row for row in _in_time(scan)), 0, -1.0
     while page := _in_time(lambda: list(islice(rows, ROWS_PER_PAGE))):

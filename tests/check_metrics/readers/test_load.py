@@ -101,7 +101,7 @@ def test_a_folder_is_refused_with_its_cause(tmp_path, files, message):
 @pytest.mark.parametrize(
     ("content", "options", "message"),
     [
-        (ROW.encode("utf-16"), {}, "UTF-16 text. Save it as UTF-8"),
+        (ROW.encode("utf-16"), {}, "is not UTF-8 text"),
         (gzip.compress(ROW.encode(), mtime=0), {}, "Unpack it"),
         (b"\x89PNG\r\n\x1a\n\0\0", {}, "any known form.*--format"),
         (ROW, {"format": "tensorbord"}, "Did you mean 'tensorboard'"),

@@ -130,3 +130,71 @@ def test_a_monitor_counts_steps_by_episode_length_across_its_environments(tmp_pa
     merged = load(tmp_path)
     assert merged["l"] == {20: 20, 220: 200, 255: 35}
     assert "cut-off" in merged.notes[0]
+
+
+SAVED = "[saver][INFO] - Saved checkpoint (epoch 1 @ 20 updates, score 1.5)\n"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        '[inner][INFO] - {{"epoch": 1, "update": 0.5, "loss": "{v}", "num_updates": "{n}"}}',
+        "INFO | train_inner | epoch 001:  {n} / 500 loss={v}, wps=9.5, num_updates={n}, lr=0.1",
+        "INFO | train | epoch 001 | loss {v} | ppl 9.5 | num_updates {n} | lr 0.1",
+    ],
+)
+def test_fairseqs_lines_are_read_by_update(read, line):
+    lines = [line.format(n=n, v=v) + "\n" for n, v in [(10, "3"), (20, "nan"), (30, "2.5")]]
+    history = read("train.log", SAVED.join(lines))
+    assert history.to_dict()["loss"] == {"10": 3, "20": "NaN", "30": 2.5}
+
+
+@pytest.mark.parametrize("stray", [SAVED, "Saved step 20, score 1.5\n", "step:20 - a/b:1.5\n"])
+@pytest.mark.parametrize(
+    "line",
+    ['INFO {"n": 3, "loss": "0.5"}', "[3/9] lr 0.1 loss 0.5", " 5%|# | 1/20 [lr=1, loss=nan]"],
+)
+def test_a_few_lines_never_stand_for_a_log_in_another_form(read, stray, line):
+    with pytest.raises(SourceError, match=r"5 lines with .*loss' in no known form.*--pattern"):
+        read("train.log", f"{line}\n" * 5 + stray)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "Decode batch. #running-req: 3, accept len: 1.5, gen throughput (token/s): 91.5",
+        " 5%|# | 1/20 [00:01<00:01, lr=0.1, train_loss=0.5]",
+        "Computing the reward for 128 samples took 3.2 s",
+    ],
+)
+def test_chatter_is_no_other_form(read, line):
+    assert list(read("train.log", f"{line}\n" * 5 + "step 1: loss 0.5\n")) == ["loss"]
+
+
+def test_hugging_faces_dicts_outweigh_a_stray_line(read):
+    log = hugging_face([10, 20, 30], bars=True) + "\nSaved step 30, size 1.5\n"
+    assert read("a.log", log)["loss"] == {10: 1, 20: 2, 30: 3}
+
+
+def test_bare_lists_are_numbered_from_1(read, tmp_path):
+    assert dict(read("ref_losses_fsdp.json", "[\n 1.5,\n 1.25\n]")) == {"loss": {1: 1.5, 2: 1.25}}
+    history = read("golden.json", '{"loss": [1.5, null, NaN], "acc": [1], "seconds": 3}')
+    assert history.to_dict() == {"loss": {"1": 1.5, "3": "NaN"}, "acc": {"1": 1}, "seconds": 3}
+    assert "numbered from 1" in history.notes[0]
+    (tmp_path / "train.log").write_text("step 1: b 0.5\n")
+    assert list(load(tmp_path)) == ["b"]
+    with pytest.raises(SourceError, match="not all as long as 'step'"):
+        read("a.json", '{"step": [10, 20], "loss": [1.5]}')
+
+
+@pytest.mark.parametrize(
+    ("header", "hint"),
+    [
+        (",agent,task,seed,frame,episode_reward,hour", "as in --step-key 'frame',"),
+        ("reward_per_episode,batch_size,episode_idx", "as in --step-key 'episode_idx',"),
+        ("episode_reward,episode_length,time_per_step", "with --step-key, or"),
+    ],
+)
+def test_the_hint_for_a_step_key_names_only_a_counter(read, header, hint):
+    with pytest.raises(SourceError, match=hint):
+        read("a.csv", f"{header}\n{','.join('1' * len(header.split(',')))}\n")

@@ -1,7 +1,5 @@
 import json
 import math
-import struct
-import zlib
 
 import pytest
 from hypothesis import given, settings
@@ -9,8 +7,9 @@ from hypothesis import strategies as st
 
 from check_metrics import History, SourceError, load
 
+from .leveldb_files import BLOCK, log_file
+
 HEADER = b":W&B\xe1\xbe\x00"
-BLOCK = 32 * 1024
 
 
 @pytest.fixture(scope="module")
@@ -44,21 +43,6 @@ def history_record(**values):
         for key, v in values.items()
     ]
     return field(b"\x12", b"".join(items))
-
-
-def log_file(records):
-    data = HEADER
-    for record in records:
-        is_first = True
-        while is_first or record:
-            if BLOCK - len(data) % BLOCK < 7:
-                data += bytes(BLOCK - len(data) % BLOCK)
-            room = BLOCK - len(data) % BLOCK - 7
-            piece, record = record[:room], record[room:]
-            kind = bytes([(2 if record else 1) if is_first else (3 if record else 4)])
-            data += struct.pack("<IH", zlib.crc32(kind + piece), len(piece)) + kind + piece
-            is_first = False
-    return data
 
 
 RECORDS = [history_record(_step=step, loss=step / 4) for step in range(4)]

@@ -101,13 +101,38 @@ class FakeWandb:
         return {"internalId": "1", "runCount": len(nodes), "readOnly": False, "runs": runs}
 
 
+def type_faults(query, variables):
+    """As a GraphQL server does, it holds each variable to the type that the query declares."""
+    declared = re.findall(r"\$(\w+): *([\w\[\]!]+)( *=)?", query)
+    return [
+        f"Variable ${name} of type {kind} got the invalid value {variables.get(name)!r}."
+        for name, kind, has_default in declared
+        if (name in variables or not has_default) and not _fits(variables.get(name), kind)
+    ]
+
+
+def _fits(value, kind):
+    if value is None:
+        return not kind.endswith("!")
+    kind = kind.removesuffix("!")
+    if kind.startswith("["):
+        return all(_fits(item, kind[1:-1]) for item in (value if type(value) is list else [value]))
+    if bits := {"Int": 32, "Int64": 64}.get(kind):
+        return type(value) is int and -(2 ** (bits - 1)) <= value < 2 ** (bits - 1)
+    return type(value) is {"Boolean": bool, "String": str, "JSONString": str, "ID": str}[kind]
+
+
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         zipped = self.headers.get("Content-Encoding") == "gzip"
         asked, wandb = json.loads(gzip.decompress(body) if zipped else body), self.server.wandb
         wandb.asked.append(operation := re.search(r"query (\w+)", asked["query"])[1])
-        data = wandb.answer(operation, asked.get("variables") or {})
+        variables = asked.get("variables") or {}
+        if faults := type_faults(asked["query"], variables):
+            self._send(400, json.dumps({"errors": [{"message": m} for m in faults]}).encode())
+            return
+        data = wandb.answer(operation, variables)
         self._send(wandb.failing.get(operation, 200), json.dumps({"data": data}).encode())
 
     def do_GET(self):

@@ -81,3 +81,25 @@ def test_a_line_that_was_cut_off_is_no_point_and_a_killed_run_no_pass(tmp_path):
 def test_a_damaged_line_is_named(tmp_path):
     with pytest.raises(SourceError, match="line 2: 'oops'"):
         load(write_run(tmp_path, b"1 0.5 1\noops\n"))
+
+
+@pytest.mark.parametrize(
+    ("logged", "stepped", "stepless"),
+    [
+        ("2@0 1.5@0 900@0 1@0", {1: 2, 2: 1.5, 3: 900, 4: 1}, None),
+        ("2@0 900@1 1@2 0.5@0", {0: 2, 1: 900, 2: 1}, {1: 0.5}),
+        ("900@1 1@2 7@0 1@3 8@0", {1: 900, 2: 1, 3: 1}, {1: 7, 2: 8}),
+        ("9@0 9@1 9@2 2@0 1@1", {0: 2, 1: 1}, None),  # a real restart
+    ],
+)
+def test_a_value_logged_with_no_step_replaces_nothing(tmp_path, logged, stepped, stepless):
+    lines = (f"{time} {point.replace('@', ' ')}\n" for time, point in enumerate(logged.split()))
+    history = load(write_run(tmp_path, "".join(lines).encode()))
+    assert (history["loss"], history.get("loss (no step)")) == (stepped, stepless)
+
+
+def test_only_its_steps_show_that_a_finished_run_is_whole(tmp_path):
+    run, checks = write_run(tmp_path, b"1 0.5 1\n2 0.25 2\n"), ['max(data["loss"]) < 1']
+    assert "uncaught exception. Give max_steps" in check(run, checks).problems[0]
+    assert check(run, checks, max_steps=2)
+    assert check(load(run, within=run), checks)  # The harness saw the trainer's exit status.

@@ -55,10 +55,11 @@ def test_every_row_is_read_whether_exported_or_live(server):
     assert history.problems == ()
 
 
-def test_steps_that_count_tokens_take_few_pages(server):
-    server.add("abc", rows(50, stride=10**7))
+@pytest.mark.parametrize(("stride", "pages"), [(10**7, 1), (10**8, 3)])
+def test_steps_that_count_tokens_take_few_pages(server, stride, pages):
+    server.add("abc", rows(50, stride))
     assert len(load(Path("wandb://team/nightly/runs/abc"))["reward"]) == 50
-    assert server.asked.count("HistoryPage") == 1
+    assert server.asked.count("HistoryPage") == pages
 
 
 def test_a_run_is_found_by_its_name_and_counted_by_its_own_step(server):
