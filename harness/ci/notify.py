@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from harness.ci.github.api import Issue, Repository
 
 GITHUB = "GitHub issues"  # A webhook's channel is the name of its variable, which has no space.
+# A workflow cannot know the names of owners' variables, so this one holds lines of NAME=URL.
+WEBHOOKS_VARIABLE = "CONVERGE_WEBHOOKS"
 # It ends an issue's body, and names its cause and the alerts that it was opened for.
 _MARKER = re.compile(r"<!-- converge cause (\w+) alerts (\w+) -->\s*\Z")
 
@@ -82,14 +84,17 @@ class _Courier:
                 for _, group in groupby(news, key=lambda alert: alert.cause):
                     self._report(list(group))
                 self._close_issues()
+                self._reach_teams(alerts)
 
     def _webhooks_of(self, alert: Alert) -> list[str]:
         """The variables that hold their URLs. Only the default one may be left unset."""
         settings = self._settings
-        in_use = "webhook_env" in settings.model_fields_set or os.environ.get(settings.webhook_env)
+        in_use = "webhook_env" in settings.model_fields_set or _url_in(settings.webhook_env)
         usual = settings.webhook_env if in_use else None
         contacts = [settings.owners.get(owner) for owner in alert.owners] or [None]
-        chosen = ((contact and contact.webhook_env) or usual for contact in contacts)
+        chosen = [(contact and contact.webhook_env) or usual for contact in contacts]
+        # While an owner's own variable is unset, the site's webhook hears as well.
+        chosen += [usual for variable in chosen if variable and not _url_in(variable)]
         return list(dict.fromkeys(filter(None, chosen)))
 
     def _post(self, variable: str, alerts: list[Alert]) -> None:
@@ -97,8 +102,11 @@ class _Courier:
             if self._dry_run:
                 self.deliveries.done.append(f"Would post to {variable}:\n{text}")
                 continue
-            if not (url := os.environ.get(variable, "").strip()):
-                raise DeliveryError("It is not set. Set it to the webhook's URL.")
+            if not (url := _url_in(variable)):
+                raise DeliveryError(
+                    "It is not set. Set it to the webhook's URL. On GitHub, add the line "
+                    f"{variable}=URL to the secret {WEBHOOKS_VARIABLE}."
+                )
             slack.post(url, text)
             self.sent += [alert.notice(variable) for alert in told]
             self.deliveries.done.append(f"Told {variable} of {counted(len(told), 'recipe')}.")
@@ -120,6 +128,31 @@ class _Courier:
             self._repository.say(issue.number, issue.author, text, marker)
         self.sent += [alert.notice(GITHUB, issue.number) for alert in alerts]
         self.deliveries.done.append(f"Reported {counted(len(alerts), 'recipe')} in {issue.url}")
+
+    def _reach_teams(self, alerts: list[Alert]) -> None:
+        """A team counts as told only once a token that can see it has mentioned it."""
+        untold: dict[str, list[Alert]] = defaultdict(list)
+        for alert in () if self._dry_run else alerts:
+            for team in issue_text.teams(alert, self._settings):
+                if not alert.is_known_to(f"GitHub @{team}", self._notices):
+                    untold[team].append(alert)
+        for team, news in untold.items():
+            if not self._repository.can_mention(team):
+                self.deliveries.failures.append(
+                    f"GitHub: @{team} was not notified, because the token cannot see that team. "
+                    "Name people as owners, or put a token that can write issues and read the "
+                    "organization's members in the secret CONVERGE_ISSUES_TOKEN."
+                )
+                continue
+            # What this call reported has mentioned the team already.
+            for issue in self._open_issues:
+                earlier = [notice for notice in self._notices if notice.issue == issue.number]
+                recipes = [one.finding.name for one in news if one.is_known_to(GITHUB, earlier)]
+                if recipes:
+                    marker = f"<!-- converge team {_digest([team, *recipes])} -->"
+                    text = issue_text.reminder(team, recipes)
+                    self._repository.say(issue.number, issue.author, text, marker)
+            self.sent += [alert.notice(f"GitHub @{team}") for alert in news]
 
     def _close_issues(self) -> None:
         """An issue's notices are kept until all have ended, so that the last word names them."""
@@ -164,6 +197,12 @@ class _Courier:
             yield
         except ConvergeError as error:
             self.deliveries.failures.append(f"{channel}: {error}")
+
+
+def _url_in(variable: str) -> str:
+    lines = (line.partition("=") for line in os.environ.get(WEBHOOKS_VARIABLE, "").splitlines())
+    listed = {name.strip(): url for name, _, url in lines}
+    return (os.environ.get(variable) or listed.get(variable, "")).strip()
 
 
 def _digest(texts: Iterable[str]) -> str:

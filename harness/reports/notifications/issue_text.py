@@ -31,6 +31,17 @@ def body(alerts: Sequence[Alert], settings: NotifySettings) -> str:
     return within(MAX_BODY, blocks, "More recipes are red for this cause than fit here.")
 
 
+def teams(alert: Alert, settings: NotifySettings) -> list[str]:
+    """The owners that are mentioned as `@org/team`, without the @."""
+    mentions = (_owner(owner, settings) for owner in alert.owners)
+    return list(dict.fromkeys(one[1:] for one in mentions if one.startswith("@") and "/" in one))
+
+
+def reminder(team: str, recipes: Iterable[str]) -> str:
+    blocks = [f"@{team}, these recipes of yours are red:", *(f"- {name(one)}" for one in recipes)]
+    return within(MAX_BODY, blocks, "And more.")
+
+
 def closing(recipes: Iterable[str]) -> str:
     blocks = ["These recipes have passed again:", *(f"- {name(one)}" for one in recipes)]
     return within(MAX_BODY, blocks, "And more.")

@@ -1,5 +1,6 @@
 # ruff: noqa: F811  (fixtures are imported)
 import json
+import os
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -17,7 +18,7 @@ HOSTILE = "RuntimeError: `x` @channel <!here> <@U1234567> @octocat #1 https://me
 class GitHubWithIssues(FakeGitHub):
     def __init__(self):
         super().__init__(checkout=None)
-        self.issues, self.said = [], {}
+        self.issues, self.said, self.sees_teams = [], {}, True
 
     def add_issue(self, title, body, labels, user=BOT_ID):
         number = len(self.issues) + 1
@@ -29,6 +30,10 @@ class GitHubWithIssues(FakeGitHub):
 
     def answer(self, method, path, query, body):
         match [method, *path.removeprefix(f"/repos/{REPOSITORY}/").split("/")]:
+            case ["GET", "", "orgs", "acme", "teams", "rl"]:
+                if self.sees_teams:
+                    return 200, example(models.TeamFull), {}
+                return 404, example(models.BasicError, message="Not Found"), {}
             case ["GET", "issues"]:
                 found = [i for i in self.issues if i["state"] == query["state"]]
                 found = [issue for issue in found if query["labels"] in issue["labels"]]
@@ -145,6 +150,28 @@ def test_a_failed_delivery_is_made_next_time_and_holds_up_no_other(night, webhoo
     assert night("fail fail").status == 0
     assert [path for path, _ in webhook.posts] == ["/all", "/alice"]
     assert "<@U024BE7LH>" in webhook.posts[1][1]
+
+
+def test_an_owners_webhook_may_be_listed_and_until_then_the_sites_hears(
+    night, webhook, project, monkeypatch
+):
+    (project / "converge.yaml").write_text("notify: {owners: {alice: {webhook_env: HERS}}}")
+    unset = night("fail")
+    assert unset.status == 3 and "HERS=URL to the secret CONVERGE_WEBHOOKS" in unset.err
+    monkeypatch.setenv("CONVERGE_WEBHOOKS", f"BOBS=x\r\nHERS={os.environ['ALICES']}?a=b\r\n")
+    assert night("fail").status == 0
+    assert [path for path, _ in webhook.posts] == ["/all", "/alice?a=b"]
+
+
+def test_a_team_is_not_told_until_a_token_that_can_see_it_mentions_it(night, github):
+    github.sees_teams = False
+    for _ in range(2):
+        unseen = night("pass fail")
+        assert unseen.status == 3 and "@acme/rl was not notified" in unseen.err
+    github.sees_teams = True
+    assert [night("pass fail").status for _ in range(2)] == [0, 0]
+    (reminder,) = github.said[1]
+    assert len(github.issues) == 1 and reminder["body"].startswith("@acme/rl, ")
 
 
 def test_a_long_list_is_split_and_loses_no_recipe(night, webhook, monkeypatch):
