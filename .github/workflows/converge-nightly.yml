@@ -30,6 +30,8 @@ jobs:
       plan: ${{ steps.upload.outputs.artifact-id }}
     steps:
       - uses: actions/checkout@v6
+        with:
+          submodules: recursive
       - uses: ./.github/actions/converge-setup
       - id: plan
         run: |
@@ -61,6 +63,7 @@ jobs:
         with:
           persist-credentials: false
           fetch-depth: ${{ matrix.depth }}
+          submodules: recursive
       - id: setup
         uses: ./.github/actions/converge-setup
         with:
@@ -72,7 +75,9 @@ jobs:
           artifact-ids: ${{ needs.plan.outputs.plan }}
           path: ${{ runner.temp }}/plan
       # With exec, a cancellation's signal reaches converge, which then records the run.
-      - run: exec converge nightly run "$RUNNER_TEMP/plan" --job "$JOB" --out "$WORK/results"
+      - run: >-
+          exec converge nightly run "$RUNNER_TEMP/plan" --job "$JOB"
+          --out "$WORK/results" --upload "$WORK/upload"
         working-directory: ${{ steps.setup.outputs.checkout }}
         env:
           JOB: ${{ matrix.job }}
@@ -82,14 +87,8 @@ jobs:
         with:
           name: results-${{ matrix.job }}-${{ github.run_attempt }}
           retention-days: ${{ env.RETENTION_DAYS }}
-          # Checkpoints and whatever else the trainer wrote stay behind.
-          path: |
-            ${{ steps.setup.outputs.work }}/results/*/test.json
-            ${{ steps.setup.outputs.work }}/results/*/runs/*/*/verdict.json
-            ${{ steps.setup.outputs.work }}/results/*/runs/*/*/metrics.json
-            ${{ steps.setup.outputs.work }}/results/*/runs/*/*/recipe.yaml
-            ${{ steps.setup.outputs.work }}/results/*/runs/*/*/**/*.log
-            !${{ steps.setup.outputs.work }}/results/*/runs/*/*/**/wandb/**
+          # It holds records and masked logs. Whatever else the trainer wrote stays behind.
+          path: ${{ steps.setup.outputs.work }}/upload
       - name: Clear the shared folder
         if: always() && matrix.folder != '' && steps.setup.outputs.work != ''
         run: rm -rf -- "$WORK"
@@ -109,6 +108,8 @@ jobs:
       page: ${{ steps.pages.outcome == 'success' && format('pages-{0}', github.run_attempt) || '' }}
     steps:
       - uses: actions/checkout@v6
+        with:
+          submodules: recursive
       - uses: ./.github/actions/converge-setup
       - uses: actions/download-artifact@v8
         with:
@@ -120,23 +121,16 @@ jobs:
           pattern: results-*
           merge-multiple: true
           path: ${{ runner.temp }}/results
-      - name: Publish to W&B
-        if: vars.CONVERGE_WANDB != ''
-        continue-on-error: true # An outage there changes no verdict.
-        timeout-minutes: 30
-        run: converge publish "$RUNNER_TEMP/results" --wandb "$DESTINATION"
-        env:
-          DESTINATION: ${{ vars.CONVERGE_WANDB }}
-          WANDB_API_KEY: ${{ secrets.WANDB_API_KEY }}
-          CONVERGE_STORE: ${{ runner.temp }}/scratch.sqlite # Only the next step stores runs.
       - name: Judge and store the night
         run: |
           status=0
-          converge nightly collect "$RUNNER_TEMP/plan" "$RUNNER_TEMP/results" \
+          converge nightly collect "$RUNNER_TEMP/plan" "$RUNNER_TEMP/results" --wandb "$DESTINATION" \
             --junit "$RUNNER_TEMP/junit.xml" --summary "$RUNNER_TEMP/summary.md" || status=$?
           cat "$RUNNER_TEMP/summary.md" >>"$GITHUB_STEP_SUMMARY"
           exit "$status"
         env:
+          DESTINATION: ${{ vars.CONVERGE_WANDB }}
+          WANDB_API_KEY: ${{ secrets.WANDB_API_KEY }}
           GITHUB_TOKEN: ${{ github.token }}
           CONVERGE_STORE: ${{ secrets.CONVERGE_STORE }}
       - uses: actions/upload-artifact@v7
@@ -147,11 +141,13 @@ jobs:
           path: ${{ runner.temp }}/junit.xml
       - name: Tell the owners
         if: ${{ !cancelled() }}
-        continue-on-error: true # What was not delivered is sent on the next night.
+        # It fails if someone could not be told, and tries again on the next night.
         run: converge notify --base "$GITHUB_REF_NAME"
         env:
-          GITHUB_TOKEN: ${{ github.token }}
+          # A workflow's own token cannot notify a team.
+          GITHUB_TOKEN: ${{ secrets.CONVERGE_ISSUES_TOKEN || github.token }}
           CONVERGE_WEBHOOK: ${{ secrets.CONVERGE_WEBHOOK }}
+          CONVERGE_WEBHOOKS: ${{ secrets.CONVERGE_WEBHOOKS }} # NAME=URL for each `webhook_env`
           CONVERGE_STORE: ${{ secrets.CONVERGE_STORE }}
       - name: Build the morning page
         id: page

@@ -73,6 +73,7 @@ jobs:
           ref: ${{ needs.start.outputs.commit }}
           persist-credentials: false
           fetch-depth: ${{ matrix.depth }}
+          submodules: recursive
       - id: setup
         uses: ./.github/actions/converge-setup
         with:
@@ -84,7 +85,9 @@ jobs:
           artifact-ids: ${{ needs.start.outputs.plan }}
           path: ${{ runner.temp }}/plan
       # With exec, a cancellation's signal reaches converge, which then records the run.
-      - run: exec converge nightly run "$RUNNER_TEMP/plan" --job "$JOB" --out "$WORK/results"
+      - run: >-
+          exec converge nightly run "$RUNNER_TEMP/plan" --job "$JOB"
+          --out "$WORK/results" --upload "$WORK/upload"
         working-directory: ${{ steps.setup.outputs.checkout }}
         env:
           JOB: ${{ matrix.job }}
@@ -94,14 +97,8 @@ jobs:
         with:
           name: results-${{ matrix.job }}-${{ github.run_attempt }}
           retention-days: ${{ env.RETENTION_DAYS }}
-          # Checkpoints and whatever else the trainer wrote stay behind.
-          path: |
-            ${{ steps.setup.outputs.work }}/results/*/test.json
-            ${{ steps.setup.outputs.work }}/results/*/runs/*/*/verdict.json
-            ${{ steps.setup.outputs.work }}/results/*/runs/*/*/metrics.json
-            ${{ steps.setup.outputs.work }}/results/*/runs/*/*/recipe.yaml
-            ${{ steps.setup.outputs.work }}/results/*/runs/*/*/**/*.log
-            !${{ steps.setup.outputs.work }}/results/*/runs/*/*/**/wandb/**
+          # It holds records and masked logs. Whatever else the trainer wrote stays behind.
+          path: ${{ steps.setup.outputs.work }}/upload
       - name: Clear the shared folder
         if: always() && matrix.folder != '' && steps.setup.outputs.work != ''
         run: rm -rf -- "$WORK"
@@ -135,16 +132,9 @@ jobs:
           pattern: results-*
           merge-multiple: true
           path: ${{ runner.temp }}/results
-      - name: Publish to W&B
-        if: vars.CONVERGE_WANDB != ''
-        continue-on-error: true # An outage there changes no verdict.
-        timeout-minutes: 10
-        run: converge publish "$RUNNER_TEMP/results" --wandb "$DESTINATION"
+      - run: converge github reply "$RUNNER_TEMP/plan" "$RUNNER_TEMP/results" --wandb "$DESTINATION"
         env:
           DESTINATION: ${{ vars.CONVERGE_WANDB }}
           WANDB_API_KEY: ${{ secrets.WANDB_API_KEY }}
-          CONVERGE_STORE: ${{ runner.temp }}/scratch.sqlite # Only the next step stores runs.
-      - run: converge github reply "$RUNNER_TEMP/plan" "$RUNNER_TEMP/results"
-        env:
           GITHUB_TOKEN: ${{ github.token }}
           CONVERGE_STORE: ${{ secrets.CONVERGE_STORE }}

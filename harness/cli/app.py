@@ -135,7 +135,7 @@ _add_group("store", "Look after the stored runs.", [store.load, store.distrust, 
 _add_group(
     "nightly",
     "Plan a suite, run its jobs, and collect the results.",
-    [nightly.plan, nightly.run, nightly.collect, nightly.with_store],
+    [nightly.here, nightly.plan, nightly.run, nightly.collect, nightly.with_store],
 )
 _add_group("github", "The steps of the pull request bot.", [github.start, github.reply])
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from check_metrics.verdict import EXIT_CODES
-from harness.cli.nightly import PlanFolder, Results
+from harness.cli.nightly import PlanFolder, Results, Wandb
 
 if TYPE_CHECKING:
     from harness.ci.github.bot import Bot
@@ -20,9 +20,9 @@ def start(
     print(_bot().start(out))
 
 
-def reply(folder: PlanFolder, results: Results) -> None:
+def reply(folder: PlanFolder, results: Results, wandb: Wandb = None) -> None:
     """Judge the results with the commit's earlier attempts, store them, and reply."""
-    status, url = _bot().finish(folder, results)
+    status, url = _bot().finish(folder, results, wandb)
     print(f"{status}: {url}")
     raise typer.Exit(EXIT_CODES[status])
 

@@ -1,8 +1,9 @@
-"""`converge nightly plan`, `run`, `collect` and `with-store`."""
+"""`converge nightly here`, `plan`, `run`, `collect` and `with-store`."""
 
 import os
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -18,6 +19,46 @@ PlanFolder = Annotated[Path, typer.Argument(metavar="PLAN", help="The plan's fol
 Results = Annotated[
     Path, typer.Argument(metavar="RESULTS", help="The folder of all jobs' results.")
 ]
+Junit = Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")]
+Summary = Annotated[Path | None, typer.Option(metavar="FILE", help="Write Markdown.")]
+Wandb = Annotated[
+    str | None, typer.Option(metavar="[ENTITY/]PROJECT", help="Publish the judged runs to W&B.")
+]
+
+
+def here(
+    suite: Annotated[str, typer.Option(metavar="S", help="The suite to run.")] = "nightly",
+    junit: Junit = None,
+    summary: Summary = None,
+    wandb: Wandb = None,
+) -> None:
+    """Plan, run and collect a whole night on this machine."""
+    from datetime import UTC, datetime
+
+    from harness.ci.nightly import store_branch
+    from harness.ci.nightly.job import run_job
+    from harness.ci.nightly.plan import write_plan
+    from harness.ci.nightly.planning import plan_night
+    from harness.recipe.project import Project
+    from harness.recipe.site.runners import THIS_MACHINE
+    from harness.reports.terminal.progress import Progress
+
+    project = Project()
+    project.site = project.site.model_copy(update={"runners": [THIS_MACHINE]})
+    folder = project.home / "nights" / f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}"
+    made = store_branch.with_store(project, lambda kept: plan_night(kept, suite, folder))
+    write_plan(made, folder)
+    _print_plan(made)
+    progress = Progress(make_console(sys.stderr))
+    try:
+        for job in made.jobs:
+            run_job(made, job, folder, folder, project, progress)
+    except BaseException:
+        # What did run is stored, and the rest is known to be missing.
+        with suppress(typer.Exit):
+            collect(folder, folder, junit, summary)
+        raise
+    collect(folder, folder, junit, summary, wandb)
 
 
 def plan(
@@ -40,6 +81,12 @@ def run(
     folder: PlanFolder,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to put results in.")],
     job: Annotated[int | None, typer.Option(metavar="N", help="Every job by default.")] = None,
+    upload: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="Copy the results and masked logs here, for CI to upload."
+        ),
+    ] = None,
 ) -> None:
     """Run a plan's jobs. This needs no access to the store."""
     from harness.ci.nightly.job import run_job
@@ -53,15 +100,16 @@ def run(
     if job is not None and not jobs:
         raise NightlyError(f"There is no job {job}. The plan has {len(planned.jobs)}, from 1.")
     progress = Progress(make_console(sys.stderr))
-    statuses = [run_job(planned, found, folder, out, project, progress) for found in jobs]
+    statuses = [run_job(planned, found, folder, out, project, progress, upload) for found in jobs]
     raise typer.Exit(EXIT_CODES[worst(statuses)])
 
 
 def collect(
     folder: PlanFolder,
     results: Results,
-    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")] = None,
-    summary: Annotated[Path | None, typer.Option(metavar="FILE", help="Write Markdown.")] = None,
+    junit: Junit = None,
+    summary: Summary = None,
+    wandb: Wandb = None,
 ) -> None:
     """Judge and store a plan's results. A test that did not report is incomplete."""
     from harness.ci.github.job_endings import endings_in_this_workflow
@@ -70,6 +118,7 @@ def collect(
     from harness.ci.nightly.judging import Judged
     from harness.ci.nightly.junit import junit_xml
     from harness.ci.nightly.plan import read_plan, write_file
+    from harness.ci.nightly.publishing import published
     from harness.ci.nightly.summary import job_summary
     from harness.judge.verdicts import overall_status
     from harness.recipe.project import Project
@@ -88,6 +137,7 @@ def collect(
         return judged, triage(store, planned.branch)
 
     judged, sorted_night = store_branch.with_store(project, work)
+    judged = published(judged, project, wandb)
     records = [one.record for one in judged]
     print_tally(make_console(), records)
     if junit:

@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -49,20 +50,45 @@ def test_the_first_recipe_learns_and_fails_when_it_does_not(folder):
 def test_nothing_is_overwritten(folder):
     (folder / "converge.yaml").write_text("mine")
     (folder / ".gitignore").symlink_to(folder / "nowhere")
-    assert "kept  converge.yaml" in converge("init").out
+    assert "kept  converge.yaml" in converge("init", "--github").out
     assert (folder / "converge.yaml").read_text() == "mine"
     assert not (folder / "nowhere").exists()
     assert "wrote" not in converge("init", "--source", SOURCE).out
 
 
 @pytest.mark.parametrize("in_git", [False, True])
-def test_a_gitignore_that_lets_runs_in_is_pointed_out(folder, in_git):
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (b"", b".converge/\n__pycache__/\n"),
+        (b"caf\xe9\r\n__pycache__", b"caf\xe9\r\n__pycache__\r\n.converge/\r\n"),
+        (b"/.converge\n__pycache__/\n", b"/.converge\n__pycache__/\n"),
+    ],
+)
+def test_gitignore_gains_what_it_lacks_once(folder, in_git, before, after):
     if in_git:
         git(folder, "init", "--quiet")
-    (folder / ".gitignore").write_text("*.pyc\n")
-    assert "Add the line .converge/" in converge("init").out
-    (folder / ".gitignore").unlink()
-    assert "Add the line" not in converge("init").out
+    (folder / ".gitignore").write_bytes(before)
+    assert ("to .gitignore" in converge("init").out) == (before != after)
+    assert "to .gitignore" not in converge("init").out
+    assert (folder / ".gitignore").read_bytes() == after
+
+
+@pytest.mark.parametrize(
+    ("remote", "is_github"),
+    [
+        (None, False),
+        ("https://gitlab.invalid/github/rl.git", False),
+        ("git@github.invalid:acme/rl.git", True),
+        ("https://github.acme.invalid/acme/rl", True),
+    ],
+)
+def test_workflows_are_written_only_for_a_project_on_github(folder, remote, is_github):
+    git(folder, "init", "--quiet")
+    if remote:
+        git(folder, "remote", "add", "origin", remote)
+    assert ("init --github" not in converge("init").out) == is_github
+    assert (folder / ".github").exists() == is_github
 
 
 def test_a_file_in_the_way_is_named(folder):
@@ -73,7 +99,7 @@ def test_a_file_in_the_way_is_named(folder):
 
 def test_the_harness_is_never_installed_by_its_bare_name(folder, monkeypatch):
     monkeypatch.setattr(scaffold, "installed_source", lambda: None)
-    assert "Before you push" in converge("init").out
+    assert "Before you push" in converge("init", "--github").out
     assert requirements(folder) == []
     (folder / scaffold.REQUIREMENTS).unlink()
     assert converge("init", "--source", "convergence-harness").code == 2
@@ -89,8 +115,26 @@ def test_a_git_install_is_pinned_without_its_password(folder, monkeypatch):
     }
     installed = SimpleNamespace(read_text=lambda _: json.dumps(origin))
     monkeypatch.setattr(scaffold, "distribution", lambda _: installed)
-    converge("init")
+    converge("init", "--github")
     assert requirements(folder) == [f"convergence-harness[github,postgres] @ {SOURCE}"]
+
+
+@pytest.mark.parametrize("training", ["# nothing\r\n\r\n", "# mine\r\ntrl\r\n"])
+def test_the_new_environment_comes_first_only_if_it_has_the_trainer(folder, training):
+    """The action's own script, with stand-ins for Python and pip."""
+    fresh, own = folder / "venv" / "bin", folder / "own"
+    for program in (fresh / "python", fresh / "converge", own / "python"):
+        program.parent.mkdir(parents=True, exist_ok=True)
+        program.write_text("#!/bin/sh\n")
+        program.chmod(0o755)
+    (folder / "training.txt").write_text(training)
+    script = yaml_files.read_mapping(ROOT / "ci/setup/action.yml")["runs"]["steps"][-1]["run"]
+    env = {"TRAINING": "true", "PYTHON": "true", "VENV": fresh.parent, "RUNNERS_PATH": own}
+    env |= {"GITHUB_ACTION_PATH": folder, "GITHUB_PATH": folder / "path"}
+    subprocess.run(["bash", "-ec", script], env=os.environ | env, check=True)
+    path = (folder / "path").read_text().strip()
+    assert Path(shutil.which("python", path=path)).parent == (fresh if "trl" in training else own)
+    assert Path(shutil.which("converge", path=path)).resolve() == fresh / "converge"
 
 
 def test_actionlint_accepts_the_workflows(folder):
@@ -98,7 +142,7 @@ def test_actionlint_accepts_the_workflows(folder):
     actionlint = shutil.which("actionlint") or shutil.which("actionlint", path=beside_python)
     if actionlint is None:
         pytest.skip("actionlint is not installed. Run .ci/install-actionlint.")
-    converge("init")
+    converge("init", "--github")
     git(folder, "init", "--quiet")
     shellcheck = shutil.which("shellcheck", path=beside_python) or "shellcheck"
     found = subprocess.run([actionlint, "-shellcheck", shellcheck], capture_output=True, text=True)
@@ -119,6 +163,7 @@ def test_test_jobs_hold_nothing_and_trusted_jobs_check_out_no_other_code(name):
     assert test["permissions"] == {"contents": "read"}
     assert not re.search(r"secrets\.|github\.token", json.dumps(test))
     assert test["steps"][0]["with"]["persist-credentials"] is False
+    assert test["steps"][0]["with"]["submodules"] == "recursive"
     for job in [test, *document["jobs"].values()]:
         for step in job["steps"]:
             assert "${{" not in step.get("run", "")

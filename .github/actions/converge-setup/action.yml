@@ -20,11 +20,6 @@ outputs:
 runs:
   using: composite
   steps:
-    # No cache, so that nothing a test job writes can reach a trusted job.
-    - uses: actions/setup-python@v6
-      if: inputs.python == ''
-      with:
-        python-version: "3.11"
     - id: place
       shell: bash
       env:
@@ -35,13 +30,19 @@ runs:
           work=$(mktemp -d "$FOLDER/converge-$GITHUB_RUN_ID-XXXXXX") checkout=$work/checkout
           cp -a "$GITHUB_WORKSPACE" "$checkout"
         fi
-        printf 'work=%s\ncheckout=%s\n' "$work" "$checkout" >>"$GITHUB_OUTPUT"
+        printf 'work=%s\ncheckout=%s\npath=%s\n' "$work" "$checkout" "$PATH" >>"$GITHUB_OUTPUT"
+    # No cache, so that nothing a test job writes can reach a trusted job.
+    - uses: actions/setup-python@v6
+      if: inputs.python == ''
+      with:
+        python-version: "3.11"
     - shell: bash
       working-directory: ${{ steps.place.outputs.checkout }}
       env:
         TRAINING: ${{ inputs.training }}
         PYTHON: ${{ inputs.python || 'python' }}
         VENV: ${{ steps.place.outputs.work }}/venv
+        RUNNERS_PATH: ${{ steps.place.outputs.path }}
       run: |
         lists=(-r "$GITHUB_ACTION_PATH/harness.txt")
         if [[ $TRAINING == true ]]; then
@@ -54,4 +55,11 @@ runs:
           echo "::error::Say in .github/actions/converge-setup/harness.txt where the harness comes from."
           exit 1
         fi
-        echo "$VENV/bin" >>"$GITHUB_PATH"
+        if [[ $TRAINING == true ]] && ! grep -qE '^\s*[^#[:space:]]' "$GITHUB_ACTION_PATH/training.txt"; then
+          # The trainer was not installed here, so `python` must stay the runner's own.
+          mkdir "$VENV/commands"
+          ln -s "$VENV/bin/converge" "$VENV/bin/check-metrics" "$VENV/commands"
+          echo "$VENV/commands:$RUNNERS_PATH" >>"$GITHUB_PATH"
+        else
+          echo "$VENV/bin" >>"$GITHUB_PATH"
+        fi

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import IO, Any, Literal
+from typing import Any, Literal
 
 import httpx
 from githubkit import GitHub
@@ -16,7 +16,6 @@ from harness.ci.github.event import BotError
 
 MAX_RETRIES = 4
 MAX_WAIT = timedelta(minutes=5)
-MAX_ARCHIVE_BYTES = 2_000_000_000
 PER_PAGE = 100
 _TIMEOUT_SECONDS = 30
 
@@ -117,15 +116,16 @@ class Repository:
             answer = self._rest.repos.compare_commits(*self._at, f"{base}...{head}", per_page=1)
         return str(answer.json()["merge_base_commit"]["sha"])
 
-    def download(self, commit: str, file: IO[bytes]) -> None:
-        """Writes the commit's files as a tar archive."""
-        # A stream can be read only while its client is open.
-        with _asking("download the commit"), self._github:
-            answer = self._rest.repos.download_tarball_archive(*self._at, commit, stream=True)
-            for chunk in answer.iter_bytes():
-                file.write(chunk)
-                if file.tell() > MAX_ARCHIVE_BYTES:
-                    raise BotError(f"The commit is over the limit of {MAX_ARCHIVE_BYTES:,} bytes.")
+    def can_mention(self, team: str) -> bool:
+        """A mention of `org/team` notifies nobody unless the token can see that team."""
+        with _asking("look up the team"):
+            try:
+                self._rest.teams.get_by_name(*team.partition("/")[::2])
+            except RequestFailed as error:
+                if error.response.status_code in (403, 404) and type(error) is RequestFailed:
+                    return False
+                raise
+        return True
 
     def job_ends(self, run_id: int) -> list[JobEnd]:
         with _asking("list the workflow's jobs"):

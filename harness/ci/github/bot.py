@@ -19,6 +19,7 @@ from harness.ci.github.tree import project_at
 from harness.ci.nightly.collect import collect
 from harness.ci.nightly.plan import CompareWith, Plan, SuiteTest, read_plan, write_plan
 from harness.ci.nightly.planning import make_plan, write_snapshot
+from harness.ci.nightly.publishing import published
 from harness.ci.nightly.store_branch import with_store
 from harness.judge.verdicts import overall_status
 from harness.recipe.discovery import SITE_FILE
@@ -73,18 +74,19 @@ class Bot:
         write_plan(plan, folder)
         return f"Planned {counted(len(plan.jobs), 'job')} on {plan.commit}."
 
-    def finish(self, folder: Path, results: Path) -> tuple[Status, str]:
+    def finish(self, folder: Path, results: Path, wandb: str | None) -> tuple[Status, str]:
         """Returns the status, and the reply's URL."""
         status: Status = "incomplete"
         text = reply.unjudged("The job stopped unexpectedly. Its log says why.", self.run_url)
         try:
             plan = read_plan(folder)
             endings = endings_of(plan, self.repository, self.run_id)
-            with project_at(plan.commit or "", self.repository, self.project) as head:
+            with project_at(plan.commit or "", self.project) as head:
                 judged = with_store(
                     self.project,
                     lambda kept: collect(plan, folder, results, head, open_store(kept), endings),
                 )
+                judged = published(judged, self.project, wandb)
             status = overall_status([one.record for one in judged])
             text = reply.result(plan, judged, endings, self.run_url, self._head_now())
         except ConvergeError as error:
@@ -132,7 +134,7 @@ class Bot:
         compare = self._comparison(pull, ask)
         # A fork chooses its branch's name, and may call it main.
         branch = f"pull/{self.command.pull_number}" if pull.is_fork else pull.branch
-        with project_at(pull.head, self.repository, self.project) as head:
+        with project_at(pull.head, self.project) as head:
             tests = resolve(ask, head)
             runs = [plan_run(head.catalog.one(recipe), head) for recipe in tests]
 
@@ -165,7 +167,7 @@ class Bot:
     def _edits(self, pull: Pull, tests: dict[str, list[SuiteTest]], head: Project) -> list[str]:
         try:
             commit = self.repository.merge_base(pull.base, pull.head)
-            with project_at(commit, self.repository, self.project) as base:
+            with project_at(commit, self.project) as base:
                 return edits_of(tests, base, head)
         except ConvergeError:
             # A pull request that mends a broken recipe must still be testable.

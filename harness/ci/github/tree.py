@@ -1,36 +1,46 @@
-"""A commit's recipes, baselines and suite files, fetched as data. None of it is ever executed."""
+"""A commit's recipes, baselines and suite files, fetched as data. None of it is ever executed.
 
-import tarfile
+They are read from git's objects. An archive would not do, since the commit's own .gitattributes
+can leave files out of it, or rewrite them.
+"""
+
+import io
+import os
 import tempfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import NamedTuple
 
 from check_metrics import ConvergeError
 from harness import yaml_files
-from harness.ci.github.api import Repository
 from harness.ci.github.event import BotError
 from harness.ci.nightly.suite_files import SUITES_FOLDER
 from harness.errors import BadValue
-from harness.recipe.discovery import BASELINES_FOLDER
+from harness.git import GitError, commit_or_none, git, git_bytes
+from harness.recipe.discovery import BASELINES_FOLDER, RECIPES_FOLDER
 from harness.recipe.project import Project
 
 MAX_FILES = 20_000
 MAX_BYTES = 500_000_000
 _YAML = (".yaml", ".yml")
+_LINK, _SUBMODULE = "120000", "160000"
+
+
+class _Entry(NamedTuple):
+    path: PurePosixPath
+    mode: str
+    object_id: str
+    size: int
 
 
 @contextmanager
-def project_at(commit: str, repository: Repository, trusted: Project) -> Iterator[Project]:
+def project_at(commit: str, trusted: Project) -> Iterator[Project]:
     """The commit's recipes, under the default branch's site settings."""
-    with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile() as archive:
+    with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch).resolve()
-        repository.download(commit, archive)
-        archive.seek(0)
         try:
-            unpack(archive, root)
+            _unpack(trusted.root, commit, root)
             project = Project(root)
             project.site = trusted.site
             yield project
@@ -38,38 +48,69 @@ def project_at(commit: str, repository: Repository, trusted: Project) -> Iterato
             raise type(error)(str(error).replace(f"{root}/", "")) from None
 
 
-def unpack(archive: IO[bytes], root: Path) -> None:
-    files = size = 0
+def _unpack(checkout: Path, commit: str, root: Path) -> None:
     try:
-        with tarfile.open(fileobj=archive, mode="r|gz") as tar:
-            for member in tar:
-                # GitHub puts everything under one folder.
-                path = PurePosixPath(*PurePosixPath(member.name).parts[1:])
-                if not (member.isfile() and _is_wanted(path)):
-                    continue
-                files, size = files + 1, size + member.size
-                if files > MAX_FILES or size > MAX_BYTES:
-                    raise BotError(
-                        f"The commit's YAML, baselines and suite files are over the limit of "
-                        f"{MAX_FILES:,} files or {MAX_BYTES:,} bytes."
-                    )
-                if content := tar.extractfile(member):
-                    (root / path).parent.mkdir(parents=True, exist_ok=True)
-                    (root / path).write_bytes(content.read())
-    except (tarfile.TarError, OSError, EOFError, zlib.error) as error:
-        raise BotError(f"The commit's archive cannot be unpacked: {error}.") from None
+        if not commit_or_none(checkout, commit):
+            fetch = ("fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--depth=1")
+            git(checkout, *fetch, "--end-of-options", "origin", commit)
+        _write(checkout, _needed(checkout, commit), root)
+    except (GitError, OSError, ValueError) as error:
+        raise BotError(f"The commit {commit} cannot be read: {error}") from None
     for file in root.rglob("*"):
         if file.is_file() and file.suffix.lower() in _YAML:
             _confine_extends(file, root)
 
 
+def _needed(checkout: Path, commit: str) -> list[_Entry]:
+    """Raises BotError where a runner's checkout could hold a test that the bot cannot see."""
+    entries = []
+    listing = git(checkout, "ls-tree", "-r", "-z", "--long", "--full-tree", commit)
+    for line in filter(None, listing.split("\0")):
+        about, _, name = line.partition("\t")
+        (mode, _, object_id, size), path = about.split(), PurePosixPath(name)
+        is_read = not any(part.startswith(("_", ".")) for part in path.parts)
+        if (mode in (_LINK, _SUBMODULE) and path.is_relative_to(SUITES_FOLDER)) or (
+            mode == _SUBMODULE and path.is_relative_to(RECIPES_FOLDER) and is_read
+        ):
+            kind = "link" if mode == _LINK else "submodule"
+            raise BotError(f"{path} is a {kind}, which the bot cannot read. Commit its files.")
+        is_inside = ".." not in path.parts and not path.is_absolute()
+        if is_inside and mode != _SUBMODULE and (mode == _LINK or _is_wanted(path)):
+            entries.append(_Entry(path, mode, object_id, int(size)))
+    if len(entries) > MAX_FILES or sum(entry.size for entry in entries) > MAX_BYTES:
+        raise BotError(
+            f"The commit's YAML, baselines and suite files are over the limit of "
+            f"{MAX_FILES:,} files or {MAX_BYTES:,} bytes."
+        )
+    return entries
+
+
+def _write(checkout: Path, entries: list[_Entry], root: Path) -> None:
+    asked = "".join(f"{entry.object_id}\n" for entry in entries).encode()
+    answers = io.BytesIO(git_bytes(checkout, "cat-file", "--batch", input=asked))
+    links = {}
+    for entry in entries:
+        answers.readline()
+        content, path = answers.read(entry.size + 1)[:-1], root / entry.path
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if entry.mode == _LINK:
+            links[path] = os.fsdecode(content)
+        else:
+            path.write_bytes(content)
+    # Links are made after all files and folders, so that nothing is written through one.
+    for path, target in links.items():
+        path.symlink_to(target)
+    ends = {path: Path(os.path.realpath(path)) for path in links}
+    for path, end in ends.items():
+        if not (end.is_relative_to(root) and end.exists()):
+            path.unlink()
+
+
 def _is_wanted(path: PurePosixPath) -> bool:
-    if ".." in path.parts:
-        return False
     # A recipe may extend a file anywhere in the repository.
     return (
         path.suffix.lower() in _YAML
-        or (path.suffix == ".json" and path.is_relative_to(f"recipes/{BASELINES_FOLDER}"))
+        or (path.suffix == ".json" and path.is_relative_to(f"{RECIPES_FOLDER}/{BASELINES_FOLDER}"))
         or (path.suffix == ".py" and path.is_relative_to(SUITES_FOLDER))
     )
 
@@ -88,6 +129,6 @@ def _confine_extends(file: Path, root: Path) -> None:
     inside = "\0" not in parent and (file.parent / parent).resolve().is_relative_to(root)
     if inside and (file.parent / parent).resolve().suffix.lower() in _YAML:
         return
-    if file.is_relative_to(root / "recipes"):
+    if file.is_relative_to(root / RECIPES_FOLDER):
         raise BotError(f"{file} must extend a YAML file inside the repository.")
     file.unlink()  # It may be another program's, which matters only if a recipe extends it.

@@ -20,6 +20,7 @@ from harness.ci.nightly.plan import (
     Plan,
     write_file,
 )
+from harness.ci.nightly.upload_folder import copy_for_upload
 from harness.ci.nightly.uploads import REPORT_FILE, Report
 from harness.execution.events import Listener, Notice, ignore
 from harness.execution.session import NIGHT_VARIABLE
@@ -27,7 +28,9 @@ from harness.judge.verdicts import PlainStanding, overall_status
 from harness.launchers.signals import run_tied
 from harness.recipe.project import Project
 from harness.runs.folder import find_folders, read_folder
+from harness.runs.masking import secrets_of
 from harness.runs.store import STORE_FILE
+from harness.secrets import Secrets
 from harness.tools.doctor import examine
 
 MAX_MESSAGE = 2000
@@ -40,8 +43,12 @@ def run_job(
     results: Path,
     project: Project,
     listener: Listener = ignore,
+    upload: Path | None = None,
 ) -> Status:
-    """The status is this job's own view. Collecting gives the one that counts."""
+    """The status is this job's own view. Collecting gives the one that counts.
+
+    `upload` is given a copy of what may leave this machine.
+    """
     entries = [plan.entries[number] for number in job.entries]
     if any(entry.tests for entry in entries) and find_spec("pytest") is None:
         raise NightlyError("Suite tests need pytest, which the `github` extra has. Install it.")
@@ -50,32 +57,43 @@ def run_job(
     standings = [_standing(entry, "pass", project) for entry in plan.entries]
     for entry in entries:
         obstacle: str | None = None
+        hidden = secrets_of(project.catalog.one(entry.recipe).outline)
         for index, test in enumerate([*entry.test_ids, *[COMPARISON_TEST] * bool(entry.compare)]):
             home = results.resolve() / (plan.folder_prefix(entry) + secrets.token_hex(4))
             # Written first, so that a job which is killed still says what it was running.
-            write_file(home / REPORT_FILE, Report(test=test, outcome="cut short").model_dump_json())
+            report = Report(test=test, outcome="cut short")
+            _leave(report, home, upload, hidden)
             if (plan_folder / SNAPSHOT_FILE).exists():
                 shutil.copyfile(plan_folder / SNAPSHOT_FILE, home / STORE_FILE)
             here = project.with_store(home / STORE_FILE)
             here.home, here.site = home, site
             if index == 0 and (obstacle := _what_the_doctor_finds(entry, here)):
                 listener(Notice(f"{entry.recipe} cannot start. {obstacle}", "warning"))
-            if obstacle:
-                report = Report(test=test, outcome="not started", message=obstacle[:MAX_MESSAGE])
-            elif test == COMPARISON_TEST:
-                report = run_comparison(plan, entry, here, listener)
-            else:
-                report = (_run_test if entry.tests else _run_recipe)(plan, entry, test, here)
-            write_file(home / REPORT_FILE, report.model_dump_json())
+            try:
+                if obstacle:
+                    report = Report(test=test, outcome="not started", message=obstacle)
+                elif test == COMPARISON_TEST:
+                    report = run_comparison(plan, entry, here, listener)
+                else:
+                    report = (_run_test if entry.tests else _run_recipe)(plan, entry, test, here)
+            finally:
+                _leave(report, home, upload, hidden)
             standings.append(_standing(entry, _status(report, home), project))
     return overall_status(standings)
+
+
+def _leave(report: Report, home: Path, upload: Path | None, hidden: Secrets) -> None:
+    write_file(home / REPORT_FILE, report.model_dump_json())
+    if upload:
+        copy_for_upload(home, upload, hidden)
 
 
 def _what_the_doctor_finds(entry: Entry, project: Project) -> str | None:
     """A run can start without its baseline, and is then still worth its other checks."""
     diagnoses = examine(project, [project.catalog.one(entry.recipe)])
     stopping = (d for d in diagnoses if d.status == "problem")
-    return " ".join(d.message for d in stopping if d.subject not in ("baseline", "store")) or None
+    found = " ".join(d.message for d in stopping if d.subject not in ("baseline", "store"))
+    return found[:MAX_MESSAGE] or None
 
 
 def _standing(entry: Entry, status: Status, project: Project) -> PlainStanding:
@@ -106,7 +124,8 @@ def _run_test(plan: Plan, entry: Entry, test: str, project: Project) -> Report:
         cases = []
     for found in (element for case in cases for element in case):
         if found.tag in ("failure", "error", "skipped"):
-            message = (found.get("message") or "")[:MAX_MESSAGE]
+            hidden = secrets_of(project.catalog.one(entry.recipe).outline)
+            message = hidden.mask(found.get("message") or "")[:MAX_MESSAGE]
             # A recipe in quarantine reports its failure as an expected one.
             failed = found.tag == "failure" or found.get("type") == "pytest.xfail"
             return Report(test=test, outcome="failed" if failed else "skipped", message=message)

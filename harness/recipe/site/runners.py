@@ -1,6 +1,7 @@
 """The CI runners that a site has, and what the bot may run on them."""
 
 import re
+import sys
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -50,6 +51,10 @@ class BotSettings(Settings):
 
 
 DEFAULT_RUNNERS = [CiRunner(label="ubuntu-latest")]
+# It is given every recipe, and its launcher says which of them it cannot run.
+THIS_MACHINE = CiRunner.model_construct(
+    label="here", gpus=sys.maxsize, nodes=sys.maxsize, hosted=False, count=1
+)
 
 
 def runner_for(

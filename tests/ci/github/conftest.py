@@ -67,10 +67,11 @@ class Workflow:
         bare = {name: value for name, value in os.environ.items() if name != "GITHUB_TOKEN"}
         bare |= {name: str(value) for name, value in env.items()}
         with contextlib.chdir(checkout), mock.patch.dict(os.environ, bare, clear=True):
-            converge("nightly", "run", self.folder / "plan", "--out", self.results)
+            folders = ["--out", self.folder / "work", "--upload", self.results]
+            converge("nightly", "run", self.folder / "plan", *folders)
 
-    def reply(self):
-        self.replied = converge("github", "reply", self.folder / "plan", self.results)
+    def reply(self, *options):
+        self.replied = converge("github", "reply", self.folder / "plan", self.results, *options)
         return self.replies[-1]
 
     def rerun(self, target="a", **env):

@@ -2,7 +2,6 @@
 
 import json
 import re
-import subprocess
 import threading
 from dataclasses import dataclass
 from functools import cache
@@ -103,11 +102,6 @@ class FakeGitHub:
                 return 200, example(models.CommitComparison, merge_base_commit={"sha": base}), {}
             case ["GET", "activity"] if query["ref"] == "refs/heads/feature":
                 return 200, [example(models.Activity, **push) for push in self.pushes[-1:]], {}
-            case ["GET", "tarball", commit]:
-                return 302, b"", {"Location": f"{self.url}/repos/{REPOSITORY}/codeload/{commit}"}
-            case ["GET", "codeload", commit]:
-                words = ["git", "archive", "--format=tar.gz", "--prefix=acme-rl-0/", commit]
-                return 200, subprocess.check_output(words, cwd=self.checkout), {}
             case ["GET", "actions", "runs", run, "jobs"] if run == str(RUN_ID):
                 jobs, headers = self._page(models.Job, self.jobs, path, query)
                 listing = {"total_count": len(self.jobs), "jobs": jobs}

@@ -5,7 +5,11 @@ from importlib.util import find_spec
 
 import pytest
 
+from harness.ci.nightly.store_branch import with_store
 from harness.recipe.catalog import bundled_folder
+from harness.recipe.project import Project
+from harness.reports import publishing
+from harness.runs.store import open_store
 
 from ..nightly.workbench import AGAINST_BASELINE, FLOOR, IMPORT, converge, git, rewrite_records
 from .fake_github import Fault
@@ -80,6 +84,58 @@ def test_suspect_attempts_add_up_and_a_confirmed_failure_cannot_be_diluted(flow,
     flow.open_pull()
     icons = [flow.rerun(REWARD=reward)[0] for reward in (0.92, 0.92, 0.92, 0.99, 0.99)]
     assert icons == ["❓", "❓", "❌", "❌", "❌"]
+
+
+def test_a_suspect_run_starts_its_own_reruns_and_all_three_decide(flow, repo, monkeypatch):
+    monkeypatch.setenv("CONVERGE_STORE_BRANCH", "converge-store")
+    repo.recipe("a", checks=[AGAINST_BASELINE])
+    repo.write("suites/test_a.py", IMPORT + 'test_a = recipe_tests("a")')
+    pin_baseline(repo, [0.94, 0.945, 0.95, 0.955, 0.96])
+    flow.open_pull()
+
+    reply = flow.rerun("suites/test_a.py", REWARD=0.92)
+
+    assert reply.startswith("❌ suites/test_a.py failed") and flow.replied.code == 1
+    rows = re.findall(r"^\| (First|Rerun \d) \| [^|]+ \| (\d+) \|", reply, re.MULTILINE)
+    assert [label for label, _ in rows] == ["First", "Rerun 1", "Rerun 2"]
+    runs = with_store(Project(), lambda kept: list(open_store(kept).runs("a")))
+    assert {(run.trigger, run.status) for run in runs} == {("pr", "fail")}
+    assert len(runs) == 3 and {str(run.seed) for run in runs} == {seed for _, seed in rows}
+
+
+def test_a_failing_assertion_counts_even_if_an_archive_would_leave_it_out(flow, repo):
+    fails = 'def fails(run): assert False\ntest_a = recipe_tests("a", also=fails)'
+    repo.write("suites/test_a.py", IMPORT + fails)
+    flow.open_pull(lambda: repo.write(".gitattributes", "/suites export-ignore"))
+    assert flow.rerun().startswith("❌ a failed")
+
+
+@pytest.mark.skipif(find_spec("wandb") is None, reason="It needs the wandb extra.")
+@pytest.mark.parametrize("is_up", [True, False])
+def test_wandb_is_told_what_the_plan_says_and_not_what_an_upload_claims(flow, monkeypatch, is_up):
+    requests = []
+
+    def client(request):
+        requests.append(request["init"])
+        if not is_up:
+            raise publishing.PublishError("W&B is down.")
+        return {"url": WANDB}
+
+    monkeypatch.setattr(publishing, "_ask_client", client)
+    head = flow.open_pull()
+    flow.comment("/rerun-test a")
+    flow.start()
+    flow.test(REWARD=0.5)
+    rewrite_records(flow.results, id="a" * 32, trigger="nightly", branch="main", status="pass")
+    next(flow.results.rglob("recipe.yaml")).write_text("max_steps: 999")
+
+    reply = flow.reply("--wandb", "acme/rl")
+
+    ((sent,), (stored,)) = requests, flow.repo.stored()
+    assert (sent["id"], sent["job_type"], sent["tags"]) == (stored["id"], "pr", ["fail"])
+    assert sent["id"].endswith(flow.plan["id"]) and sent["config"]["max_steps"] == 10
+    assert sent["config"]["converge"].items() >= {"branch": "feature", "commit": head}.items()
+    assert reply.startswith("❌") and (WANDB in reply) == (WANDB in str(stored)) == is_up
 
 
 def test_a_crash_stands_for_its_commit(flow):
@@ -257,8 +313,8 @@ def test_even_an_unforeseen_error_gets_a_reply(flow, monkeypatch):
     flow.comment("/rerun-test a")
     flow.start()
     monkeypatch.setattr("harness.ci.github.bot.collect", lambda *_: 1 / 0)
-    with pytest.raises(ZeroDivisionError):
-        flow.reply()
+    flow.reply()
+    assert flow.replied.code != 0 and "ZeroDivisionError" in flow.replied.err
     assert flow.replies[0].startswith("⚠️ The run could not be judged")
 
 

@@ -1,12 +1,10 @@
-import io
-import tarfile
-
 import pytest
 
 from harness.ci.github import tree
 from harness.ci.github.event import Ask, BotError, asks_in
+from harness.recipe.project import Project
 
-from ..nightly.workbench import IMPORT, converge
+from ..nightly.workbench import IMPORT, converge, git
 from .fake_github import BOT_ID, Fault
 
 
@@ -60,7 +58,7 @@ def test_the_live_permission_decides_and_not_the_association(flow, github, login
     flow.comment("/rerun-test a", login=login)
     assert flow.start() is None
     assert "write permission" in flow.replies[0]
-    assert not any("tarball" in call for call in github.calls)
+    assert not any("/pulls/" in call for call in github.calls)
 
 
 @pytest.mark.parametrize(
@@ -173,24 +171,42 @@ def test_a_recipe_cannot_read_the_trusted_machines_files(flow, repo):
     assert "inside the repository" in flow.replies[0] and "hunter2" not in flow.replies[0]
 
 
-def archive_of(*names):
-    archive = io.BytesIO()
-    with tarfile.open(fileobj=archive, mode="w:gz") as tar:
-        for name in names:
-            member = tarfile.TarInfo(f"top/{name}")
-            if "link" in name:
-                member.type, member.linkname = tarfile.SYMTYPE, "../../private.yaml"
-            tar.addfile(member, io.BytesIO())
-    return io.BytesIO(archive.getvalue())
-
-
-def test_only_plain_data_files_inside_the_tree_are_unpacked(tmp_path, monkeypatch):
-    names = ["recipes/a.yaml", "recipes/link.yaml", "../up.yaml", "setup.py"]
-    tree.unpack(archive_of(*names), tmp_path / "root")
-    assert [path.name for path in tmp_path.rglob("*.*")] == ["a.yaml"]
+def test_only_data_files_inside_the_tree_are_unpacked(repo, monkeypatch):
+    (repo.scratch / "private.yaml").write_text("hunter2: 1")
+    repo.write("configs/b.yaml", "max_steps: 1")
+    for name, target in {"out.yaml": repo.scratch / "private.yaml", "in": "../configs"}.items():
+        (repo.root / "recipes" / name).symlink_to(target)
+    commit, trusted = repo.commit(), Project(repo.root)
+    with tree.project_at(commit, trusted) as head:
+        found = {str(path.relative_to(head.root)) for path in head.root.rglob("*.*")}
+        assert found == {"converge.yaml", "recipes/a.yaml", "configs/b.yaml"}
+        assert (head.root / "recipes/in/b.yaml").read_text() == "max_steps: 1"
     monkeypatch.setattr(tree, "MAX_FILES", 1)
-    with pytest.raises(BotError, match="over the limit"):
-        tree.unpack(archive_of("a.yaml", "b.yaml"), tmp_path / "root")
+    with pytest.raises(BotError, match="over the limit"), tree.project_at(commit, trusted):
+        pass
+
+
+def test_a_commit_is_fetched_and_read_as_it_is_whatever_its_attributes_say(repo):
+    suite = IMPORT + 'test_a = recipe_tests("a", also=print)  # $Format:%H$'
+    repo.commit()
+    git(repo.root, "push", "--quiet", "origin", "main")
+    git(repo.scratch, "clone", "--quiet", "--depth=1", repo.origin.as_uri(), "trusted")
+    repo.write("suites/test_a.py", suite)
+    repo.write(".gitattributes", "/suites export-ignore\n*.py export-subst\n")
+    commit = repo.commit()
+    git(repo.root, "push", "--quiet", "origin", "HEAD:refs/pull/12/head")
+    with tree.project_at(commit, Project(repo.scratch / "trusted")) as head:
+        assert (head.root / "suites/test_a.py").read_text() == suite
+    assert not (repo.scratch / "trusted/suites").exists()
+
+
+@pytest.mark.parametrize("mode", ["120000", "160000"])
+def test_a_link_or_a_submodule_cannot_hide_a_suite(repo, mode):
+    named = git(repo.root, "rev-parse", repo.commit() + ":train.py" * (mode == "120000"))
+    git(repo.root, "update-index", "--add", "--cacheinfo", f"{mode},{named},suites")
+    git(repo.root, "commit", "--quiet", "-m", "hide")
+    with pytest.raises(BotError, match="suites is a"), tree.project_at("HEAD", Project()):
+        pass
 
 
 def test_a_redelivered_event_starts_nothing_and_says_nothing_twice(flow, github):
@@ -224,10 +240,9 @@ def test_rate_limits_are_waited_out_and_server_errors_retried(flow, github):
         Fault("permission", 429, {"retry-after": 30}),
         Fault("pulls", 503),
         Fault("pulls", None),
-        Fault("codeload", 500),
     ]
     assert flow.start() is not None
-    assert flow.waits == [1, 31, 1, 2, 1]
+    assert flow.waits == [1, 31, 1, 2]
 
 
 def test_a_rocket_that_lands_behind_a_server_error_still_starts_the_run(flow, github):

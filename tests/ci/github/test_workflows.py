@@ -40,7 +40,7 @@ def offline(tmp_path_factory):
 @pytest.fixture
 def act(repo, github, offline):
     wheel, settings = offline
-    assert converge("init").code == 0
+    assert converge("init", "--github").code == 0
     repo.write(".github/actions/converge-setup/harness.txt", f"{wheel}[github]\n")
     (shared := repo.scratch / "shared").mkdir()
     repo.site(runners=[{"label": "login", "folder": str(shared), "python": sys.executable}])
