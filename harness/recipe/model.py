@@ -20,6 +20,7 @@ from check_metrics.controls import NAME_PATTERN, NAME_RULE
 from harness.durations import Duration
 
 MAX_CONTROLS = 20
+MAX_FEATURES = 500
 MAX_COMMANDS = 100
 MAX_SEED = 2**31 - 1
 
@@ -151,6 +152,26 @@ class BaselineSettings(Settings):
     """Globs of metrics that a baseline keeps step by step, besides those that checks read."""
 
 
+class Evidence(Settings):
+    """Something that must happen in a run, or a cell of `converge verify` would show nothing."""
+
+    check: str
+    """A condition on the metrics of the cell's base, such as `max(data["clip_ratio"]) > 0`."""
+    lacks: Annotated[Argument, AfterValidator(_reason)]
+    """What to tell the user if it does not hold: what the recipe lacks, and how to add it."""
+
+
+class Feature(Settings):
+    """Settings that must change training."""
+
+    set: Annotated[dict[str, Any], Field(min_length=1)]
+    """The overrides that switch it on, with the keys of `--set`."""
+    needs: dict[str, Any] = {}
+    """Overrides without which it could have no effect. It is compared with these alone."""
+    evidence: list[Evidence] = []
+    """What must happen under `needs` for the feature to have something to act on."""
+
+
 class Control(Settings):
     """A second run with the same seed, and with overrides that must not change the result."""
 
@@ -158,6 +179,36 @@ class Control(Settings):
     """The control's overrides, with the keys of `--set`."""
     stop: dict[str, Any] = {}
     """Overrides for a first launch that stops early. A second launch then resumes from it."""
+    evidence: list[Evidence] = []
+    """For `converge verify`: what must happen in a run for the control to test anything."""
+
+
+class KnownDifference(Settings):
+    """Lets a control change training by a little, for a reason that is understood."""
+
+    control: Argument
+    """A glob of the controls that may make a difference."""
+    feature: Argument = "*"
+    """A glob of the features under which they may. `*` includes the plain recipe."""
+    reason: Annotated[Argument, AfterValidator(_reason)]
+    """Why, such as a link to the bug or to the documentation."""
+    up_to: Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_no_boolean)]
+    """The largest difference in the gradient that is waived, as a share of it: 0.1 is 10%."""
+
+
+class VerifySettings(Settings):
+    steps: Annotated[Count, Field(ge=2)] = 4
+    """How many steps each cell trains."""
+    set: dict[str, Any] = {}
+    """Overrides for both sides of every cell, such as a smaller batch."""
+    skip: list[Argument] = []
+    """Globs of the stack's own features and controls that are left out."""
+    waive: list[KnownDifference] = []
+    """Known differences. A cell that one of them covers passes, and is marked as waived."""
+    preload: list[Annotated[str, Field(pattern=r"^\w+(\.\w+)*$")]] = []
+    """Modules to import once, such as `torch`, before local CPU runs are forked."""
+    nightly: bool = False
+    """Have the nightly verify this recipe too."""
 
 
 class CompareSettings(Settings):
@@ -169,6 +220,20 @@ class CompareSettings(Settings):
     """`same` fails on any change to training. `no-worse` lets paired seeds judge a change."""
     ignore: list[Argument] = []
     """Globs of metrics that are not compared."""
+    inputs: list[Argument] = []
+    """Ignored paths, from the top of the repository, that both sides get whatever their size."""
+
+    @field_validator("inputs")
+    @classmethod
+    def _inside_the_repository(cls, names: list[str]) -> list[str]:
+        for name in names:
+            path = PurePosixPath(name)
+            if path.is_absolute() or ".." in path.parts or not path.parts:
+                raise ValueError(
+                    f"{name!r:.60} will not do. Give a path from the top of the repository, "
+                    "such as data/train"
+                )
+        return [str(PurePosixPath(name)) for name in names]
 
 
 class Quarantine(Settings):
@@ -264,8 +329,12 @@ class Recipe(Settings):
     """What the output of the trainer, `setup` and `after` must and must not contain."""
     controls: Annotated[dict[str, Control], Field(max_length=MAX_CONTROLS)] = {}
     """Named runs with settings that must not change the result, for `matches_control`."""
+    features: Annotated[dict[str, Feature], Field(max_length=MAX_FEATURES)] = {}
+    """Named settings that must change training. `converge verify` runs each control under each."""
     compare: CompareSettings = CompareSettings()
     """How `converge compare` treats this recipe."""
+    verify: VerifySettings = VerifySettings()
+    """How `converge verify` treats this recipe."""
     hardware: HardwareClass | None = None
     """The class of hardware that it needs, such as `h100`. Each class has its own baseline."""
     baseline: BaselineSettings = BaselineSettings()
@@ -330,13 +399,14 @@ class Recipe(Settings):
                 )
         return globs
 
-    @field_validator("controls")
+    @field_validator("controls", "features")
     @classmethod
-    def _plain_names(cls, controls: dict[str, Control]) -> dict[str, Control]:
-        for name in controls:
+    def _plain_names(cls, named: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+        for name in named:
             if not re.fullmatch(NAME_PATTERN, name):
-                raise ValueError(f"{name!r:.60} will not do. {NAME_RULE.removesuffix('.')}")
-        return controls
+                rule = NAME_RULE.replace("control", str(info.field_name).removesuffix("s"))
+                raise ValueError(f"{name!r:.60} will not do. {rule.removesuffix('.')}")
+        return named
 
     @field_validator("command", mode="before")
     @classmethod

@@ -68,6 +68,7 @@ class Stack(Protocol):
     """A stack may have more than it must:
 
     - `switches(recipe) -> Switches`, for `converge compare`;
+    - `features(recipe, tree) -> StackFeatures`, for `converge verify`;
     - `parser_call(recipe, seed, run_dir) -> ParserCall`, for `converge doctor`;
     - an attribute `project_root`, which is set to the project's folder before any call.
     """

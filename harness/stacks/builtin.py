@@ -2,17 +2,38 @@
 
 import json
 import sys
+from operator import attrgetter
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from harness.errors import BadValue, first_fault
-from harness.recipe.model import Recipe
+from harness.recipe.model import Control, Evidence, Recipe
 from harness.stacks.base import Invocation, Overrides, Switches, required_max_steps
+from harness.stacks.features import Setting, StackFeatures, resumed
 from harness.trainer.config import TrainerConfig
 from harness.trainer.requirements import missing_requirement
 
 CONFIG_FILE = "trainer.json"
+_PRELOAD = (
+    *("torch._dynamo", "torch.distributed.fsdp", "transformers.modeling_utils"),
+    *("transformers.generation.utils", "transformers.modeling_layers", "PIL.Image"),
+    *("transformers.models.auto.modeling_auto", "transformers.processing_utils"),
+)
+_CLIPS = Evidence(
+    check='max(data["train/clipped_share"]) > 0',
+    lacks="No ratio is ever clipped. Raise params.lr under verify.set.",
+)
+_SOME_ARE_CUT = Evidence(
+    check='max(data["rollout/truncated_share"]) > 0',
+    lacks="No response reaches rollout.max_tokens. Lower it under verify.set.",
+)
+_LENGTHS_VARY = Evidence(
+    check='max(data["rollout/response_length_max"]) > min(data["rollout/response_length"])',
+    lacks="Every response has the same length. Raise rollout.max_tokens under verify.set.",
+)
+# A second minibatch is off policy, and clips at these bounds even after one small update.
+_OFF_POLICY = {"train.minibatches": 2, "loss.clip_low": 0.005, "loss.clip_high": 0.005}
 
 
 class BuiltinStack:
@@ -43,6 +64,58 @@ class BuiltinStack:
             record=lambda folder: {"params.rollout.record": str(folder)},
             replay=lambda folder: {"params.rollout.replay": str(folder)},
         )
+
+    def features(self, recipe: Recipe, tree: Path) -> StackFeatures:
+        config = _validated(_config_text(recipe, 0, Path()))
+        features = {
+            setting.key.rpartition(".")[2]: setting.as_feature(
+                "params", attrgetter(setting.key)(config)
+            )
+            for setting in _settings(config)
+        }
+        return StackFeatures(features, _controls, python=[sys.executable], preload=_PRELOAD)
+
+
+def _settings(config: TrainerConfig) -> list[Setting]:
+    overlong = {
+        "rollout.overlong_buffer": config.rollout.max_tokens,
+        "rollout.overlong_factor": 1.0,
+    }
+    settings = [
+        Setting("loss.kl_coef", (0.5, 0.1)),
+        Setting("loss.clip_low", (0.02,), _OFF_POLICY, [_CLIPS]),
+        Setting("loss.clip_high", (0.02,), _OFF_POLICY, [_CLIPS]),
+        Setting("loss.average", ("sample", "token"), evidence=[_LENGTHS_VARY]),
+        Setting("parts.advantage", ("centred", "standardised")),
+        Setting("parts.filter", ("keep_all", "mixed")),
+        Setting("rollout.temperature", (0.7, 1.3)),
+        Setting("rollout.drop_truncated", (True, False), evidence=[_SOME_ARE_CUT]),
+        Setting("rollout.overlong_factor", (0.25,), overlong, [_LENGTHS_VARY]),
+        Setting("train.minibatches", (3, 2)),
+        Setting("train.lr_warmup_steps", (3, 0)),
+        Setting("train.max_grad_norm", (1e-3, 1e3)),
+    ]
+    if config.rollout.max_staleness:
+        settings.append(Setting("loss.max_importance_weight", (1.01, 2.0)))
+    return settings
+
+
+def _controls(recipe: Recipe) -> dict[str, Control]:
+    config = _validated(_config_text(recipe, 0, Path()))
+    accumulated = {"params.train.accumulation_steps": 4 * config.train.accumulation_steps}
+    controls = {"accumulated": Control(set=accumulated)}
+    if config.train.ranks > 1:
+        controls["one_rank"] = Control(set={"params.train.ranks": 1})
+    elif config.gpus == 0 or config.gpus >= 2 + config.rollout.actors * config.sampler_gpus:
+        controls["two_ranks"] = Control(set={"params.train.ranks": 2})
+    # A resume drops the samples that were made ahead, and stale samples have a weight by design.
+    if not config.rollout.max_staleness:
+        controls["resumed"] = resumed(recipe, {"params.checkpoint.every": 1})
+        # Where the sampler agrees with the learner, every importance weight is 1, whatever its cap.
+        cap = 1.0 if config.loss.max_importance_weight > 1 else 2.0
+        if not config.gpus:  # In bfloat16 they differ, and that is what the weight is for.
+            controls["sampler_logprobs"] = Control(set={"params.loss.max_importance_weight": cap})
+    return controls
 
 
 def _config_text(recipe: Recipe, seed: int, run_dir: Path) -> str:

@@ -8,6 +8,7 @@ from harness import yaml_files
 from harness.errors import BadValue
 from harness.recipe.identity import flattened
 from harness.recipe.model import Recipe, Settings
+from harness.stacks import listed_features
 from harness.stacks.base import Invocation, ParserCall, Switches, required_max_steps
 from harness.stacks.checkout import (
     CHECKPOINTS,
@@ -18,6 +19,7 @@ from harness.stacks.checkout import (
     rewinding,
     shared_with_ray_workers,
 )
+from harness.stacks.features import StackFeatures
 from harness.stacks.settings import TrainerSettings, Words, read_params
 from harness.stacks.spelling import hydra_words
 
@@ -81,7 +83,7 @@ class NemoRlStack(CheckoutStack):
 
     def parser_call(self, recipe: Recipe, seed: int, run_dir: Path) -> ParserCall:
         params = read_params(NemoRlParams, recipe)
-        settings = TrainerSettings("overrides", dict(flattened(params.overrides)))
+        settings = _settings(recipe)
         settings.require_checkpoints(recipe, "checkpointing.enabled", default=True)
         defaults: dict[str, Any] = {
             "logger.wandb_enabled": False,
@@ -103,9 +105,18 @@ class NemoRlStack(CheckoutStack):
             params.python, program, arguments, _INPUTS, given, _AFTER_PARSING, caution=caution
         )
 
+    def features(self, recipe: Recipe, tree: Path) -> StackFeatures:
+        is_grpo = read_params(NemoRlParams, recipe).algorithm == "grpo"
+        return listed_features.nemo_rl(_settings) if is_grpo else StackFeatures()
+
     def switches(self, recipe: Recipe) -> Switches:
         # Megatron's schedules are as long as max_num_steps by default, so there is no stop_after.
         return Switches(repeatable_kernels(recipe), _ADVICE)
+
+
+def _settings(recipe: Recipe) -> TrainerSettings:
+    overrides = read_params(NemoRlParams, recipe).overrides
+    return TrainerSettings("overrides", dict(flattened(overrides)))
 
 
 def _configured(config: Path) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from harness.recipe.identity import flattened
 from harness.recipe.model import Recipe, Settings
+from harness.stacks import listed_features
 from harness.stacks.base import Invocation, ParserCall, Switches, required_max_steps
 from harness.stacks.checkout import (
     CHECKPOINTS,
@@ -16,6 +17,7 @@ from harness.stacks.checkout import (
     rewinding,
     shared_with_ray_workers,
 )
+from harness.stacks.features import StackFeatures
 from harness.stacks.settings import TrainerSettings, Words, read_params, shorter_run
 from harness.stacks.spelling import dotlist_words
 
@@ -76,6 +78,9 @@ class SkyRlStack(CheckoutStack):
         overrides = dotlist_words(settings.merged(defaults, fixed))
         program = program_words(params.entrypoint)
         return ParserCall(params.python, program, overrides, _INPUTS, settings.given)
+
+    def features(self, recipe: Recipe, tree: Path) -> StackFeatures:
+        return listed_features.skyrl(_settings)
 
     def switches(self, recipe: Recipe) -> Switches:
         settings = _settings(recipe)

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from harness.recipe.model import Recipe, Settings
+from harness.stacks import listed_features
 from harness.stacks.base import Invocation, ParserCall, Switches, required_max_steps
 from harness.stacks.checkout import (
     CHECKPOINTS,
@@ -17,6 +18,7 @@ from harness.stacks.checkout import (
     repeatable_kernels,
     shared_with_ray_workers,
 )
+from harness.stacks.features import StackFeatures
 from harness.stacks.settings import TrainerSettings, Words, read_params, shorter_run
 from harness.stacks.spelling import flag_names, flag_words
 
@@ -100,6 +102,9 @@ class SlimeStack(CheckoutStack):
         idle = ("--sglang-", "--router-") if trains_only else ()
         program = program_words(params.entrypoint)
         return ParserCall(python, program, flags, _INPUTS, given, answers=answers, idle_flags=idle)
+
+    def features(self, recipe: Recipe, tree: Path) -> StackFeatures:
+        return listed_features.slime(_settings)
 
     def switches(self, recipe: Recipe) -> Switches:
         settings = _settings(recipe)

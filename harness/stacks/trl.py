@@ -1,6 +1,8 @@
 """Hugging Face TRL: any script that parses its `GRPOConfig`, or another `TrainingArguments`."""
 
+import json
 import sys
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,7 +11,7 @@ from pydantic import Field
 
 from harness.errors import BadValue
 from harness.recipe.model import Count, Recipe, Settings
-from harness.stacks import trl_resume, trl_stop
+from harness.stacks import trl_features, trl_resume, trl_wrapper
 from harness.stacks.base import (
     Invocation,
     ParserCall,
@@ -18,10 +20,11 @@ from harness.stacks.base import (
     required_max_steps,
 )
 from harness.stacks.checkout import CHECKPOINTS, LOGS, program_words
+from harness.stacks.features import StackFeatures
 from harness.stacks.settings import TrainerSettings, Words, read_params
 from harness.stacks.spelling import flag_names, flag_words
 
-RESUME_SCRIPT, STOP_SCRIPT = "resume.py", "stop.py"
+RESUME_SCRIPT, WRAPPER_SCRIPT = "resume.py", "wrapper.py"
 _ADVICE = (
     "Seed whatever the script builds before its trainer, such as a new model or a shuffled data "
     "set, and any reward function that draws random numbers. With vLLM, use vllm_mode: colocate "
@@ -30,11 +33,22 @@ _ADVICE = (
 _INPUTS = {"model_name_or_path": "model", "dataset_name": "dataset"}
 
 
+class TrlRollouts(Settings):
+    """These act on transformers' `generate`, and so not on vLLM. `trl_wrapper.py` applies them."""
+
+    fixed: bool = False  # Each sample depends on its prompt and its place in the group alone.
+    record: str | None = None
+    replay: str | None = None
+    sampler_logprobs: bool = False  # The loss takes them as the old log-probabilities.
+
+
 class TrlParams(Settings):
     python: Words | None = None  # by default, the one that runs the harness
     entrypoint: str = "trl.scripts.grpo"
     flags: dict[str, Any] = {}
     schedule_steps: Annotated[Count, Field(ge=1)] | None = None  # by default, max_steps
+    processes: Annotated[Count, Field(ge=1)] | None = None  # by default, one for each GPU
+    rollouts: TrlRollouts = TrlRollouts()
 
 
 class TrlStack:
@@ -44,11 +58,14 @@ class TrlStack:
         call = self.parser_call(recipe, seed, run_dir)
         start = [*call.python, str(run_dir / RESUME_SCRIPT), str(run_dir / CHECKPOINTS)]
         files = {RESUME_SCRIPT: Path(trl_resume.__file__).read_text()}
-        if (gpus := recipe.resources.gpus) > 1:
-            start += ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={gpus}"]
+        if (count := _processes(recipe)) > 1:
+            start += ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={count}"]
+        orders = read_params(TrlParams, recipe).rollouts.model_dump(exclude_defaults=True)
         if (steps := required_max_steps(recipe)) < _schedule_steps(recipe):
-            start += [str(run_dir / STOP_SCRIPT), str(steps)]
-            files[STOP_SCRIPT] = Path(trl_stop.__file__).read_text()
+            orders["stop_after"] = steps
+        if orders:
+            start += [str(run_dir / WRAPPER_SCRIPT), json.dumps(orders, ensure_ascii=False)]
+            files[WRAPPER_SCRIPT] = Path(trl_wrapper.__file__).read_text()
         return Invocation(
             [*start, *call.program, *call.arguments],
             LOGS,
@@ -92,11 +109,28 @@ class TrlStack:
         )
 
     def switches(self, recipe: Recipe) -> Switches:
-        whole = _schedule_steps(recipe)
-        return Switches(
-            _settings(recipe).unless_given({"full_determinism": True}),
+        whole, settings = _schedule_steps(recipe), _settings(recipe)
+        switches = Switches(
+            settings.unless_given({"full_determinism": True}),
             _ADVICE,
             lambda steps: {"max_steps": steps, "params.schedule_steps": max(whole, steps)},
+        )
+        if not trl_features.can_hold_rollouts(settings):
+            return switches
+        return replace(
+            switches,
+            record=lambda folder: {"params.rollouts.record": str(folder)},
+            replay=lambda folder: {"params.rollouts.replay": str(folder)},
+        )
+
+    def features(self, recipe: Recipe, tree: Path) -> StackFeatures:
+        params = read_params(TrlParams, recipe)
+        return trl_features.features_of(
+            recipe,
+            tree,
+            params.python or [sys.executable],
+            params.entrypoint,
+            lambda varied: (_settings(varied), _processes(varied)),
         )
 
     def missing_requirement(self, recipe: Recipe, invocation: Invocation) -> str | None:
@@ -109,6 +143,10 @@ class TrlStack:
 
 def _settings(recipe: Recipe) -> TrainerSettings:
     return TrainerSettings("flags", flag_names(read_params(TrlParams, recipe).flags, "_"))
+
+
+def _processes(recipe: Recipe) -> int:
+    return read_params(TrlParams, recipe).processes or max(recipe.resources.gpus, 1)
 
 
 def _schedule_steps(recipe: Recipe) -> int:

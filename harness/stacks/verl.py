@@ -5,6 +5,7 @@ from typing import Any
 
 from harness.recipe.identity import flattened
 from harness.recipe.model import Recipe, Settings
+from harness.stacks import listed_features
 from harness.stacks.base import Invocation, Overrides, ParserCall, Switches, required_max_steps
 from harness.stacks.checkout import (
     CHECKPOINTS,
@@ -15,6 +16,7 @@ from harness.stacks.checkout import (
     rewinding,
     shared_with_ray_workers,
 )
+from harness.stacks.features import StackFeatures
 from harness.stacks.settings import TrainerSettings, Words, read_params, shorter_run
 from harness.stacks.spelling import hydra_words
 
@@ -95,6 +97,9 @@ class VerlStack(CheckoutStack):
         overrides = hydra_words(settings.merged(defaults, fixed))
         program = program_words(params.entrypoint)
         return ParserCall(params.python, program, overrides, _INPUTS, settings.given)
+
+    def features(self, recipe: Recipe, tree: Path) -> StackFeatures:
+        return listed_features.verl(_settings)
 
     def switches(self, recipe: Recipe) -> Switches:
         settings = _settings(recipe)

@@ -1,12 +1,30 @@
 """TRL's own GRPOTrainer teaches a tiny Qwen2 to repeat two digits. Nothing is downloaded."""
 
+from dataclasses import dataclass
+from tempfile import TemporaryDirectory
+
 import torch
 from datasets import Dataset
 from tokenizers import Tokenizer, models, pre_tokenizers
-from transformers import PreTrainedTokenizerFast, Qwen2Config, Qwen2ForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel, PreTrainedTokenizerFast
 from trl import GRPOConfig, GRPOTrainer, TrlParser
 
 WORDS = [*"0123456789", "=", "<pad>", "<eos>"]
+EXPERTS = {
+    "num_experts": 4,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 32,
+    "shared_expert_intermediate_size": 32,
+}
+
+
+@dataclass
+class Task:
+    """Flags of this script's own, which the recipe's features switch on."""
+
+    experts: bool = False  # The model is a mixture of experts.
+    second_reward: bool = False  # Short answers earn more.
+    unscorable: bool = False  # The reward is None for an answer that holds a 9.
 
 
 def make_tokenizer() -> PreTrainedTokenizerFast:
@@ -15,9 +33,10 @@ def make_tokenizer() -> PreTrainedTokenizerFast:
     return PreTrainedTokenizerFast(tokenizer_object=words, pad_token="<pad>", eos_token="<eos>")
 
 
-def make_model() -> Qwen2ForCausalLM:
+def make_model(experts: bool = False) -> PreTrainedModel:
     torch.manual_seed(0)  # Like a real checkpoint, it is the same whatever the run's seed.
-    config = Qwen2Config(
+    config = AutoConfig.for_model(
+        "qwen2_moe" if experts else "qwen2",
         vocab_size=len(WORDS),
         hidden_size=64,
         intermediate_size=128,
@@ -29,8 +48,9 @@ def make_model() -> Qwen2ForCausalLM:
         tie_word_embeddings=False,  # Tied, it stalls at saying the first digit twice.
         pad_token_id=WORDS.index("<pad>"),
         eos_token_id=WORDS.index("<eos>"),
+        **(EXPERTS if experts else {}),
     )
-    return Qwen2ForCausalLM(config)
+    return AutoModelForCausalLM.from_config(config)
 
 
 def digits_copied(prompts: list[str], completions: list[str], **_: object) -> list[float]:
@@ -42,17 +62,32 @@ def digits_copied(prompts: list[str], completions: list[str], **_: object) -> li
     ]
 
 
+def copied_unless_nine(prompts: list[str], completions: list[str], **_: object) -> list:
+    scores = zip(digits_copied(prompts, completions), completions, strict=True)
+    return [None if "9" in answer else score for score, answer in scores]
+
+
+def brevity(completions: list[str], **_: object) -> list[float]:
+    return [1 / (1 + len(answer.split())) for answer in completions]
+
+
 def main() -> None:
-    (config,) = TrlParser(GRPOConfig).parse_args_and_config()
+    config, task = TrlParser((GRPOConfig, Task)).parse_args_and_config()
     prompts = [f"{first} {second} =" for first in range(10) for second in range(10)]
-    trainer = GRPOTrainer(
-        model=make_model(),
-        processing_class=make_tokenizer(),
-        reward_funcs=digits_copied,
-        args=config,
-        train_dataset=Dataset.from_dict({"prompt": prompts}),
-    )
-    trainer.train(resume_from_checkpoint=config.resume_from_checkpoint)
+    rewards = [copied_unless_nine if task.unscorable else digits_copied]
+    model = make_model(task.experts)
+    with TemporaryDirectory() as folder:
+        if config.beta:  # TRL loads the reference model from where the policy says it came from.
+            model.save_pretrained(folder)
+            model.config.name_or_path = folder
+        trainer = GRPOTrainer(
+            model=model,
+            processing_class=make_tokenizer(),
+            reward_funcs=[*rewards, brevity] if task.second_reward else rewards,
+            args=config,
+            train_dataset=Dataset.from_dict({"prompt": prompts}),
+        )
+        trainer.train(resume_from_checkpoint=config.resume_from_checkpoint)
 
 
 if __name__ == "__main__":

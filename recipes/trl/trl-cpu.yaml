@@ -24,3 +24,14 @@ checks:
   - mean(data["train/reward"], first=3) < 0.3
   - mean(data["train/reward"], last=20) > 0.7  # a policy that copies only one digit reaches 0.55
   - not_below_baseline(data["train/reward"])
+# The trl stack brings GRPOConfig's own features, and all the controls.
+features:
+  second_reward: {set: {params.flags.second_reward: true}}
+  unscorable: {set: {params.flags.unscorable: true}}
+  router_aux_loss_coef:
+    needs: {params.flags.experts: true, params.flags.router_aux_loss_coef: 0.0}
+    set: {params.flags.router_aux_loss_coef: 0.1}
+verify:
+  set:  # a smaller batch, whose completions are long enough to differ in length
+    params.flags.per_device_train_batch_size: 32
+    params.flags.max_completion_length: 6

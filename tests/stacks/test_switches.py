@@ -65,7 +65,7 @@ BATCHES = {"rollout-batch-size": 8, "n-samples-per-prompt": 5, "global-batch-siz
 @pytest.mark.parametrize(
     ("stack", "settings", "expected"),
     [
-        ("trl", {}, ["stop.py 3 -m trl.scripts.grpo", "--max_steps 10"]),
+        ("trl", {}, ['wrapper.py {"stop_after": 3} -m trl.scripts.grpo', "--max_steps 10"]),
         ("slime", BATCHES, ["--num-rollout 3", "--lr-decay-iters 25"]),
         ("miles", {"lr_decay_iters": 99}, ["--num-rollout 3", "--lr-decay-iters 99"]),
         ("verl", {"actor_rollout_ref.actor.optim.lr_warmup_steps": 5}, ["training_steps=3"]),

@@ -1,0 +1,206 @@
+"""Runs a script or a module that trains with TRL, and stops it early or holds its rollouts fixed.
+
+    python wrapper.py ORDERS SCRIPT|-m MODULE ARGUMENTS...
+
+ORDERS is a JSON object: `stop_after`, and the keys of a recipe's `params.rollouts`. This file is
+copied into the run folder, like resume.py. It hooks transformers and not TRL, whose own methods
+change from month to month.
+"""
+
+from __future__ import annotations
+
+import copy
+import functools
+import hashlib
+import json
+import os
+import runpy
+import sys
+from pathlib import Path
+from typing import Any
+
+FORMAT_VERSION = 1
+
+
+def stop_after(steps: int) -> None:
+    """`--max_steps` cannot do this, since it also sets the length of the schedules."""
+    from transformers import DefaultFlowCallback
+
+    decide = DefaultFlowCallback.on_step_end
+
+    def on_step_end(self: Any, args: Any, state: Any, control: Any, **more: Any) -> Any:
+        shortened = copy.copy(state)
+        shortened.max_steps = min(state.max_steps, steps)
+        return decide(self, args, shortened, control, **more)
+
+    DefaultFlowCallback.on_step_end = on_step_end  # type: ignore[method-assign]
+
+
+class Draws:
+    """The last logits processor of one `generate` call. It leaves each row one possible token.
+
+    A row's random numbers come from its key alone, so it gets the same sample in any batch and on
+    any rank. A token that was recorded for the key takes the place of a draw.
+    """
+
+    def __init__(self, keys: list[str], recorded: dict[str, list[int]]) -> None:
+        self.keys, self._recorded = keys, recorded
+        self.tokens: list[Any] = []  # for each position, a tensor of the rows'
+        self.logprobs: list[Any] = []
+
+    def __call__(self, input_ids: Any, scores: Any) -> Any:
+        import torch
+
+        position = len(self.tokens)
+        shares = [int(_digest(key, position)[:12], 16) / 16**12 for key in self.keys]
+        logprobs = scores.double().log_softmax(-1)
+        totals = logprobs.exp().cumsum(-1)
+        points = totals.new_tensor(shares)[:, None] * totals[:, -1:]
+        drawn = torch.searchsorted(totals, points, right=True)[:, 0].tolist()
+        given = [self._recorded.get(key, [])[position : position + 1] for key in self.keys]
+        chosen = input_ids.new_tensor([old or [new] for old, new in zip(given, drawn, strict=True)])
+        self.tokens.append(chosen[:, 0])
+        self.logprobs.append(logprobs.gather(1, chosen)[:, 0])
+        return torch.full_like(scores, -torch.inf).scatter_(1, chosen, 0.0)
+
+
+class Rollouts:
+    """A sample is known by the step, its prompt and its place in the group."""
+
+    def __init__(self, record: str | None, replay: str | None, sampler_logprobs: bool) -> None:
+        self._record, self._replay, self._sampler_logprobs = record, replay, sampler_logprobs
+        self._recorded = _read_recording(Path(replay)) if replay else {}
+        self._trainer: Any = None
+        self._drawing: Draws | None = None
+        self._latest: list[Draws] = []
+        self._has_sampled = False
+
+    def install(self) -> None:
+        from transformers import GenerationMixin, Trainer
+
+        for owner, name, around in (
+            (Trainer, "train", self._train),
+            (GenerationMixin, "generate", self._generate),
+            (GenerationMixin, "_get_logits_processor", self._processors),
+        ):
+            setattr(owner, name, _wrapped(getattr(owner, name), around))
+
+    def _train(self, train: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
+        self._trainer = trainer
+        if self._sampler_logprobs:
+            name = "_generate_and_score_completions"
+            setattr(trainer, name, _wrapped(getattr(trainer, name), self._score))
+        result = train(trainer, *args, **kwargs)
+        if not self._has_sampled:
+            sys.exit("params.rollouts has no effect: the trainer never sampled with `generate`.")
+        return result
+
+    def _generate(self, generate: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
+        import torch
+
+        # A reward function may generate with a model of its own.
+        if self._trainer is None or model not in self._trainer.model.modules():
+            return generate(model, *args, **kwargs)
+        prompts = args[0] if args else kwargs.get("input_ids", kwargs.get("inputs"))
+        keys = self._keys(prompts, kwargs.get("attention_mask"))
+        if self._replay and not self._recorded.keys() >= set(keys):
+            sys.exit(
+                f"{self._replay} has no rollouts for the prompts of step "
+                f"{self._trainer.state.global_step + 1}. Record them with the same data and seed."
+            )
+        self._drawing = draws = Draws(keys, self._recorded)
+        try:
+            # How many numbers torch draws depends on the batch, and TRL shuffles with the next.
+            with torch.random.fork_rng([prompts.device] if prompts.is_cuda else []):
+                output = generate(model, *args, **kwargs)
+        finally:
+            self._drawing = None
+        if draws.tokens:
+            self._has_sampled = True
+            self._latest = [*self._latest[-1:], draws]
+            if self._record:
+                _write_recording(Path(self._record), keys, torch.stack(draws.tokens, 1).tolist())
+        return output
+
+    def _processors(self, build: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
+        """One that is passed to `generate` would come before temperature, top-k and top-p."""
+        processors = build(model, *args, **kwargs)
+        config = args[0] if args else kwargs["generation_config"]
+        if self._drawing and config.do_sample:
+            processors.append(self._drawing)
+        return processors
+
+    def _keys(self, prompts: Any, mask: Any) -> list[str]:
+        trainer = self._trainer
+        group = getattr(trainer, "num_generations", 1)
+        first = trainer.args.process_index * len(prompts)  # A group may span two ranks.
+        rows = prompts if mask is None else [row[mask[i].bool()] for i, row in enumerate(prompts)]
+        run = (trainer.args.seed, trainer.state.global_step)
+        return [_digest(*run, row.tolist(), (first + i) % group) for i, row in enumerate(rows)]
+
+    def _score(self, score: Any, *args: Any, **kwargs: Any) -> Any:
+        """Where the sampler agrees with the learner, this changes nothing but rounding."""
+        import torch
+
+        self._latest = []
+        batch = score(*args, **kwargs)
+        if len(self._latest) != 1:
+            sys.exit("params.rollouts.sampler_logprobs needs rollouts of a single turn.")
+        mask = batch["completion_mask"].bool()
+        sampled = torch.stack(self._latest[0].logprobs, 1).float()
+        sampled = torch.nn.functional.pad(sampled, (0, mask.size(1) - sampled.size(1)))
+        own = batch.get("old_per_token_logps")
+        batch["old_per_token_logps"] = torch.where(mask, sampled, 0.0 if own is None else own)
+        return batch
+
+
+def _wrapped(function: Any, around: Any) -> Any:
+    @functools.wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        return around(function, *args, **kwargs)
+
+    return wrapper
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.blake2b(repr(parts).encode(), digest_size=12).hexdigest()
+
+
+def _write_recording(folder: Path, keys: list[str], tokens: list[list[int]]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    draft = folder / f"{os.urandom(8).hex()}.partial"
+    content = {
+        "format_version": FORMAT_VERSION,
+        "completions": dict(zip(keys, tokens, strict=True)),
+    }
+    draft.write_text(json.dumps(content))
+    draft.replace(folder / f"{_digest(*keys)}.json")
+
+
+def _read_recording(folder: Path) -> dict[str, list[int]]:
+    recorded = {}
+    for path in sorted(folder.glob("*.json")):
+        content = json.loads(path.read_bytes())
+        if content.get("format_version") != FORMAT_VERSION:
+            sys.exit(f"{path} is not a recording of this release. Record the rollouts again.")
+        recorded.update(content["completions"])
+    return recorded
+
+
+def main() -> None:
+    _, text, *sys.argv = sys.argv
+    orders, is_module = json.loads(text), sys.argv[0] == "-m"
+    sys.path[0] = str(Path.cwd() if is_module else Path(sys.argv[0]).resolve().parent)
+    if steps := orders.pop("stop_after", None):
+        stop_after(steps)
+    if orders:
+        Rollouts(orders.get("record"), orders.get("replay"), "sampler_logprobs" in orders).install()
+    if is_module:
+        del sys.argv[0]
+        runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+    else:
+        runpy.run_path(sys.argv[0], run_name="__main__")
+
+
+if __name__ == "__main__":
+    main()
