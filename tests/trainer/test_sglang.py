@@ -20,7 +20,7 @@ from harness.trainer.errors import TrainerError
 from harness.trainer.models.loading import load_model
 from harness.trainer.records import Problem, Prompt, Sampling
 from harness.trainer.requirements import missing_requirement
-from harness.trainer.rollout import sglang_client
+from harness.trainer.rollout import sglang_client, sglang_weights
 from harness.trainer.rollout.engine import RolloutEngine
 from harness.trainer.rollout.sglang_weights import ThroughSharedMemory
 
@@ -144,6 +144,21 @@ def test_each_rank_of_a_server_reads_new_weights_from_shared_memory(server):
     with pytest.raises(TrainerError, match="must run between"):
         route.send(tensors, 3)
     client.close()
+
+
+def test_a_large_model_goes_in_buckets_and_only_the_last_has_the_version(server, monkeypatch):
+    monkeypatch.setattr(sglang_weights, "BUCKET_BYTES", 40)
+    sizes = {"embed.weight": 20, "0.attn.q_proj.weight": 6, "0.norm.weight": 2}
+    sizes |= {"0.attn.kv_proj.weight": 6, "1.norm.weight": 2}
+    tensors = {name: torch.rand(size) for name, size in sizes.items()}
+    with closing(sglang_client.SglangClient(server.url, "key", timeout=5)) as client:
+        ThroughSharedMemory(client, torch.float32, ranks=1).send(tensors, 7)
+    _, *updates, _ = server.requests
+    sent = [dict(pickle.loads(base64.b64decode(*u["serialized_named_tensors"]))) for u in updates]
+    assert [sum(map(len, bucket.values())) for bucket in sent] == [20, 12, 4]
+    torch.testing.assert_close(sent[0] | sent[1] | sent[2], tensors)
+    labels = [(update.get("weight_version"), update["flush_cache"]) for update in updates]
+    assert labels == [(None, False), (None, False), ("7", True)]
 
 
 @pytest.mark.parametrize(

@@ -60,11 +60,13 @@ class SglangClient:
         request = {"model_path": str(folder), "load_format": "auto", **_label(version)}
         self._update("/update_weights_from_disk", request)
 
-    def update_tensors(self, handles: list[str], version: int) -> None:
-        """`handles` has a pickled list of named tensors for each of the server's ranks."""
+    def update_tensors(self, buckets: list[list[str]], version: int) -> None:
+        """Each bucket has a pickled list of named tensors for each of the server's ranks."""
         self._update("/begin_weight_update", {})
-        request = {"serialized_named_tensors": handles, **_label(version)}
-        self._update("/update_weights_from_tensor", request)
+        for number, handles in enumerate(buckets, 1):
+            label = _label(version) if number == len(buckets) else {"flush_cache": False}
+            request = {"serialized_named_tensors": handles, **label}
+            self._update("/update_weights_from_tensor", request)
         self._update("/end_weight_update", {})
 
     def close(self) -> None:

@@ -4,6 +4,7 @@ import base64
 import io
 import logging
 import shutil
+from collections import defaultdict
 from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 
@@ -18,6 +19,8 @@ from harness.trainer.records import Weights
 from harness.trainer.rollout.sglang_client import SglangClient
 
 SHARED_MEMORY = Path("/dev/shm")
+# Each rank copies a whole request to its GPU, where the KV cache has left little room.
+BUCKET_BYTES = 512 * 2**20
 
 logger = logging.getLogger(__name__)
 
@@ -46,7 +49,7 @@ class ThroughFolder:
 
 
 class ThroughSharedMemory:
-    """Weights are copied into one block that the server maps, and a request names only places."""
+    """Weights are copied into one block that the server maps, so requests carry only handles."""
 
     def __init__(self, client: SglangClient, dtype: torch.dtype, ranks: int) -> None:
         self._client, self._dtype, self._ranks = client, dtype, ranks
@@ -57,7 +60,8 @@ class ThroughSharedMemory:
         for name, tensor in tensors.items():
             self._shared[name].copy_(tensor)
         # Each pickle counts as one reader of the block, so the server's ranks cannot share one.
-        self._client.update_tensors([self._handles() for _ in range(self._ranks)], version)
+        handles = [[_pickled(one) for _ in range(self._ranks)] for one in _buckets(self._shared)]
+        self._client.update_tensors(handles, version)
 
     def _allocate(self, tensors: Weights) -> dict[str, Tensor]:
         # The default strategy passes descriptors, which works only within a family of processes.
@@ -67,10 +71,29 @@ class ThroughSharedMemory:
         pieces = zip(tensors.items(), block.split(sizes), strict=True)
         return {name: piece.view(tensor.shape) for (name, tensor), piece in pieces}
 
-    def _handles(self) -> str:
-        file = io.BytesIO()
-        ForkingPickler(file).dump(list(self._shared.items()))
-        return base64.b64encode(file.getvalue()).decode()
+
+def _buckets(tensors: Weights) -> list[list[tuple[str, Tensor]]]:
+    """A block's projections stay together, since some loaders fuse only those of one request."""
+    blocks: dict[str, list[tuple[str, Tensor]]] = defaultdict(list)
+    for name, tensor in tensors.items():
+        is_projection = "proj" in name
+        blocks[name.rsplit(".", 2)[0] if is_projection else name].append((name, tensor))
+    buckets: list[list[tuple[str, Tensor]]] = []
+    room = 0
+    for block in blocks.values():
+        size = sum(tensor.nbytes for _, tensor in block)
+        if size > room or not buckets:
+            buckets.append([])
+            room = BUCKET_BYTES
+        buckets[-1] += block
+        room -= size
+    return buckets
+
+
+def _pickled(bucket: list[tuple[str, Tensor]]) -> str:
+    file = io.BytesIO()
+    ForkingPickler(file).dump(bucket)
+    return base64.b64encode(file.getvalue()).decode()
 
 
 def fits_shared_memory(size: int) -> bool:
