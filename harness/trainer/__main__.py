@@ -9,7 +9,7 @@ from pathlib import Path
 from check_metrics.errors import ConvergeError
 from harness.trainer.config import read_config
 from harness.trainer.errors import ConfigError
-from harness.trainer.imports import lasting_imports
+from harness.trainer.process import lasting_imports
 from harness.trainer.requirements import missing_requirement
 
 

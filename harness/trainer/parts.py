@@ -2,33 +2,17 @@
 
 import inspect
 import pkgutil
-from dataclasses import dataclass, fields
-from typing import Any, get_args
+from typing import Any, get_args, get_type_hints
 
-from harness.trainer import protocols
 from harness.trainer.config import BUNDLED_PARTS, PartsConfig
 from harness.trainer.errors import ConfigError, one_line
-
-
-@dataclass(frozen=True)
-class Parts:
-    task: type[protocols.Task]
-    reward: protocols.RewardFunction
-    shaping: protocols.Shaping
-    filter: protocols.GroupFilter
-    rollout: protocols.RolloutFunction
-    gatherer: protocols.Gatherer
-    sampler: type[protocols.Sampler]
-    weight_sync: protocols.WeightSync
-    advantage: protocols.Advantage
-    loss: protocols.Loss
-    schedule: protocols.Schedule
-    learner: type[protocols.Learner]
+from harness.trainer.protocols import Parts
 
 
 def load_parts(config: PartsConfig) -> Parts:
     """Every part, checked now so that none fails an hour in, at its first call."""
-    return Parts(**{f.name: _load(f.name, getattr(config, f.name), f.type) for f in fields(Parts)})
+    roles = get_type_hints(Parts).items()
+    return Parts(**{role: _load(role, getattr(config, role), kind) for role, kind in roles})
 
 
 def _load(role: str, name: str, annotation: Any) -> Any:

@@ -15,8 +15,7 @@ from harness.trainer.learning.advantages import group_means
 from harness.trainer.metric_log import MetricLog
 from harness.trainer.models.loading import load_codec, load_model
 from harness.trainer.models.warm_start import warm_start
-from harness.trainer.parts import Parts
-from harness.trainer.protocols import Learner
+from harness.trainer.protocols import Learner, Parts
 from harness.trainer.records import Mean, Metrics, Rollout, Sample, by_group, mean, totals
 from harness.trainer.rollout.gatherer import RAW_REWARD
 from harness.trainer.rollout.source import InlineSource, RolloutSource

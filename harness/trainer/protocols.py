@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
@@ -10,7 +11,6 @@ if TYPE_CHECKING:
     from transformers import PreTrainedModel
 
     from harness.trainer.config import DataConfig, LossConfig, RolloutConfig, TrainerConfig
-    from harness.trainer.learning.loss import TokenBatch
     from harness.trainer.models.codec import Codec
     from harness.trainer.records import (
         Completion,
@@ -21,9 +21,9 @@ if TYPE_CHECKING:
         Rollout,
         Sample,
         Sampling,
+        TokenBatch,
         Weights,
     )
-    from harness.trainer.rollout.engine import RolloutEngine
 
 
 class Task(Protocol):
@@ -49,8 +49,23 @@ class GroupFilter(Protocol):
         """Whether to train on the scored samples of one prompt."""
 
 
+class Engine(Protocol):
+    """What a rollout function is given to work with."""
+
+    config: TrainerConfig
+    parts: Parts
+    problems: Sequence[Problem]
+    codec: Codec
+    sampler: Sampler
+
+    def generate(self, step: int, round_index: int = 0) -> list[list[Sample]]:
+        """One round of scored groups."""
+
+    def score(self, group: int, prompt: Prompt, completion: Completion) -> Sample: ...
+
+
 class RolloutFunction(Protocol):
-    def __call__(self, engine: RolloutEngine, step: int) -> Rollout: ...
+    def __call__(self, engine: Engine, step: int) -> Rollout: ...
 
 
 class Gatherer(Protocol):
@@ -99,3 +114,19 @@ class Learner(Protocol):
     def state_dict(self) -> dict[str, Any]: ...
 
     def load_state_dict(self, state: dict[str, Any]) -> None: ...
+
+
+@dataclass(frozen=True)
+class Parts:
+    task: type[Task]
+    reward: RewardFunction
+    shaping: Shaping
+    filter: GroupFilter
+    rollout: RolloutFunction
+    gatherer: Gatherer
+    sampler: type[Sampler]
+    weight_sync: WeightSync
+    advantage: Advantage
+    loss: Loss
+    schedule: Schedule
+    learner: type[Learner]

@@ -73,6 +73,18 @@ class Rollout:
 
 
 @dataclass(frozen=True)
+class TokenBatch:
+    """Samples by response tokens. Only `logprobs` has a gradient, and all are 0 at padding."""
+
+    logprobs: Tensor  # under the weights being trained
+    old_logprobs: Tensor  # under the weights that this step began with
+    sampler_logprobs: Tensor  # as the sampler reported them
+    reference_logprobs: Tensor | None  # under the first weights, when there is a KL term
+    advantages: Tensor
+    mask: Tensor
+
+
+@dataclass(frozen=True)
 class Mean:
     """A mean that says what it is over: groups [1] and [0, 0, 0] average 0.25, or 0.5."""
 

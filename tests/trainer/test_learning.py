@@ -11,8 +11,9 @@ import torch
 from harness.trainer.config import LossConfig
 from harness.trainer.learning.advantages import centred, standardised
 from harness.trainer.learning.learner import AdamWLearner
-from harness.trainer.learning.loss import TokenBatch, clipped_loss
+from harness.trainer.learning.loss import clipped_loss
 from harness.trainer.models.loading import load_model
+from harness.trainer.records import TokenBatch
 from harness.trainer.rollout.engine import RolloutEngine
 
 REWARDS = [1, 2, 3, 4, 10, 12, 5, 6, 7]

@@ -1,4 +1,4 @@
-"""Data parallelism: the configured learner on several Ray actors, behind the face of one."""
+"""Data parallelism: runs the learner on several Ray actors, and looks like one learner."""
 
 import os
 import sys
@@ -11,7 +11,7 @@ import ray
 
 from harness.trainer.cluster.results import results
 from harness.trainer.config import TrainerConfig
-from harness.trainer.imports import lasting_imports
+from harness.trainer.process import lasting_imports
 from harness.trainer.records import Metrics, Sample, Weights
 
 

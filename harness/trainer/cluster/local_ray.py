@@ -9,10 +9,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from harness.trainer.errors import TrainerError
+from harness.trainer.process import USER_HOME_VARIABLE, user_home
 
 # Ray's socket paths add about 65 bytes to its folder, and must fit in 107.
 _LONGEST_TEMP_ROOT = 24
-_USER_HOME = "CONVERGE_USER_HOME"
 
 
 @contextmanager
@@ -46,18 +46,13 @@ def local_ray(gpus: int) -> Iterator[None]:
             ray.shutdown()
 
 
-def user_home() -> str:
-    """The real HOME, also inside the block and in its actors, whose HOME is a scratch folder."""
-    return os.environ.get(_USER_HOME) or str(Path.home())
-
-
 def _private_settings(scratch: Path) -> dict[str, str | None]:
     # Ray asks cloud metadata addresses about its host unless it finds this file in HOME.
     (scratch / "ray_bootstrap_config.yaml").write_text("{}")
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     return {
         "HOME": str(scratch),
-        _USER_HOME: user_home(),
+        USER_HOME_VARIABLE: user_home(),
         "HF_HOME": os.environ.get("HF_HOME") or str(cache / "huggingface"),
         "PYTHONPATH": os.pathsep.join(sys.path),  # actors import the parts that this process did
         "RAY_ADDRESS": None,

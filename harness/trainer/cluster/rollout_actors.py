@@ -11,7 +11,7 @@ import ray
 
 from harness.trainer.cluster.results import result, results
 from harness.trainer.config import TrainerConfig
-from harness.trainer.imports import lasting_imports
+from harness.trainer.process import lasting_imports
 from harness.trainer.records import Metrics, Rollout, Weights
 
 CLOSE_TIMEOUT_S = 5.0

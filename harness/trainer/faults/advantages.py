@@ -9,8 +9,8 @@ from torch import Tensor
 from harness.trainer.config import LossConfig
 from harness.trainer.learning.advantages import standardised
 from harness.trainer.learning.learner import AdamWLearner, MicroBatch
-from harness.trainer.learning.loss import TokenBatch, clipped_loss
-from harness.trainer.records import Sample, mean
+from harness.trainer.learning.loss import clipped_loss
+from harness.trainer.records import Sample, TokenBatch, mean
 
 FAN_OUT = 3
 

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from harness.trainer.config import LossConfig
 from harness.trainer.learning.learner import AdamWLearner, MicroBatch
-from harness.trainer.learning.loss import TokenBatch, clipped_loss, kl_estimate
+from harness.trainer.learning.loss import clipped_loss, kl_estimate
 from harness.trainer.learning.token_stats import TokenStats
-from harness.trainer.records import Metrics, Sample, by_group
+from harness.trainer.records import Metrics, Sample, TokenBatch, by_group
 
 KL_CLAMP = 10.0
 

@@ -5,8 +5,9 @@ from typing import Any
 
 from harness.trainer.config import TrainerConfig
 from harness.trainer.learning.learner import AdamWLearner, constant_after_warmup
+from harness.trainer.protocols import Engine
 from harness.trainer.records import Metrics, Rollout, Sample
-from harness.trainer.rollout.engine import RolloutEngine, fill_batch
+from harness.trainer.rollout.engine import fill_batch
 
 
 class ForgetsOptimizer(AdamWLearner):
@@ -31,6 +32,6 @@ def zero_at_first_step(step: int, config: TrainerConfig) -> float:
     return 0.0 if step == 1 else constant_after_warmup(step, config)
 
 
-def same_order_each_epoch(engine: RolloutEngine, step: int) -> Rollout:
+def same_order_each_epoch(engine: Engine, step: int) -> Rollout:
     epoch = max(len(engine.problems) // engine.config.rollout.round_size, 1)
     return fill_batch(engine, (step - 1) % epoch + 1)

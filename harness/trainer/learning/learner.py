@@ -13,12 +13,11 @@ from transformers import PreTrainedModel
 from harness.trainer.config import TrainerConfig
 from harness.trainer.errors import ConfigError
 from harness.trainer.learning import sharding
-from harness.trainer.learning.loss import TokenBatch
 from harness.trainer.learning.token_stats import TokenStats, measure, summarise
 from harness.trainer.models.forward import ResponseScorer, pad_right
 from harness.trainer.models.loading import device_of
 from harness.trainer.parts import load_parts
-from harness.trainer.records import Mean, Metrics, Prompt, Sample, Weights, mean
+from harness.trainer.records import Mean, Metrics, Prompt, Sample, TokenBatch, Weights, mean
 
 Item = TypeVar("Item")
 
@@ -56,10 +55,10 @@ class AdamWLearner:
         self.optimizer.param_groups[0]["lr"] = self.parts.schedule(step, self.config)
         pairs = list(zip(samples, advantages, strict=True))
         minibatches = [self.split(p) for p in _chunks(pairs, self.config.train.minibatches) if p]
-        # Later minibatches meet weights that have moved, so note first where these began.
-        minibatches[1:] = [[self._anchored(micro) for micro in later] for later in minibatches[1:]]
+        # The first update moves the weights, so later minibatches get their old log-probs now.
+        minibatches[1:] = [list(map(self._with_old_logprobs, later)) for later in minibatches[1:]]
         stats, grad_norms = [], []
-        before = self._vectors()
+        before = self._one_dimensional_weights()
         first: Metrics = {}
         for micro_batches in minibatches:
             stats += [self.accumulate(micro) for micro in micro_batches]
@@ -160,19 +159,19 @@ class AdamWLearner:
 
     def _checksums(self, stats: list[TokenStats], grad_norm: float, before: Tensor) -> Metrics:
         """Of a step's first update. `harness.trainer.checksums` says what they are for."""
-        moved = float((self._vectors() - before).double().norm())
+        moved = float((self._one_dimensional_weights() - before).double().norm())
         return {
             "checksum/loss": sum(part.checksum for part in sharding.from_all_ranks(stats)),
             "checksum/gradient": grad_norm,
             "checksum/update": math.hypot(*sharding.from_all_ranks([moved])),
         }
 
-    def _vectors(self) -> Tensor:
+    def _one_dimensional_weights(self) -> Tensor:
         """This rank's share of the norms' weights and the biases: cheap to copy in any model."""
         return torch.cat([sharding.own(p.detach()) for p in self.parameters if p.ndim == 1])
 
     @torch.no_grad()
-    def _anchored(self, micro: MicroBatch) -> MicroBatch:
+    def _with_old_logprobs(self, micro: MicroBatch) -> MicroBatch:
         return replace(micro, old_logprobs=self.logprobs(self.policy, micro)[0])
 
 

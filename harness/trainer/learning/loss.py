@@ -1,23 +1,10 @@
 """The clipped policy loss, corrected for a sampler that lags or differs."""
 
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor
 
 from harness.trainer.config import LossConfig
-
-
-@dataclass(frozen=True)
-class TokenBatch:
-    """Samples by response tokens. Only `logprobs` has a gradient, and all are 0 at padding."""
-
-    logprobs: Tensor  # under the weights being trained
-    old_logprobs: Tensor  # under the weights that this step began with
-    sampler_logprobs: Tensor  # as the sampler reported them
-    reference_logprobs: Tensor | None  # under the first weights, when there is a KL term
-    advantages: Tensor
-    mask: Tensor
+from harness.trainer.records import TokenBatch
 
 
 def clipped_loss(batch: TokenBatch, config: LossConfig) -> Tensor:

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from harness.trainer.config import LossConfig
-from harness.trainer.learning.loss import TokenBatch, importance_weights, kl_estimate, surrogates
-from harness.trainer.records import Mean
+from harness.trainer.learning.loss import importance_weights, kl_estimate, surrogates
+from harness.trainer.records import Mean, TokenBatch
 
 
 @dataclass(frozen=True)

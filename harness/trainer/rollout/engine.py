@@ -10,7 +10,7 @@ from harness.trainer.config import TrainerConfig
 from harness.trainer.errors import TrainerError
 from harness.trainer.models.loading import load_codec
 from harness.trainer.parts import load_parts
-from harness.trainer.protocols import Sampler
+from harness.trainer.protocols import Engine, Sampler
 from harness.trainer.records import (
     Completion,
     Mean,
@@ -79,7 +79,7 @@ class RolloutEngine:
         return self._sample(problems, sampling, first_group=round_index * config.round_size)
 
     def score(self, group: int, prompt: Prompt, completion: Completion) -> Sample:
-        """Verify and shape. Only this shapes, and from the raw reward, so it happens once."""
+        """Verifies a completion and shapes its reward. No other code shapes, so it happens once."""
         if completion.finish == "abort":
             return Sample(group, prompt, completion, None, None)
         config = self.config.rollout
@@ -129,7 +129,7 @@ class RolloutEngine:
         ]
 
 
-def fill_batch(engine: RolloutEngine, step: int) -> Rollout:
+def fill_batch(engine: Engine, step: int) -> Rollout:
     """Sample round after round until the filter has kept a batch, or `max_rounds` are spent."""
     config = engine.config.rollout
     generated: list[Sample] = []

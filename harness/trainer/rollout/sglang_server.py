@@ -10,9 +10,9 @@ from pathlib import Path
 
 import psutil
 
-from harness.trainer.cluster.local_ray import user_home
 from harness.trainer.config import TrainerConfig
 from harness.trainer.errors import TrainerError
+from harness.trainer.process import user_home
 from harness.trainer.requirements import sglang_python
 
 LOOPBACK = "127.0.0.1"
@@ -36,7 +36,7 @@ _ENVIRONMENT = {
 
 
 class SglangServer:
-    """Returns at once; a client waits for it. It stays in our process group, to die with us."""
+    """Starts the server and does not wait for it. Being in our process group, it dies with us."""
 
     def __init__(self, config: TrainerConfig, model_folder: Path, text_only: bool) -> None:
         port = _free_port()
