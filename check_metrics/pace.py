@@ -25,7 +25,13 @@ _NEARBY = 20
 # The two longest gaps may be holes themselves, so the third sets the scale.
 _RANK = 3
 _SPREADS = 4
+# A share of the window that is too little to matter to a mean.
 _LITTLE = 0.05
+# Episodes have grown if so many gaps after a place are, on average, twice those before it.
+_SIDE = 60
+# The pause at such a place may be so many of the later gaps, but only this share of the run.
+_ENVIRONMENTS = 32
+_LONGEST_PAUSE = 0.1
 
 
 class Pace:
@@ -46,8 +52,8 @@ class Pace:
         if len(set(gaps)) < 3:
             return False
         usual = commonest(gaps)
-        # Holes only lengthen gaps. Many shorter ones are episodes that ended before their limit.
-        if sum(gap < usual for gap in set(gaps)) >= _MIN_IRREGULAR:
+        # A hole makes a gap a multiple of the usual one. Many other gaps are episodes' lengths.
+        if sum(gap % usual > 0 for gap in set(gaps)) >= _MIN_IRREGULAR:
             return True
         differ = [a != b != c != a for a, b, c in zip(gaps, gaps[1:], gaps[2:], strict=False)]
         longest = max((len(list(run)) for differs, run in groupby(differ) if differs), default=0)
@@ -70,7 +76,8 @@ class Pace:
     def is_hole(self, index: int) -> bool:
         gap = self.gaps[index]
         if self.is_irregular:
-            return gap > self._always_allowed and gap > self.longest_gap(index)
+            is_long = gap > self._always_allowed and gap > self.longest_gap(index)
+            return is_long and not self._is_pause_as_episodes_grow(index)
         return gap > self._shortest and gap >= JITTER * self.longest_gap(index)
 
     def is_due_by(self, step: int, window: int = 0) -> bool:
@@ -89,6 +96,16 @@ class Pace:
             if last - first + 1 >= (allowed := self._allowed(index, end - start)):
                 return first, last, allowed
         return None
+
+    def _is_pause_as_episodes_grow(self, index: int) -> bool:
+        """When all environments start longer episodes at once, none ends for a whole episode."""
+        before = self.gaps[max(index - _SIDE, 0) : index]
+        after = self.gaps[index + 1 : index + 1 + _SIDE]
+        if min(len(before), len(after)) < _MIN_IRREGULAR:
+            return False
+        earlier, later = sum(before) / len(before), sum(after) / len(after)
+        longest = min(_ENVIRONMENTS * later, _LONGEST_PAUSE * (self.steps[-1] - self.steps[0]))
+        return later >= 2 * earlier and self.gaps[index] <= longest
 
     def _allowed(self, index: int, window: int) -> int:
         """Episodes have long tails, so a gap that is little of the window gets more room."""

@@ -1,6 +1,7 @@
 """Which gaps are holes, and whether a run got to its end."""
 
 import random
+from itertools import accumulate
 
 import pytest
 
@@ -101,3 +102,12 @@ def test_wandbs_count_of_log_calls_is_not_the_training_step(tmp_path, trained, e
     assert check(path, ['min(data["m"], last=6) > 0.5'], max_steps=20).status == expected
     assert check(path, ['data["m"][1] > 0'], max_steps=trained)
     assert check(load(path, step_key="_step"), ['data["m"][2] > 0'], max_steps=20)
+
+
+def test_a_pause_where_episodes_grow_tenfold_is_no_hole_but_one_elsewhere_is():
+    rng = random.Random(0)
+    short = list(accumulate(rng.randint(20, 180) for _ in range(600)))
+    long = list(accumulate((rng.randint(200, 1000) for _ in range(50)), initial=short[-1] + 6000))
+    assert status(short + long, 'mean(data["m"]) > 0', long[-1]) == "pass"
+    holed = [step for step in short if not 20_000 < step < 26_000]
+    assert status(holed + long, 'mean(data["m"]) > 0', long[-1]) == "incomplete"
