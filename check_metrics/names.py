@@ -19,21 +19,36 @@ def _any_of(words: str) -> re.Pattern[str]:
 
 _CLOCK = _any_of("timestamp wall_?clock clock date datetime eta remaining_time pid")
 _DURATION = _any_of(
-    "times? timings? timers? runtime walltime wall elapsed durations? latency ttft tpot dt"
-    " secs? seconds ms(?!_ssim|_marco) msec millis minutes hours s_it s_step step_avg"
+    "times? timings? timers? timeperf (?:run|wall|step|up|down)time wall$ elapsed durations?"
+    " latency latencies ttft tpot dt secs? seconds ms(?!_ssim|_marco) msec millis minutes hours"
+    " s_it s_step step_avg (?<=_)(?:s|us|ns)$ profil(?:e|er|ing)"
 )
 _RATE = _any_of(
     "throughput speed [fstw]ps ups qps tgs [mh]fu [tgp]?flops? flos bandwidth"
     " per_(?:s|secs?|second|min|minute|hour)"
     " (?:it|iters?|toks?|tokens|samples|steps|imgs?)_s(?:ec)?"
 )
-_MEMORY = _any_of("mem memory v?ram rss gb gib mib allocated reserved ooms?")
+_MEMORY = _any_of("mem memory v?ram rss gb gib mib mb$ alloc allocated reserved ooms?")
 _HARDWARE = _any_of(
-    "util utili[sz]ation cpus? gpus? cuda disk watts cache cached idle wait queue ^system ^sys ^ray"
+    "util utili[sz]ation cpus? gpus? cuda disk watts cache cached idle wait queue inflight"
+    " preempted preemptions?"
 )
+_MACHINE = (_CLOCK, _DURATION, _RATE, _MEMORY, _HARDWARE)
+# Everything in these groups is a reading of the machine.
+_MONITORS = _any_of("^system$ ^sys$ ^ray$")
 _PERFORMANCE = _any_of("^perf ^performance")
 # An expert's utilisation, or the time limit of an episode, is set by training.
-_NOT_THE_MACHINE = _any_of("experts?_util\\w* codebook time_limit time_steps time_?outs?")
+_NOT_THE_MACHINE = _any_of(
+    "experts?_util\\w* codebook time_limit time_steps time_?outs? replay_memory memory_size"
+)
+_TRAINING = _any_of(
+    "rewards? scores? returns? acc accuracy correct correctness success solved f1 recall"
+    " exact_match loss(?:es)? nll perplexity ppl entropy kl norm penalty bonus num_tokens"
+    " ^pass(?:_at)?(?:_k)?$ pass_(?:rate|at)"
+)
+# The members of such a group may have any name, as `rewards/feet_air_time` does.
+_GROUP_OF_TERMS = _any_of("(?:rewards?|loss(?:es)?|norms?|gradients|grads|parameters|weights)$")
+_PLAINLY_A_TIME = _any_of("^time$ (?:latency|s|ms|secs?|seconds)$")
 
 _REWARD = _any_of(
     "rewards? rew scores? return ep_ret acc accuracy correct correctness success pass solved"
@@ -89,17 +104,41 @@ def _has(pattern: re.Pattern[str], name: str) -> bool:
     return bool(pattern.search(_spaced(name)))
 
 
+def is_machine_quantity(name: str, checked: Collection[str] = ()) -> bool:
+    """Whether it is a time, a throughput, a use of memory or another reading of the machine.
+
+    A name can mislead, so a metric that a check reads is never set aside as one.
+    """
+    return name not in checked and _is_named_for_the_machine(name)
+
+
 @lru_cache(maxsize=16384)
-def is_machine_quantity(name: str) -> bool:
-    """Whether it is a time, a throughput, a use of memory or another reading of the machine."""
-    group, slash, rest = name.partition("/")
+def _is_named_for_the_machine(name: str) -> bool:
+    """The last noun says what is measured: `reward_time` is a time, but `memory_loss` is not."""
     if _has(_NOT_THE_MACHINE, name) or is_checksum(name):
         return False
-    if slash and _spaced(group).endswith(("reward", "rewards")) and _spaced(rest) != "time":
-        return False  # The terms of a reward have any name, such as `rewards/feet_air_time`.
-    if any(_has(kind, name) for kind in (_CLOCK, _DURATION, _RATE, _MEMORY, _HARDWARE)):
+    # The slash in `tok/s` means "per".
+    *groups, leaf = re.split(r"/(?!(?:s|sec|it)\b)", name)
+    if any(map(_is_group_of_timers, groups)) or (groups and _has(_MONITORS, groups[0])):
         return True
+    if any(_has(_GROUP_OF_TERMS, group) for group in groups) and not _has(_PERFORMANCE, name):
+        return _has(_PLAINLY_A_TIME, leaf)
+    for part in (leaf, *reversed(groups)):
+        machine, training = max(_end_of(kind, part) for kind in _MACHINE), _end_of(_TRAINING, part)
+        if machine or training:
+            return machine >= training or _spaced(part).startswith(("time compute", "time per"))
     return _has(_PERFORMANCE, name) and not (_has(_REWARD, name) or _has(_COST, name))
+
+
+def _is_group_of_timers(group: str) -> bool:
+    """`timing_s/reward` is how long the rewards took, but `time_series/accuracy` is a task's."""
+    words = _spaced(group)
+    return 0 < _end_of(_DURATION, words) == len(words)
+
+
+def _end_of(pattern: re.Pattern[str], name: str) -> int:
+    """Where its last match in the spaced name ends. 0 if there is none."""
+    return max((found.end() for found in pattern.finditer(_spaced(name))), default=0)
 
 
 def is_checksum(name: str) -> bool:
@@ -107,9 +146,9 @@ def is_checksum(name: str) -> bool:
     return _has(_CHECKSUM, name)
 
 
-def is_training_level(name: str) -> bool:
+def is_training_level(name: str, checked: Collection[str] = ()) -> bool:
     """Whether its level describes training, so that runs with different seeds can be compared."""
-    return not (is_machine_quantity(name) or is_checksum(name))
+    return not (is_machine_quantity(name, checked) or is_checksum(name))
 
 
 def is_duration(name: str) -> bool:

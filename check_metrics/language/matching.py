@@ -8,7 +8,7 @@ from check_metrics.history import History, Series
 from check_metrics.language.measure import Measurer
 from check_metrics.language.nodes import ControlCheck
 from check_metrics.language.windows import Selection, describe_span, select
-from check_metrics.names import is_checksum
+from check_metrics.names import is_checksum, is_machine_quantity
 from check_metrics.schedule import Schedule
 from check_metrics.verdict import CheckResult, Reading
 
@@ -55,6 +55,8 @@ def match_control(
             f"At step {step}, {first!r} is {compared[first][step]:.7g}, and "
             f"{twins[first][step]:.7g} in {name}.{_also(others)}"
         )
+        if node.metric is None and is_machine_quantity(first):
+            message += f" It is compared because a check reads it. To stop that, ignore {first!r}."
         readings = tuple(pairs[m].reading for m in [first, *others][:MAX_METRICS_NAMED])
         return CheckResult(text, "fail", value, margin, message, readings, parted_at=step)
     if missing or not pairs:
@@ -78,7 +80,7 @@ def _points_to_compare(
         wanted = {
             metric: series
             for metric, series in run.items()
-            if isinstance(series, dict) and _is_comparable(metric, node)
+            if isinstance(series, dict) and _is_comparable(metric, node, schedule)
         }
     else:
         wanted = {node.metric: measurer.series(node.metric) or {}}
@@ -88,9 +90,11 @@ def _points_to_compare(
     return {m: found.points for m, found in chosen.items() if found.points}, measurer.missing
 
 
-def _is_comparable(metric: str, node: ControlCheck) -> bool:
-    """A checksum is of no use where a tolerance applies."""
-    return not (node.ignores(metric) or (is_checksum(metric) and (node.rtol or node.atol)))
+def _is_comparable(metric: str, node: ControlCheck, schedule: Schedule) -> bool:
+    if node.ignores(metric) or is_machine_quantity(metric, schedule.checked):
+        return False
+    # A checksum is of no use where a tolerance applies.
+    return not (is_checksum(metric) and (node.rtol or node.atol))
 
 
 def _selection(metric: str, series: Series, node: ControlCheck, schedule: Schedule) -> Selection:

@@ -24,7 +24,13 @@ def test_rounding_and_ignored_metrics_do_not_part_the_runs():
     result = judged(ALL, twin)
     assert result.status == "pass"
     assert result.message == "2 metrics agree with the control 'twin' at steps 1 to 4."
-    assert judged('matches_control(data, "twin")', twin).status == "fail"
+
+
+def test_a_reading_of_the_machine_is_compared_only_if_a_check_reads_it():
+    every, controls = 'matches_control(data, "twin")', {"twin": RUN | {"time/step": {1: 9.0}}}
+    assert check(RUN, [every], controls=controls)
+    result, _ = check(RUN, [every, 'max(data["time/step"]) < 2'], controls=controls).checks
+    assert result.status == "fail" and "because a check reads it" in result.message
 
 
 def test_it_names_the_first_step_apart_and_the_furthest_metric_there():

@@ -8,11 +8,17 @@ MACHINE = """
     train_runtime train_samples_per_second stepTime tok/s it/s charts/SPS iteration-time dt mfu
     mem-max-allocated-bytes memory/max_reserved(GiB) _timestamp _runtime system/gpu.0.temp
     ray/node.0.gpu.0.util rollout/prefix_cache_hit_rate GPUMemory total_flos step_avg reward/time
+    timeperf/rollout timeperf/compute_advantage timeperf/reward refit/transfer/relay_flush_s
+    train/timing/loss reward/judge_latency time_compute_loss train_wall processing_time/p95
+    profiling/compute_loss forward_pass_time time_forward_pass memory/num_alloc_retries
 """
 TRAINING = """
     total_timesteps timeout_share reward/sentiment rms_norm second_moment loss response_length/mean
     num_tokens generate/avg_num_tokens rewards/speed_reward/mean Episode_Reward/feet_air_time
     performance/accuracy moe/expert_utilization val/ms_ssim items estimate bits_per_byte
+    eval/memory_accuracy eval/memory/accuracy val-core/gpu_kernels/acc/mean@1 time_penalty
+    eval/time_series/pass@1 grad_norm/layers.0.dt_proj time_embed_grad_norm system_prompt_length
+    wall_collisions cache_loss perf/total_num_tokens replay_memory_size eval/cuda_bench/score
 """
 
 
