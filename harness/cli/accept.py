@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from check_metrics import ConvergeError
 from check_metrics.baseline import MIN_RUNS
 from harness.cli.baseline import MAX_SEEDS
 from harness.cli.options import AsJson, Jobs, LauncherName, Selectors, Suite, print_json
 
 if TYPE_CHECKING:
-    from harness.tools.accept.accepting import RecipeChange
+    from harness.tools.baseline.renewal import Renewal
 
 
 def accept(
@@ -49,14 +50,16 @@ def accept(
     from harness.reports.markdown.acceptance import acceptance_summary
     from harness.reports.terminal.progress import Progress
     from harness.reports.terminal.run import print_attempts
-    from harness.tools.accept import accepting
+    from harness.tools.baseline.renewal import plan_acceptance, renew
 
+    if not (dry_run or (reason or "").strip()):
+        raise ConvergeError("Say with --reason why training changed. It is kept for reviewers.")
     project, errors = Project(), make_console(sys.stderr)
     templates = project.catalog.select(selectors or [], suite)
     session = Session(project, make_launcher(project, launcher), Progress(errors), "baseline", jobs)
-    changes = accepting.plan_acceptance(templates, project, seeds, since)
+    changes = plan_acceptance(templates, project, seeds, since)
     if not dry_run:
-        accepting.accept(changes, session, reason or "")
+        renew(changes, project, reason, session)
     for change in changes:
         if change.broken:
             print_attempts(errors, change.broken.records)
@@ -67,7 +70,7 @@ def accept(
     raise typer.Exit(EXIT_CODES[worst(change.status for change in changes)])
 
 
-def _as_json(change: "RecipeChange") -> dict[str, object]:
+def _as_json(change: "Renewal") -> dict[str, object]:
     each = change.each_costs
     return {
         "recipe": change.plan.recipe.name,
@@ -78,6 +81,6 @@ def _as_json(change: "RecipeChange") -> dict[str, object]:
         "fresh": change.to_launch,
         "gpu_hours": change.to_launch and each and change.to_launch * each.gpu_hours,
         "moves": list(map(asdict, change.moves)),
-        "problems": change.broken.record.problems if change.broken else change.health.faults,
+        "problems": change.problems,
         "written": list(map(str, change.written)),
     }

@@ -104,7 +104,8 @@ def _line(added: "Added", dry_run: bool) -> str:
     record = added.record
     status = "" if dry_run else f"{record.status:<12}"
     commit = (record.commit or "no commit")[:9]
-    return f"{record.started:%Y-%m-%d %H:%M}  {commit:<9}  {status}{record.recipe}  {added.where}"
+    where = added.where + f" (ran with {', '.join(record.overrides)})" * bool(record.overrides)
+    return f"{record.started:%Y-%m-%d %H:%M}  {commit:<9}  {status}{record.recipe}  {where}"
 
 
 def _print_skipped(skipped: "list[Skipped]") -> None:
@@ -120,31 +121,42 @@ def _see_to_baseline(plan: "RunPlan", project: "Project", pin: bool) -> bool:
     """Says what the recipe's baseline still lacks. False if one was to be pinned, and was not."""
     from check_metrics.baseline import MIN_RUNS
     from check_metrics.table import make_console
-    from harness.reports.terminal.baseline import print_recording
-    from harness.runs.baselines.nights import comparable_nights, trusted
+    from harness.reports.terminal.baseline import print_renewal
+    from harness.runs.baselines.nights import rolling_runs
     from harness.runs.baselines.pinned import find_pinned
     from harness.runs.baselines.reference import reference_for
     from harness.runs.store import open_store
-    from harness.tools.baseline import making
+    from harness.tools.baseline.candidates import from_store
+    from harness.tools.baseline.renewal import Renewal, renew
 
-    name, is_rolling = plan.recipe.name, plan.recipe.baseline.nights
+    store, is_rolling = open_store(project), plan.recipe.baseline.nights
     wanted = pin and not (is_rolling or find_pinned(plan, project))
     if not (wanted or reference_for(plan, project).lack):
         return True
-    count = len(trusted(comparable_nights(plan, project, open_store(project)), NIGHTS_TO_PIN))
-    selector = project.catalog.selector_of(plan.template)
-    if count < MIN_RUNS:
-        advice = f"A baseline takes {MIN_RUNS} whole runs with different seeds, and it has {count}."
+    runs = rolling_runs(plan, project, store, NIGHTS_TO_PIN)
+    selector = shlex.quote(project.catalog.selector_of(plan.template))
+    by_hand = f"converge baseline pin {selector} --nights {len(runs)}"
+    suspects = [run.id[:8] for run in runs if run.status == "suspect"]
+    if len(runs) < MIN_RUNS:
+        advice = (
+            f"A baseline takes {MIN_RUNS} whole runs with different seeds, and it has {len(runs)}."
+        )
     elif not wanted:
-        advice = f"Pin its baseline: converge baseline pin {shlex.quote(selector)} --nights {count}"
+        advice = f"Pin its baseline: {by_hand}"
+    elif suspects:
+        advice = (
+            f"No baseline was pinned, since run {', '.join(suspects)} is unlike the earlier ones. "
+            "If it had other settings or a bug, leave it out with `converge store distrust`. "
+            f"If it is healthy, run: {by_hand}"
+        )
     else:
+        renewal, errors = Renewal(plan, runs=from_store(runs, store)), make_console(sys.stderr)
         try:
-            runs = making.from_nights(plan, project, count)
-            recording = making.pin_if_healthy(plan, project, runs, None)
+            renew([renewal], project, None)
         except ConvergeError as error:
             advice = f"No baseline was pinned. {error}"
         else:
-            print_recording(make_console(sys.stderr), make_console(sys.stderr), recording)
-            return recording.status == "pass"
-    print(plain(f"{name}: {advice}"), file=sys.stderr)
+            print_renewal(errors, errors, renewal)
+            return renewal.status == "pass"
+    print(plain(f"{plan.recipe.name}: {advice}"), file=sys.stderr)
     return not wanted

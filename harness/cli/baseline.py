@@ -13,7 +13,7 @@ from check_metrics.verdict import EXIT_CODES, worst
 from harness.cli.options import Jobs, LauncherName, OneRecipe, Suite
 
 if TYPE_CHECKING:
-    from harness.tools.baseline.making import Recording
+    from harness.tools.baseline.renewal import Renewal
 
 MAX_SEEDS = 200
 Reason = Annotated[str | None, typer.Option(help="Why the present baseline is being replaced.")]
@@ -33,13 +33,14 @@ def record(
     from harness.execution.session import Session, make_launcher
     from harness.recipe.project import Project
     from harness.reports.terminal.progress import Progress
-    from harness.tools.baseline import making
+    from harness.tools.baseline import renewal
 
     project = Project()
-    plans = making.plans_to_record(project, selectors or [], suite, reason)
+    renewals = renewal.plan_recording(project, selectors or [], suite, seeds, reason)
     progress = Progress(make_console(sys.stderr))
     session = Session(project, make_launcher(project, launcher), progress, "baseline", jobs)
-    _report(making.record(session, plans, seeds, reason))
+    renewal.renew(renewals, project, reason, session)
+    _report(renewals)
 
 
 def pin(
@@ -57,17 +58,19 @@ def pin(
     """Pin runs that exist already: log folders, or stored nights."""
     from harness.recipe.project import Project
     from harness.runs.baselines.pinned import BaselineError
-    from harness.tools.baseline import making
+    from harness.tools.baseline.candidates import from_logs, from_nights
+    from harness.tools.baseline.renewal import plan_pinning, renew
 
     if bool(logs) == bool(nights):
         raise BaselineError("Give either the logs of the runs to pin, or --nights N.")
     project = Project()
-    plan = making.plan_for_pinning(project.catalog.one(recipe), project, reason)
-    if nights:
-        runs = making.from_nights(plan, project, nights)
-    else:
-        runs = making.from_logs(plan, project, logs or [])
-    _report([making.pin_if_healthy(plan, project, runs, reason)])
+    renewal = plan_pinning(project.catalog.one(recipe), project, reason)
+    plan = renewal.plan
+    renewal.runs = (
+        from_nights(plan, project, nights) if nights else from_logs(plan, project, logs or [])
+    )
+    renew([renewal], project, reason)
+    _report([renewal])
 
 
 def show(recipe: OneRecipe) -> None:
@@ -84,9 +87,9 @@ def show(recipe: OneRecipe) -> None:
     print_baseline(make_console(), pinned)
 
 
-def _report(recordings: "Sequence[Recording]") -> None:
-    from harness.reports.terminal.baseline import print_recording
+def _report(renewals: "Sequence[Renewal]") -> None:
+    from harness.reports.terminal.baseline import print_renewal
 
-    for recording in recordings:
-        print_recording(make_console(), make_console(sys.stderr), recording)
-    raise typer.Exit(EXIT_CODES[worst(recording.status for recording in recordings)])
+    for renewal in renewals:
+        print_renewal(make_console(), make_console(sys.stderr), renewal)
+    raise typer.Exit(EXIT_CODES[worst(renewal.status for renewal in renewals)])

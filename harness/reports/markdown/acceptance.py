@@ -9,7 +9,7 @@ from harness.durations import format_duration
 from harness.execution.cost import format_gpu_hours
 from harness.recipe.layers import shown
 from harness.reports.markdown.text import code, name, table, within
-from harness.tools.accept.accepting import RecipeChange
+from harness.tools.baseline.renewal import Renewal
 
 MAX_MOVES, MAX_LISTED = 8, 20
 # A pull request's description holds 65,536 characters.
@@ -17,7 +17,7 @@ MAX_BYTES = 60_000
 _FAR = 1000  # deviations; only a metric that has no spread between seeds gets there
 
 
-def acceptance_summary(changes: Sequence[RecipeChange], reason: str | None, dry_run: bool) -> str:
+def acceptance_summary(changes: Sequence[Renewal], reason: str | None, dry_run: bool) -> str:
     renewed = [change for change in changes if change.action in ("pin", "restart")]
     blocks = [f"## {'Would accept' if dry_run else 'Accepted'} a change to training"]
     blocks += [f"Reason: {code(reason)}"] if reason else []
@@ -46,10 +46,13 @@ def acceptance_summary(changes: Sequence[RecipeChange], reason: str | None, dry_
     return within(MAX_BYTES, blocks, "The rest is left out. `--json` gives all of it.")
 
 
-def _about_commits(changes: Sequence[RecipeChange]) -> list[str]:
+def _about_commits(changes: Sequence[Renewal]) -> list[str]:
     commits = dict.fromkeys(change.commit[:12] for change in changes if change.commit)
     blocks = [f"Commit: {', '.join(commits)}"] if commits else []
-    if any(change.uncommitted for change in changes):
+    if any(
+        change.accepts and change.accepts.checkout.commit and not change.commit
+        for change in changes
+    ):
         blocks.append(
             "The working tree has uncommitted changes, so no commit is recorded. Commit them and "
             "run `converge accept` again, which records the commit and launches nothing."
@@ -64,7 +67,7 @@ def _about_commits(changes: Sequence[RecipeChange]) -> list[str]:
     return blocks
 
 
-def _cost(changes: Sequence[RecipeChange]) -> str:
+def _cost(changes: Sequence[Renewal]) -> str:
     short = [change for change in changes if change.to_launch]
     if not short:
         return "Cost: no run has to be launched."
@@ -81,16 +84,16 @@ def _cost(changes: Sequence[RecipeChange]) -> str:
     return f"{line}." + f" Not counted, having no past run or timeout: {unknown}." * bool(unknown)
 
 
-def _refusals(changes: Sequence[RecipeChange]) -> list[str]:
-    lines = []
-    for change in changes:
-        problems = change.broken.record.problems if change.broken else change.health.faults
-        if change.status != "pass":
-            lines.append(f"- {name(change.plan.recipe.name)}: {code(' '.join(problems[:2]))}")
+def _refusals(changes: Sequence[Renewal]) -> list[str]:
+    lines = [
+        f"- {name(change.plan.recipe.name)}: {code(' '.join(change.problems[:2]))}"
+        for change in changes
+        if change.status != "pass"
+    ]
     return ["**Not accepted:**\n\n" + "\n".join(lines)] if lines else []
 
 
-def _row(change: RecipeChange, dry_run: bool) -> list[str]:
+def _row(change: Renewal, dry_run: bool) -> list[str]:
     outcome = "rolling, started afresh" if change.action == "restart" else "replaced"
     outcome = "new" if change.action == "pin" and change.old is None else outcome
     largest = max(change.moves, key=lambda move: abs(move.deviations), default=None)
@@ -103,7 +106,7 @@ def _row(change: RecipeChange, dry_run: bool) -> list[str]:
     ]
 
 
-def _details(change: RecipeChange) -> str:
+def _details(change: Renewal) -> str:
     blocks = [f"The recipe changed: {_listed(list(map(code, change.edits)))}."] * bool(change.edits)
     rows = [
         [

@@ -9,19 +9,25 @@ from check_metrics.table import plain, plain_table, say
 from harness.recipe.layers import shown
 from harness.reports.terminal.run import print_attempts
 from harness.runs.baselines.pinned import Level, Pinned
-from harness.tools.baseline.making import Recording
+from harness.tools.baseline.renewal import Renewal
 
 
-def print_recording(results: Console, errors: Console, recording: Recording) -> None:
-    for line in dict.fromkeys(recording.health.warnings + recording.health.faults):
+def print_renewal(results: Console, errors: Console, renewal: Renewal) -> None:
+    for line in dict.fromkeys(renewal.health.warnings + renewal.health.faults):
         say(errors, line, "yellow")
-    if recording.pinned:
-        print_baseline(results, recording.pinned)
-    elif recording.broken:
-        print_attempts(errors, recording.broken.records)
-        say(errors, f"{recording.recipe}: A seed did not finish, so no baseline was written.")
+    if renewal.pinned:
+        print_baseline(results, renewal.pinned)
+    elif renewal.broken:
+        print_attempts(errors, renewal.broken.records)
+        say(
+            errors,
+            f"{renewal.plan.recipe.name}: A seed did not finish, so no baseline was written.",
+        )
     else:
-        say(errors, f"{recording.recipe}: These runs are not fit, so no baseline was written.")
+        say(
+            errors,
+            f"{renewal.plan.recipe.name}: These runs are not fit, so no baseline was written.",
+        )
 
 
 def print_baseline(console: Console, pinned: Pinned) -> None:
@@ -51,11 +57,11 @@ def print_baseline(console: Console, pinned: Pinned) -> None:
 def _contents(pinned: Pinned) -> str:
     whole = len(pinned.runs[0]) if pinned.runs else 0
     text = f"It holds {counted(whole, 'metric')} step by step"
-    if pinned.others is None:
+    if pinned.summary is None:
         return f"{text}. Pin it again to keep any others, which explain a red run."
-    if pinned.others.blocks:
-        text += f", and {len(pinned.others.blocks)} more as block means"
-    if omitted := len(pinned.others.omitted):
+    if pinned.summary.blocks:
+        text += f", and {len(pinned.summary.blocks)} more as block means"
+    if omitted := len(pinned.summary.omitted):
         text += f". It leaves out {omitted} that some run lacks, or that do not fit"
     return f"{text}."
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from harness.git import GitError, NoGit, git
 from harness.recipe.project import Project
-from harness.runs.baselines.accepted import read_accepted
+from harness.runs.baselines.accepted import Acceptance, read_accepted
 from harness.runs.baselines.pinned import hardware_of
 from harness.runs.plan import RunPlan
 from harness.runs.store import Store, StoredRun
@@ -36,19 +36,30 @@ def rolling_runs(
     plan: RunPlan, project: Project, store: Store, count: int, before: datetime | None = None
 ) -> list[StoredRun]:
     """The last `count` trusted nights. An accepted change's runs replace the earlier ones."""
-    nights, hardware = comparable_nights(plan, project, store), hardware_of(plan, project)
-    for acceptance in reversed(read_accepted(plan.template, project)):
-        in_force = before is None or acceptance.date < before
-        if in_force and acceptance.runs and acceptance.hardware == hardware:
-            since = trusted([run for run in nights if run.started > acceptance.date], count, before)
-            taken = {run.seed for run in since}
-            accepted = [
-                run
-                for run in comparable_runs(plan, project, store)
-                if run.id in acceptance.runs and run.distrusted is None and run.seed not in taken
-            ]
-            return [*since, *accepted][:count]
-    return trusted(nights, count, before)
+    nights, renewal = comparable_nights(plan, project, store), last_renewal(plan, project, before)
+    if renewal is None:
+        return trusted(nights, count, before)
+    since = trusted([run for run in nights if run.started > renewal.date], count, before)
+    seeds = {run.seed for run in since}
+    accepted = [
+        run
+        for run in comparable_runs(plan, project, store)
+        if run.id in renewal.runs and run.distrusted is None and run.seed not in seeds
+    ]
+    return [*since, *accepted][:count]
+
+
+def last_renewal(
+    plan: RunPlan, project: Project, before: datetime | None = None
+) -> Acceptance | None:
+    """The last accepted change that gave the recipe a new baseline on this hardware."""
+    hardware = hardware_of(plan, project)
+    renewals = (
+        one
+        for one in reversed(read_accepted(plan.template, project))
+        if one.runs and one.hardware == hardware and (before is None or one.date < before)
+    )
+    return next(renewals, None)
 
 
 def earlier_passes(

@@ -21,7 +21,7 @@ from harness.recipe.identity import differences, training_of
 from harness.recipe.layers import shown
 from harness.recipe.model import Recipe
 from harness.recipe.project import Project
-from harness.runs.baselines.nights import earlier_passes, rolling_runs
+from harness.runs.baselines.nights import earlier_passes, last_renewal, rolling_runs
 from harness.runs.baselines.pinned import (
     NO_HARDWARE,
     about_of,
@@ -230,6 +230,11 @@ def _from_file(plan: RunPlan, project: Project) -> Baseline:
 def _from_nights(plan: RunPlan, project: Project, count: int, before: datetime | None) -> Baseline:
     store = open_store(project)
     nights = rolling_runs(plan, project, store, count, before)
+    # `accept` may have run on another store. Its file stands in until there are nights enough.
+    if len(nights) < MIN_RUNS and last_renewal(plan, project, before):
+        accepted = _from_file(plan, project)
+        if accepted.runs:
+            return accepted
     remedy = (
         f"It takes {MIN_RUNS} trusted nightly runs of the recipe as it is now, with different "
         f"seeds. Add one: converge run {_selector(plan, project)} --trigger nightly"

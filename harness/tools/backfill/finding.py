@@ -84,7 +84,12 @@ class Finder:
                 where=run.address,
                 plan=plan,
                 origin=Origin(
-                    run.started, run.seconds, run.commit, run.branch, seed_in(run.settings)
+                    run.started,
+                    run.seconds,
+                    run.commit,
+                    run.branch,
+                    seed_in(run.settings),
+                    settings=run.settings,
                 ),
                 read=partial(_history_of, run, plan),
                 state=run.state,

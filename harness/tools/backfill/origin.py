@@ -1,9 +1,10 @@
 """When a past run started, and on which commit and seed, as far as its files say."""
 
+import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -37,6 +38,7 @@ class Origin:
     seed: int | None = None
     is_dated: bool = True  # False if `started` is only when its files last changed
     named_commits: tuple[str, ...] = ()  # words of its name, which git may know as commits
+    settings: Mapping[str, Any] = field(default_factory=dict)  # with dotted keys
     tracker_key: str | None = None  # the key that it has when it is read from its tracker
 
 
@@ -62,6 +64,7 @@ def origin_of(path: Path, name: str) -> Origin:
         branch=next((str(settings[k]) for k in ("git.branch", "branch") if settings.get(k)), None),
         seed=seed,
         is_dated=started is not None,
+        settings=settings,
         named_commits=tuple(filter(_COMMIT.fullmatch, re.split(r"[\W_]+", name))),
         tracker_key=f"W&B {wandb_ids[0]}" if wandb_ids else None,
     )
@@ -80,6 +83,37 @@ def seed_in(settings: Mapping[str, Any]) -> int | None:
     own = [seed for key, seed in seeds.items() if key in ("seed", "seed.value")]
     found = {seed for seed in own or seeds.values() if seed is not None and 0 <= seed <= MAX_SEED}
     return found.pop() if len(found) == 1 else None
+
+
+def differing_params(settings: Mapping[str, Any], params: Mapping[str, Any]) -> list[str]:
+    """The recipe's numbers that the run's settings contradict, as `--set` would spell them.
+
+    A setting stands for a parameter if one's dotted key ends with the other's, as `optim.lr` does
+    with `lr`. Where several do, one that agrees is enough.
+    """
+    stated = {
+        f".{key.removesuffix('.value')}": _number(value) for key, value in flattened(settings)
+    }
+    differing = []
+    for key, value in flattened(params):
+        if (wanted := _number(value)) is None or "seed" in key.lower():
+            continue
+        found = [
+            number
+            for name, number in stated.items()
+            if number is not None and (name.endswith(f".{key}") or f".{key}".endswith(name))
+        ]
+        if found and not any(math.isclose(number, wanted, rel_tol=1e-6) for number in found):
+            differing.append(f"params.{key}={found[0]:.10g}")
+    return differing
+
+
+def _number(value: object) -> float | None:
+    """Trackers keep settings as text."""
+    try:
+        return float(str(value))
+    except ValueError:
+        return None
 
 
 def _files_in(folder: Path) -> Iterator[Path]:

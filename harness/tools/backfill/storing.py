@@ -3,8 +3,9 @@
 import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from functools import cache
+from pathlib import Path
 
 from check_metrics import History, SourceError
 from check_metrics.readers.own_steps import by_training_step
@@ -18,12 +19,14 @@ from harness.runs.baselines.reference import Reference, reference_for
 from harness.runs.plan import RunPlan, plan_run
 from harness.runs.provenance import Checkout
 from harness.runs.record import RunRecord
-from harness.runs.store import open_store
+from harness.runs.store import Store, StoredRun, open_store
 from harness.tools.backfill.finding import PastRun, Skipped, digest
+from harness.tools.backfill.origin import differing_params
 
 # Until a recipe has its pinned baseline, each past run is compared with this many before it.
 STAND_IN_NIGHTS = 10
 STORED_ALREADY = "it is in the store already"
+_SOURCE_NOTE = "Back-filled from {}, and judged by today's recipe."
 _USUAL_BRANCHES = ("main", "master", "HEAD")
 
 
@@ -39,7 +42,8 @@ def backfill(
     """Oldest first, each in its own transaction, so that a second call goes on from the first."""
     store, commits = open_store(project), _Commits(project, branch)
     stored = store.runs()
-    ids = {run.id for run in stored}
+    by_id, earlier_calls = {run.id: run for run in stored}, _EarlierCalls(store, stored)
+    added: set[str] = set()
     # The runs that the harness launched itself may have logged to the same tracker.
     launches: dict[tuple[str, int | None], list[tuple[datetime, datetime]]] = {}
     for run in stored:
@@ -50,7 +54,9 @@ def backfill(
         run_id = hashlib.sha256(f"{name}\n{past.key}".encode()).hexdigest()[:32]
         spans = launches.get((name, origin.seed), [])
         commit = commits.of(past)
-        if run_id in ids or any(start < origin.started < end for start, end in spans):
+        known = by_id.get(run_id)
+        is_launch = not known and any(start < origin.started < end for start, end in spans)
+        if run_id in added or (known and known.whole) or is_launch:
             yield Skipped(past.where, STORED_ALREADY)
             continue
         if commits.is_elsewhere(origin.branch, commit):
@@ -64,11 +70,16 @@ def backfill(
         if reason := _reason_to_skip(past, history):
             yield Skipped(past.where, reason)
             continue
+        if known := known or earlier_calls.beginning_of(past, history):
+            run_id = known.id
+            if digest(store.history(run_id)) == digest(history) or run_id in added:
+                yield Skipped(past.where, STORED_ALREADY)
+                continue
         checkout = Checkout(commit, branch or commits.usual_branch)
         record = _record(past, run_id, history, checkout, project)
         if not dry_run:
             store.save(record, history)
-        ids.add(run_id)
+        added.add(run_id)
         yield Added(past.where, record)
 
 
@@ -88,13 +99,15 @@ def _reached_its_end(plan: RunPlan, history: History) -> bool:
 def _record(
     past: PastRun, run_id: str, history: History, checkout: Checkout, project: Project
 ) -> RunRecord:
-    origin, notes = past.origin, [f"Back-filled from {past.where}, and judged by today's recipe."]
+    origin, notes = past.origin, [_SOURCE_NOTE.format(past.where)]
     # Many trainers never close their logger, so the tracker never hears of their end.
     if past.state in ("lost", "running") and _reached_its_end(past.plan, history):
         notes += [f"{history.problems[-1]} It logged its last step all the same."]
         history.problems = history.problems[:-1]
     if not origin.is_dated:
         notes.append("Its date is when its files last changed.")
+    if overrides := differing_params(origin.settings, past.plan.template.outline.params):
+        notes.append(f"It ran with {', '.join(overrides)}, so it enters no baseline.")
     if (seed := origin.seed) is None:
         # Baselines count one run for each seed, so equal curves get the same stand-in.
         seed = int(digest(history)[:7], 16)
@@ -107,7 +120,10 @@ def _record(
     hardware = hardware_of(plan, project)
     trial = Trial(plan, reference, "nightly", hardware, checkout, attempts=[attempt], notes=notes)
     links = dict([past.link] if past.link else [])
-    return trial.outcome().record.model_copy(update={"run_dir": "", "links": links})
+    # A date in the future is as little use as none.
+    kind = "backfilled" if origin.is_dated and origin.started <= datetime.now(UTC) else "undated"
+    changes = {"run_dir": "", "links": links, "origin": kind, "overrides": overrides}
+    return trial.outcome().record.model_copy(update=changes)
 
 
 def _reference(plan: RunPlan, project: Project, past: PastRun) -> Reference:
@@ -118,6 +134,43 @@ def _reference(plan: RunPlan, project: Project, past: PastRun) -> Reference:
     reference = reference_for(replace(plan, recipe=rolling), project, before=past.origin.started)
     note = "There was no pinned baseline, so it was compared with the nights before it."
     return replace(reference, notes=(*reference.notes, note))
+
+
+class _EarlierCalls:
+    """Finds a run that was back-filled while its log was still growing."""
+
+    def __init__(self, store: Store, stored: Iterable[StoredRun]) -> None:
+        self._store = store
+        self._by_start: dict[tuple[str, datetime], list[StoredRun]] = {}
+        self._by_name: dict[tuple[str, str], list[StoredRun]] = {}
+        backfilled = [run for run in stored if run.origin]
+        for run in backfilled:
+            self._by_start.setdefault((run.recipe, run.started), []).append(run)
+        # An undated log's date moves as it grows, so it is known by its name.
+        undated = {run.id: run for run in backfilled if run.origin == "undated"}
+        start, end = _SOURCE_NOTE.split("{}")
+        for record in store.each_record(undated, sketches=False):
+            for note in (note for note in record.notes if note.startswith(start)):
+                name = Path(note.removeprefix(start).removesuffix(end)).name
+                self._by_name.setdefault((record.recipe, name), []).append(undated[record.id])
+
+    def beginning_of(self, past: PastRun, history: History) -> StoredRun | None:
+        recipe, origin = past.plan.recipe.name, past.origin
+        if origin.is_dated:
+            runs = self._by_start.get((recipe, origin.started), [])
+        else:
+            runs = self._by_name.get((recipe, Path(past.where).name), [])
+        return next((run for run in runs if _begins(history, self._store.history(run.id))), None)
+
+
+def _begins(history: History, beginning: History) -> bool:
+    # As JSON has them, since NaN differs from itself.
+    whole = history.to_dict()
+    return all(
+        isinstance(later := whole.get(metric), dict) and series.items() <= later.items()
+        for metric, series in beginning.to_dict().items()
+        if isinstance(series, dict)
+    )
 
 
 class _Commits:

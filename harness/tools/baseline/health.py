@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 
 from check_metrics import History, names
 from check_metrics.baseline import MIN_RUNS
@@ -54,6 +55,7 @@ def examine(plan: RunPlan, runs: Mapping[str, History]) -> Health:
             # Leaving out the runs that miss a bound would understate the spread.
             health.warnings.append(f"{finding}: {', '.join(labels)}. They are kept.")
     _examine_seeds(health, plan, list(runs.values()))
+    _examine_learning_rates(health, runs)
     return health
 
 
@@ -63,6 +65,23 @@ def _texts_for(text: str, node: object, run: History) -> list[str]:
         return [text]
     headlines = (name for name in names.headline_metrics(run) if not node.ignores(name))
     return [text, *(f"all_finite(data[{name!r}])" for name in headlines)]
+
+
+def _examine_learning_rates(health: Health, runs: Mapping[str, History]) -> None:
+    """A rate that several runs share is a setting, so a run with another one trained otherwise."""
+    for metric in filter(names.is_learning_rate, without_controls(next(iter(runs.values())))):
+        labels_by_start: dict[tuple[str, ...], list[str]] = {}
+        for label, run in runs.items():
+            if isinstance(series := run.get(metric), dict):
+                start = tuple(f"{rate:.4g}" for rate in islice(series.values(), MIN_RUNS))
+                labels_by_start.setdefault(start, []).append(label)
+        usual, *odd = sorted(labels_by_start.values(), key=len, reverse=True) or [[]]
+        if odd and len(usual) > 1:
+            health.add_fault(
+                "incomplete",
+                f"{odd[0][0]} logs another {metric!r} than {usual[0]} does, so they are not runs "
+                "of one recipe. Leave out those at the wrong rate.",
+            )
 
 
 def _examine_seeds(health: Health, plan: RunPlan, runs: Sequence[History]) -> None:

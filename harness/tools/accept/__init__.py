@@ -1,1 +1,0 @@
-"""Accepts an intended change to training: new baselines, and the commit to compare against."""
