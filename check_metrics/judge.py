@@ -127,7 +127,7 @@ class Judge:
             asides = [
                 *attempt.notes,
                 self.schedule.overrun(attempt),
-                _non_finite(attempt, results),
+                _non_finite(attempt, parsed, results),
             ]
             notes += [attempt_label(index) + aside for aside in asides if aside]
         for number, run in enumerate(self.baseline if sharing else (), 1):
@@ -171,17 +171,31 @@ class Judge:
         try:
             aligned = align(node, attempts, self.baseline, self.schedule, self.remedy)
         except CannotCompare as obstacle:
-            return CheckResult(text, obstacle.status, message=obstacle.reason)
+            status, readings = obstacle.status, obstacle.readings
+            return CheckResult(text, status, message=obstacle.reason, readings=readings)
         from check_metrics.baseline.compare import compare  # It imports numpy and scipy.
 
         return compare(text, node, aligned, self.false_alarm, max(sharing, 1))
 
 
-def _non_finite(history: History, results: Sequence[CheckResult]) -> str | None:
+def _non_finite(
+    history: History, checks: Sequence[nodes.Check], results: Sequence[CheckResult]
+) -> str | None:
     """A note on NaN and infinity that no check has read, such as in the gradient norm."""
     readings = [reading for result in results for reading in result.readings]
+    # A check of every metric that fails on a NaN has read them all, though it lists only a few.
+    sweeping = [
+        check
+        for check, result in zip(checks, results, strict=True)
+        if isinstance(check, nodes.EveryMetricCheck | nodes.FiniteCheck)
+        and getattr(check, "metric", None) is None
+        and result.status == "fail"
+        and not result.baseline
+    ]
     found = []
     for metric, logged in history.items():
+        if any(not check.ignores(metric) for check in sweeping):
+            continue
         read = [reading for reading in readings if reading.metric == metric]
         if not isinstance(logged, dict):
             if not read and not math.isfinite(logged):

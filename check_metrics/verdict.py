@@ -54,6 +54,10 @@ class BaselineEvidence:
     log: bool
 
     @property
+    def window(self) -> tuple[int, int]:
+        return self.first_step, self.last_step
+
+    @property
     def shift_text(self) -> str:
         shift = self.detectable_shift
         return f"{float(f'{100 * shift:.2g}'):g}%" if self.log else f"{shift:.2g}"
@@ -73,9 +77,18 @@ class CheckResult:
     baseline: tuple[BaselineEvidence, ...] = ()
     parted_at: int | None = None  # the first step at which the run and its control differ
     decided_on: tuple[int, int] | None = None  # the first and last step of a baseline check's value
+    # In `matches_baseline`, the look that decided, if it was not at the metric of `baseline`.
+    other_look: BaselineEvidence | None = None
 
     def __bool__(self) -> bool:
         return self.status == "pass"
+
+    @property
+    def deciding_look(self) -> BaselineEvidence | None:
+        """It is a look at the metric of the first reading."""
+        if self.value is None:
+            return self.other_look
+        return next((look for look in self.baseline if look.window == self.decided_on), None)
 
     def to_dict(self) -> dict[str, Any]:
         return _json_safe(asdict(self))  # type: ignore[no-any-return]

@@ -11,14 +11,16 @@ from check_metrics.language.nodes import BaselineCheck
 from check_metrics.language.windows import Everything, Range, follows_the_run
 from check_metrics.pace import Pace
 from check_metrics.schedule import Schedule
-from check_metrics.verdict import Status
+from check_metrics.verdict import Reading, Status
 from check_metrics.verdict import attempt_label as attempt_label
 
 
 class CannotCompare(Exception):
-    def __init__(self, status: Status, reason: str) -> None:
+    """A run fails this way if it is NaN or infinite, and `readings` then say where."""
+
+    def __init__(self, status: Status, reason: str, readings: Sequence[Reading] = ()) -> None:
         super().__init__(status, reason)
-        self.status, self.reason = status, reason
+        self.status, self.reason, self.readings = status, reason, tuple(readings)
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,8 @@ def align(
     judged = [_Read(node, run, schedule, final) for run in attempts]
     for index, read in enumerate(judged):
         if read.measurer.non_finite:
-            raise CannotCompare("fail", attempt_label(index) + read.measurer.non_finite[0])
+            reason = attempt_label(index) + read.measurer.non_finite[0]
+            raise CannotCompare("fail", reason, read.measurer.readings)
     for index, read in enumerate(judged):
         if read.fault:
             raise CannotCompare("incomplete", attempt_label(index) + read.fault)

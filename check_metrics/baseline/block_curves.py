@@ -13,6 +13,7 @@ from check_metrics.history import History, Series, json_number
 from check_metrics.schedule import Schedule
 from check_metrics.statistics import spread
 from check_metrics.statistics.spread import Array
+from check_metrics.verdict import Reading
 
 # A run must have this share of a metric's points: of one on a fixed schedule, and of any other.
 COVERAGE, PATCHY_COVERAGE = 0.9, 0.75
@@ -45,7 +46,8 @@ def curves_of(
     for index, series in enumerate(logged if not blocks.has_nan else ()):
         if broken := [step for step, value in series.items() if not math.isfinite(value)]:
             reason = f"{metric!r} is {json_number(series[broken[0]])} at step {broken[0]}."
-            raise CannotCompare("fail", attempt_label(index) + reason)
+            where = Reading(metric, broken[0], broken[-1], len(broken))
+            raise CannotCompare("fail", attempt_label(index) + reason, [where])
     filled, means = due.copy(), []
     arrays = list(map(as_arrays, logged))
     for index, (steps, values) in enumerate(arrays):

@@ -61,8 +61,12 @@ def match_baseline(
         return CheckResult(text, obstacle.status, message=obstacle.reason)
     survey = look_at_all(node, attempts, baseline, schedule, false_alarm, shared_by)
     seen, obstacles = survey.seen, [obstacle.reason for obstacle in survey.obstacles.values()]
-    if broken := [one.reason for one in survey.obstacles.values() if one.status == "fail"]:
-        return CheckResult(text, "fail", message=" ".join(broken[:MAX_NAMED]))
+    if broken := [one for one in survey.obstacles.values() if one.status == "fail"]:
+        first = sorted(broken, key=lambda one: one.readings[0].first_step or 0)[:MAX_NAMED]
+        more = f" The same goes for {len(broken) - MAX_NAMED} more." * (len(broken) > MAX_NAMED)
+        message = " ".join(one.reason for one in first) + more
+        readings = tuple(one.readings[0] for one in first)
+        return CheckResult(text, "fail", message=message, readings=readings)
     if not seen:
         reason = obstacles[0] if obstacles else "The baseline holds no metric of training."
         return CheckResult(text, "incomplete", message=f"{reason} {remedy}")
@@ -91,7 +95,8 @@ def match_baseline(
         message=message,
         readings=tuple(survey.readings[metric] for metric in moved[:MAX_NAMED]),
         baseline=tuple(one.evidence for one in seen[headline]),
-        decided_on=(shown.evidence.first_step, shown.evidence.last_step),
+        decided_on=shown.evidence.window,
+        other_look=None if moved[0] == headline else shown.evidence,
     )
 
 
