@@ -19,10 +19,11 @@ import numpy as np
 import pandas as pd
 
 from check_metrics import History
-from check_metrics.baseline.blocks import others_to_store
+from check_metrics.baseline.blocks import summary_to_store
 from check_metrics.controls import without_controls
+from check_metrics.judge import Judge
 from check_metrics.schedule import Schedule
-from harness.judge.divergence import find_departures
+from harness.judge.departures import find_departures
 from harness.runs.folder import find_folders, read_folder
 
 # Baseline runs, and attempts.
@@ -63,8 +64,9 @@ def configs_in(path: Path) -> Iterator[tuple[str, int, Draw]]:
 
 
 def departs(healthy: list[History], attempts: list[History]) -> bool:
-    baseline = others_to_store(healthy, whole=())
-    return bool(find_departures(attempts, baseline, len(healthy), Schedule()).departures)
+    summary = summary_to_store(healthy, whole=())
+    judge = Judge(Schedule(), [History({})] * len(healthy), summary=summary)
+    return bool(find_departures(attempts, judge).departures)
 
 
 def chance_rate(draw: Draw, runs: int, attempts: int, draws: int) -> float:

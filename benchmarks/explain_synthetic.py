@@ -15,10 +15,11 @@ import numpy as np
 from scipy.signal import lfilter
 
 from check_metrics import History
-from check_metrics.baseline.blocks import others_to_store
-from check_metrics.baseline.file import baseline_text
+from check_metrics.baseline.blocks import summary_to_store
+from check_metrics.baseline.file import BlockSummary, baseline_text
+from check_metrics.judge import Judge
 from check_metrics.schedule import Schedule
-from harness.judge.divergence import find_departures
+from harness.judge.departures import find_departures
 
 HEALTHY, STEPS, SHIFTS, EACH = 200, 200, (2, 4, 8, 30), 10
 SHAPES = ((3, 1), (5, 1), (5, 3), (16, 1))
@@ -43,6 +44,10 @@ def histories(values: np.ndarray) -> list[History]:
     ]
 
 
+def judge_of(summary: BlockSummary, runs: int, steps: int) -> Judge:
+    return Judge(Schedule(steps), [History({})] * runs, summary=summary)
+
+
 def rates(runs: int, attempts: int, draws: int) -> str:
     rng, by_chance = np.random.default_rng(0), 0
     errors: dict[int, list[int]] = {size: [] for size in SHIFTS}
@@ -53,8 +58,8 @@ def rates(runs: int, attempts: int, draws: int) -> str:
             planted[f"m{metric}"] = size, (step := int(rng.integers(5, 151)))
             values[runs:, metric, step - 1 :] += size * rng.choice([-1, 1])
         drawn = histories(values)
-        baseline = others_to_store(drawn[:runs], whole=())
-        found = find_departures(drawn[runs:], baseline, runs, Schedule(STEPS)).departures
+        baseline = summary_to_store(drawn[:runs], whole=())
+        found = find_departures(drawn[runs:], judge_of(baseline, runs, STEPS)).departures
         by_chance += any(one.metric not in planted for one in found)
         for one in found:
             if one.metric in planted:
@@ -70,9 +75,9 @@ def rates(runs: int, attempts: int, draws: int) -> str:
 def speed(runs: int = 5, metrics: int = 500, steps: int = 10_000) -> str:
     *healthy, judged = histories(curves(np.random.default_rng(0), runs + 1, metrics, steps))
     start = time.process_time()
-    baseline = others_to_store(healthy, whole=())
+    baseline = summary_to_store(healthy, whole=())
     pinned = time.process_time()
-    find_departures([judged], baseline, runs, Schedule(steps))
+    find_departures([judged], judge_of(baseline, runs, steps))
     explained = time.process_time()
     size = len(baseline_text({}, [], [], baseline))
     return (

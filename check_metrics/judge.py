@@ -29,7 +29,7 @@ from check_metrics.schedule import Schedule
 from check_metrics.verdict import CheckResult, Verdict, attempt_label, worst
 
 if TYPE_CHECKING:
-    from check_metrics.baseline.file import BaselineFile, Others
+    from check_metrics.baseline.file import BaselineFile, BlockSummary
 
 Source = Mapping[str, Any] | str | os.PathLike[str]
 _NON_FINITE_NAMED = 5
@@ -74,7 +74,7 @@ def check(
         schedule,
         [read(run) for file in files for run in file.runs],
         false_alarm,
-        others=next((file.others for file in files if file.others), None),
+        summary=next((file.summary for file in files if file.summary), None),
     )
     attempts = [read(source) for source in (history, *_listed(reruns))]
     if controls:
@@ -92,7 +92,7 @@ class Judge:
     baseline: Sequence[History] = ()
     false_alarm: float = DEFAULT_FALSE_ALARM
     remedy: str = _REMEDY
-    others: "Others | None" = None  # the metrics that the baseline holds only as block means
+    summary: "BlockSummary | None" = None  # the metrics that the baseline holds only as block means
 
     def __post_init__(self) -> None:
         if not 0 < self.false_alarm <= MAX_FALSE_ALARM:
@@ -158,7 +158,7 @@ class Judge:
         if isinstance(node, nodes.EveryMetricCheck):
             from check_metrics.baseline.every_metric import match_baseline
 
-            held_to = (self.baseline, self.others)
+            held_to = (self.baseline, self.summary)
             rates = (self.false_alarm, max(sharing, 1))
             return match_baseline(text, node, attempts, held_to, self.schedule, *rates, self.remedy)
         if not isinstance(node, nodes.BaselineCheck):

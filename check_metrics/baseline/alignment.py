@@ -92,8 +92,8 @@ class _Read:
             # A trainer that ends a whole rollout logs its last point just past the final step.
             overshoots = schedule.overshoots(node.metric, self.series)
             limit = math.inf if final is None or overshoots else final
-            kept = {step: value for step, value in self.series.items() if step <= limit}
-            self.measurer.history = History._from_clean({node.metric: kept})
+            cut = {step: value for step, value in self.series.items() if step <= limit}
+            self.measurer.history = History._from_clean({node.metric: cut})
             self.points = self.measurer.points(node.metric, node.window) or {}
         self.fault = next(iter(self.measurer.non_finite + self.measurer.missing), None)
         if node.log and not self.fault and (least := min(self.points.values())) <= 0:

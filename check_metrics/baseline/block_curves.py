@@ -3,22 +3,39 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
-from check_metrics.baseline.alignment import CannotCompare, attempt_label
+from check_metrics.baseline.alignment import CannotCompare
 from check_metrics.baseline.blocks import as_arrays, block_means
 from check_metrics.baseline.file import Blocks
 from check_metrics.history import History, Series, json_number
 from check_metrics.schedule import Schedule
 from check_metrics.statistics import spread
 from check_metrics.statistics.spread import Array
-from check_metrics.verdict import Reading
+from check_metrics.verdict import Reading, attempt_label
 
 # A run must have this share of a metric's points: of one on a fixed schedule, and of any other.
 COVERAGE, PATCHY_COVERAGE = 0.9, 0.75
 # With fewer points than this, a metric that is logged now and then may be absent by chance.
 FEW_POINTS = 10
+
+
+Break = Literal["not finite", "stopped", "absent"]
+
+
+class BrokenCurve(CannotCompare):
+    """From `step` on, an attempt's metric is NaN or infinite, which fails, or is not logged."""
+
+    def __init__(
+        self, kind: Break, attempt: int, step: int, reason: str, readings: Sequence[Reading] = ()
+    ) -> None:
+        is_nan = kind == "not finite"
+        super().__init__(
+            "fail" if is_nan else "incomplete", attempt_label(attempt) + reason, readings
+        )
+        self.kind, self.attempt, self.step = kind, attempt, step
 
 
 @dataclass(frozen=True)
@@ -47,7 +64,7 @@ def curves_of(
         if broken := [step for step, value in series.items() if not math.isfinite(value)]:
             reason = f"{metric!r} is {json_number(series[broken[0]])} at step {broken[0]}."
             where = Reading(metric, broken[0], broken[-1], len(broken))
-            raise CannotCompare("fail", attempt_label(index) + reason, [where])
+            raise BrokenCurve("not finite", index, broken[0], reason, [where])
     filled, means = due.copy(), []
     arrays = list(map(as_arrays, logged))
     for index, (steps, values) in enumerate(arrays):
@@ -58,23 +75,24 @@ def curves_of(
         lacks = points[due & has].sum() < needed or not (blocks.patchy or has[due][-1:].all())
         if not due.any() or (lacks and blocks.patchy and points.sum() < FEW_POINTS):
             return None
-        fault = None
         if not len(steps):
-            fault = f"The baseline has {metric!r}, but the run did not log it."
-        elif lacks:
-            gap = int(first[due & ~has][0])
-            fault = f"From step {gap}, the run does not log {metric!r} as the baseline does."
-        elif (steps > last[-1]).mean() > 1 - (PATCHY_COVERAGE if blocks.patchy else COVERAGE):
-            fault = f"The run logs {metric!r} to step {steps[-1]}, and the baseline to {last[-1]}."
-        if fault:
-            raise CannotCompare("incomplete", attempt_label(index) + fault)
+            reason = f"The baseline has {metric!r}, but the run did not log it."
+            raise BrokenCurve("absent", index, blocks.first[0], reason)
+        if lacks:
+            gap, block_end = int(first[due & ~has][0]), last[due & ~has][0]
+            gap = int(steps[-1]) + 1 if gap <= steps[-1] < block_end else gap
+            reason = f"From step {gap}, the run does not log {metric!r} as the baseline does."
+            raise BrokenCurve("stopped", index, gap, reason)
+        if (steps > last[-1]).mean() > 1 - (PATCHY_COVERAGE if blocks.patchy else COVERAGE):
+            reason = f"The run logs {metric!r} to step {steps[-1]}, and the baseline to {last[-1]}."
+            raise CannotCompare("incomplete", attempt_label(index) + reason)
         filled &= has
         means.append(own)
     rows = np.array(blocks.means * (runs if len(blocks.means) == 1 else 1))
     values = np.concatenate([values[~np.isnan(values)] for _, values in arrays])
-    kept = (first[filled].tolist(), last[filled].tolist(), points[filled].astype(float))
+    layout = (first[filled].tolist(), last[filled].tolist(), points[filled].astype(float))
     return BlockCurves(
-        blocks, *kept, rows[:, filled], np.array(means)[:, filled], spread.smallest_gap(values)
+        blocks, *layout, rows[:, filled], np.array(means)[:, filled], spread.smallest_gap(values)
     )
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from check_metrics.baseline.file import SIGNIFICANT_DIGITS, Blocks, Others
+from check_metrics.baseline.file import SIGNIFICANT_DIGITS, Blocks, BlockSummary
 from check_metrics.controls import is_control_metric
 from check_metrics.history import History, Series
 from check_metrics.names import is_checksum
@@ -18,7 +18,7 @@ Steps = NDArray[np.int64]
 MAX_BLOCKS, MIN_BLOCKS = 48, 12
 # A file keeps about this many means of a metric: 48 blocks of 5 runs, or 16 blocks of 16.
 MEANS_OF_A_METRIC = 256
-MAX_RUNS, MIN_RUNS_KEPT = 16, 5
+MAX_RUNS, FEWEST_RUNS = 16, 5
 # A file holds at most this many means, which is about 700 kB.
 MAX_MEANS = 100_000
 # A curve that all runs share is kept once, so it can be cut this much finer at no more cost.
@@ -30,7 +30,9 @@ _TIES_BY_ACCIDENT = 0.02
 _LARGEST = 1e100
 
 
-def summarise(runs: Sequence[History], metrics: Iterable[str], most: int = MAX_BLOCKS) -> Others:
+def summarise(
+    runs: Sequence[History], metrics: Iterable[str], most: int = MAX_BLOCKS
+) -> BlockSummary:
     """A metric that some run lacks is omitted. A lone number counts as logged at the last step."""
     ends = (next(reversed(s)) for s in runs[0].values() if isinstance(s, dict) and s)
     end = max(ends, default=0)
@@ -42,27 +44,27 @@ def summarise(runs: Sequence[History], metrics: Iterable[str], most: int = MAX_B
             found[metric] = blocks
         else:
             omitted.append(metric)
-    return Others(found, omitted)
+    return BlockSummary(found, omitted)
 
 
-def known_blocks(runs: Sequence[History], stored: Others | None) -> Others:
+def known_blocks(runs: Sequence[History], stored: BlockSummary | None) -> BlockSummary:
     """Every metric of a baseline: those that its runs hold step by step, and the `stored` ones."""
     whole = summarise(runs, (metric for metric in metrics_in(runs) if not is_checksum(metric)))
-    stored = stored or Others({})
-    return Others({**stored.blocks, **whole.blocks}, [*stored.omitted, *whole.omitted])
+    stored = stored or BlockSummary({})
+    return BlockSummary({**stored.blocks, **whole.blocks}, [*stored.omitted, *whole.omitted])
 
 
-def others_to_store(runs: Sequence[History], whole: Collection[str]) -> Others:
+def summary_to_store(runs: Sequence[History], whole: Collection[str]) -> BlockSummary:
     """Every metric but the `whole` ones. To fit, blocks widen, then runs go, and metrics last."""
     checksums = list(filter(is_checksum, metrics_in(runs)))
     metrics = [m for m in metrics_in(runs) if m not in whole and not is_checksum(m)]
     room = min(MAX_MEANS // max(len(metrics), 1), MEANS_OF_A_METRIC)
-    kept = runs[: min(max(room // MIN_BLOCKS, MIN_RUNS_KEPT), MAX_RUNS)]
-    most = min(max(room // len(kept), MIN_BLOCKS), MAX_BLOCKS)
-    fitting = MAX_MEANS // (most * max(len(kept), _FINER_IF_SHARED))
-    others = summarise(kept, metrics[:fitting], most)
-    rounded = {metric: _rounded(blocks) for metric, blocks in others.blocks.items()}
-    return Others(rounded, [*others.omitted, *metrics[fitting:], *checksums])
+    sample = runs[: min(max(room // MIN_BLOCKS, FEWEST_RUNS), MAX_RUNS)]
+    most = min(max(room // len(sample), MIN_BLOCKS), MAX_BLOCKS)
+    fitting = MAX_MEANS // (most * max(len(sample), _FINER_IF_SHARED))
+    summary = summarise(sample, metrics[:fitting], most)
+    rounded = {metric: _rounded(blocks) for metric, blocks in summary.blocks.items()}
+    return BlockSummary(rounded, [*summary.omitted, *metrics[fitting:], *checksums])
 
 
 def metrics_in(runs: Sequence[History]) -> list[str]:

@@ -15,7 +15,7 @@ from check_metrics.baseline.alignment import CannotCompare, require_runs
 from check_metrics.baseline.block_curves import FEW_POINTS, BlockCurves, curves_of
 from check_metrics.baseline.blocks import known_blocks, metrics_in
 from check_metrics.baseline.compare import Seen, deciding, see
-from check_metrics.baseline.file import Others
+from check_metrics.baseline.file import BlockSummary
 from check_metrics.english import counted
 from check_metrics.history import History
 from check_metrics.language.nodes import EveryMetricCheck
@@ -48,7 +48,7 @@ def match_baseline(
     text: str,
     node: EveryMetricCheck,
     attempts: Sequence[History],
-    baseline: tuple[Sequence[History], Others | None],
+    baseline: tuple[Sequence[History], BlockSummary | None],
     schedule: Schedule,
     false_alarm: float,
     shared_by: int,
@@ -103,13 +103,17 @@ def match_baseline(
 def look_at_all(
     node: EveryMetricCheck,
     attempts: Sequence[History],
-    baseline: tuple[Sequence[History], Others | None],
+    baseline: tuple[Sequence[History], BlockSummary | None],
     schedule: Schedule,
     false_alarm: float,
     shared_by: int,
+    timings: bool = False,
 ) -> Survey:
+    """With `timings` it looks at the readings of the machine instead, which no verdict reads."""
+    is_of_kind = names.is_machine_quantity if timings else names.is_training_level
+
     def is_wanted(metric: str) -> bool:
-        return names.is_training_level(metric) and not node.ignores(metric)
+        return is_of_kind(metric) and not node.ignores(metric)
 
     known = known_blocks(*baseline).blocks
     headlines = names.headline_metrics(list(filter(is_wanted, known)))

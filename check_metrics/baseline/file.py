@@ -40,8 +40,8 @@ class Blocks:
 
 
 @dataclass(frozen=True)
-class Others:
-    """What else the runs logged. `omitted` names the metrics that are not kept in any form."""
+class BlockSummary:
+    """Metrics as block means. `omitted` names those that the baseline holds in no form."""
 
     blocks: Mapping[str, Blocks]
     omitted: Sequence[str] = ()
@@ -66,7 +66,7 @@ class BaselineFile:
 
     about: dict[str, Any]
     runs: list[History]
-    others: Others | None = None
+    summary: BlockSummary | None = None
 
 
 def is_baseline_file(path: Path) -> bool:
@@ -97,8 +97,8 @@ def read_baseline_file(path: Path) -> BaselineFile:
             for name, table in tables.items()
         ]
         runs = [History(dict(run)) for run in zip(*by_metric, strict=True)]
-        others = about.pop("others", None)
-        return BaselineFile(about, runs, None if others is None else _read_others(others))
+        summary = about.pop("others", None)
+        return BaselineFile(about, runs, None if summary is None else _read_summary(summary))
     except KeyError as error:
         raise damaged(path, f"it lacks {error}", _MEND) from None
     except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
@@ -109,7 +109,7 @@ def baseline_text(
     about: dict[str, Any],
     runs: Sequence[History],
     metrics: Sequence[str],
-    others: Others | None = None,
+    summary: BlockSummary | None = None,
 ) -> str:
     tables: dict[str, str] = {}
     first_with: dict[str, str] = {}
@@ -120,7 +120,7 @@ def baseline_text(
         tables[metric] = text if twin == metric else _compact({"same_as": twin})
     entries = ",\n".join(f"    {json.dumps(metric)}: {text}" for metric, text in tables.items())
     head = _laid_out({VERSION_KEY: FORMAT_VERSION, **about, "runs": len(runs)}).removesuffix("\n}")
-    tail = "" if others is None else f',\n  "others": {_others_text(others)}'
+    tail = "" if summary is None else f',\n  "others": {_summary_text(summary)}'
     return head + ',\n  "metrics": {\n' + entries + "\n  }" + tail + "\n}\n"
 
 
@@ -196,12 +196,12 @@ def _read_curves(table: dict[str, Any], count: Any) -> list[dict[Any, Any]]:
     return curves
 
 
-def _others_text(others: Others) -> str:
+def _summary_text(summary: BlockSummary) -> str:
     """A line for each metric. Those that are cut into the same blocks share one list of them."""
     layouts: dict[str, int] = {}
     first_with: dict[str, str] = {}
     lines = []
-    for metric, blocks in others.blocks.items():
+    for metric, blocks in summary.blocks.items():
         layout = _compact({key: getattr(blocks, key) for key in _LAYOUT_KEYS})
         traits = {key: value for key in _TRAIT_KEYS if (value := getattr(blocks, key))}
         means = [list(map(_rounded, run)) for run in blocks.means]
@@ -212,12 +212,12 @@ def _others_text(others: Others) -> str:
         lines.append(f"{json.dumps(metric)}: {_compact(entry)}")
     listed, entries = (",".join(f"\n      {line}" for line in part) for part in (layouts, lines))
     return (
-        f'{{\n    "omitted": {_compact(list(others.omitted))},\n'
+        f'{{\n    "omitted": {_compact(list(summary.omitted))},\n'
         f'    "layouts": [{listed}\n    ],\n    "blocks": {{{entries}\n    }}\n  }}'
     )
 
 
-def _read_others(stored: dict[str, Any]) -> Others:
+def _read_summary(stored: dict[str, Any]) -> BlockSummary:
     layouts = {
         number: [tuple(map(int, layout[key])) for key in _LAYOUT_KEYS]
         for number, layout in enumerate(stored["layouts"])
@@ -240,7 +240,7 @@ def _read_others(stored: dict[str, Any]) -> Others:
             raise ValueError(f"the means of {metric!r} do not fit its blocks")
         traits = {key: kind(entry[key]) for key, kind in _TRAIT_KEYS.items() if key in entry}
         found[metric] = Blocks(first, last, points, means, **traits)
-    return Others(found, list(map(str, stored["omitted"])))
+    return BlockSummary(found, list(map(str, stored["omitted"])))
 
 
 def _rounded(value: float, digits: int = SIGNIFICANT_DIGITS) -> float | str:

@@ -7,7 +7,7 @@ from check_metrics.baseline import DEFAULT_FALSE_ALARM
 from check_metrics.baseline.alignment import CannotCompare, align
 from check_metrics.baseline.compare import Seen, looks_at
 from check_metrics.baseline.every_metric import look_at_all
-from check_metrics.baseline.file import Move, Others
+from check_metrics.baseline.file import BlockSummary, Move
 from check_metrics.history import History
 from check_metrics.language import nodes
 from check_metrics.schedule import Schedule
@@ -20,12 +20,12 @@ _CLEARLY_FURTHER = 1.1
 
 def moves_of(
     runs: Sequence[History],
-    baseline: tuple[Sequence[History], Others | None],
+    baseline: tuple[Sequence[History], BlockSummary | None],
     checks: Sequence[nodes.Check],
     schedule: Schedule,
     wanted: Sequence[str],
 ) -> list[Move]:
-    """Those of the `wanted` metrics, then any others that are notable, the furthest first."""
+    """Those of the `wanted` metrics, then any summary that are notable, the furthest first."""
     every = nodes.EveryMetricCheck()
     seen = look_at_all(every, runs, baseline, schedule, DEFAULT_FALSE_ALARM, 1).seen
     named: dict[str, list[Seen]] = {}

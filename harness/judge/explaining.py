@@ -1,11 +1,11 @@
 """Puts together the explanation of a verdict that is not a pass."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from check_metrics import History, Verdict
 from check_metrics.baseline import MIN_RUNS
 from check_metrics.controls import without_controls
-from check_metrics.names import is_checksum
+from check_metrics.names import is_checksum, is_training_level
 from harness.runs.baselines.reference import BaselineSource
 from harness.runs.explanation import Departure, Explanation
 
@@ -44,17 +44,16 @@ def compare_with_baseline(
         return Explanation(departures=parted, obstacle=baseline.remedy)
     # They import numpy and scipy.
     from check_metrics.baseline.blocks import known_blocks, metrics_in
-    from harness.judge.divergence import find_departures, new_metrics
+    from harness.judge.departures import find_departures
 
     attempts = [without_controls(attempt) for attempt in attempts]
-    known, stored = known_blocks(baseline.runs, baseline.others), baseline.others
-    schedule = source.plan.schedule
-    found = find_departures(attempts, known, len(baseline.runs), schedule, verdict.checks)
+    known, stored = known_blocks(baseline.runs, baseline.summary), baseline.summary
+    found = find_departures(attempts, source.judge, verdict.checks)
     absent = [one for one in found.departures if one.direction == "absent"]
     departures = [one for one in found.departures if one.direction != "absent"]
     logged, notes = {m for m in metrics_in(attempts) if not is_checksum(m)}, []
     if stored is not None:
-        absent += new_metrics(attempts, {*known.blocks, *known.omitted})
+        absent += _new_metrics(attempts, {*known.blocks, *known.omitted})
     elif unknown := len(logged - known.blocks.keys()):
         notes.append(
             f"The baseline's file lacks {unknown} of the run's {len(logged)} metrics. "
@@ -68,10 +67,21 @@ def compare_with_baseline(
     if (count := len(departures) + len(absent)) > MAX_DEPARTURES:
         notes.append(f"Of {count} departures, the first {MAX_DEPARTURES} are kept.")
     # One that failed its check is kept however late it left.
-    kept = [one for rank, one in enumerate(departures) if rank < MAX_DEPARTURES or one.checked]
-    kept += parted + absent[: max(MAX_DEPARTURES - len(departures), 0)]
+    listed = [one for rank, one in enumerate(departures) if rank < MAX_DEPARTURES or one.checked]
+    listed += parted + absent[: max(MAX_DEPARTURES - len(departures), 0)]
     timings = sorted(found.timings, key=lambda one: not one.checked)[:MAX_TIMINGS]
-    return _changed(found, departures=kept, timings=timings, notes=notes)
+    return _changed(found, departures=listed, timings=timings, notes=notes)
+
+
+def _new_metrics(attempts: Sequence[History], known: Collection[str]) -> list[Departure]:
+    """Those that the attempts logged, and no baseline run did."""
+    found = {}
+    for history in attempts:
+        for metric, logged in history.items():
+            if metric not in known and logged != {} and is_training_level(metric):
+                step = next(iter(logged)) if isinstance(logged, dict) else 0
+                found[metric] = Departure(metric=metric, step=step, direction="new")
+    return [found[metric] for metric in sorted(found)]
 
 
 def _changed(explanation: Explanation, **changes: object) -> Explanation:

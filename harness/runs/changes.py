@@ -7,6 +7,9 @@ from typing import Any, NamedTuple
 from harness.runs.record import RunRecord
 from harness.runs.store import Store
 
+# The others plant faults, run other commits, or stop after a comparison's few steps.
+_WHOLE_RUNS = ("nightly", "pr", "local", "baseline")
+
 
 class PackageChange(NamedTuple):
     name: str
@@ -54,7 +57,7 @@ def since_last_green(record: RunRecord, store: Store) -> Changes | None:
     passes = [
         run
         for run in store.runs(record.recipe, status="pass", overridden=False)
-        if run.started < record.started and run.trigger not in ("audit", "bisect")
+        if run.started < record.started and run.trigger in _WHOLE_RUNS
     ]
     if not passes:
         return None

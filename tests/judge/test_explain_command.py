@@ -2,12 +2,16 @@
 
 import json
 import shutil
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 
+from check_metrics import History
 from harness.judge import explaining
+from harness.recipe.project import Project
 from harness.runs.baselines import pinned
+from harness.runs.store import open_store
 
 from ..ci.nightly.workbench import AGAINST_BASELINE, Repo, converge, isolate, rewrite_records
 
@@ -134,6 +138,16 @@ def test_a_run_that_was_stored_before_there_were_explanations_gets_one(repo):
     sample = Path(__file__).parents[1] / "released" / "v1"
     shutil.copytree(sample / "recipes", "recipes", dirs_exist_ok=True)
     assert explained(sample / "run")["line"] == "No metric left the baseline's range (2 compared)."
+
+
+def test_a_comparisons_short_run_is_not_the_last_green(repo):
+    repo.commit()
+    (green,) = json.loads(printed("run", "--json"))
+    store = open_store(Project())
+    short = {"id": "c" * 32, "trigger": "compare", "started": datetime.now(UTC)}
+    store.save(store.records([green["id"]])[0].model_copy(update=short), History({}))
+    printed("run", *STALE, code=1)
+    assert explained()["changes"]["green"] == green["id"]
 
 
 def test_a_fault_in_the_explanation_loses_no_verdict(repo, monkeypatch):

@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from check_metrics import ConvergeError, History
 from check_metrics.baseline import MIN_RUNS
-from check_metrics.baseline.file import Move, Others, baseline_text, read_baseline_file
+from check_metrics.baseline.file import BlockSummary, Move, baseline_text, read_baseline_file
 from check_metrics.controls import without_controls
 from check_metrics.language.nodes import EveryMetricCheck
 from check_metrics.names import headline_metrics, is_checksum
@@ -65,7 +65,7 @@ class Pinned:
     path: Path
     about: About
     runs: list[History]
-    others: Others | None  # None in a file from before they were kept
+    summary: BlockSummary | None  # None in an early file, which has only whole curves
 
 
 def hardware_of(plan: RunPlan, project: Project) -> str | None:
@@ -86,7 +86,7 @@ def find_pinned(plan: RunPlan, project: Project) -> Pinned | None:
     if path is None:
         return None
     content = read_baseline_file(path)
-    return Pinned(path, about_of(path, content.about), content.runs, content.others)
+    return Pinned(path, about_of(path, content.about), content.runs, content.summary)
 
 
 def about_of(path: Path, document: dict[str, Any]) -> About:
@@ -116,13 +116,13 @@ def pin(
     reason: str | None,
 ) -> Pinned:
     # They import numpy.
-    from check_metrics.baseline.blocks import others_to_store
+    from check_metrics.baseline.blocks import summary_to_store
     from check_metrics.baseline.moves import moves_of
 
     earlier, main = require_reason(plan, project, reason), main_metrics(plan, runs)
     moves = []
     if earlier and len(earlier.runs) >= MIN_RUNS:
-        moves = moves_of(runs, (earlier.runs, earlier.others), plan.checks, plan.schedule, main)
+        moves = moves_of(runs, (earlier.runs, earlier.summary), plan.checks, plan.schedule, main)
     revision = Revision(
         recorded=datetime.now(UTC).date(),
         reason=mask(reason) if reason else "The project's first baseline.",
@@ -143,17 +143,17 @@ def pin(
         raise BaselineError(
             "These runs share no metric that has steps, so there is nothing to pin."
         )
-    others = others_to_store(runs, whole=metrics)
+    summary = summary_to_store(runs, whole=metrics)
     try:
         write_whole(
             path,
             baseline_text(
-                about.model_dump(mode="json", exclude_defaults=True), runs, metrics, others
+                about.model_dump(mode="json", exclude_defaults=True), runs, metrics, summary
             ),
         )
     except OSError as error:
         raise BaselineError(f"{shown(path)} cannot be written: {error.strerror}.") from None
-    return Pinned(path, about, read_baseline_file(path).runs, others)
+    return Pinned(path, about, read_baseline_file(path).runs, summary)
 
 
 def main_metrics(plan: RunPlan, runs: Sequence[History]) -> list[str]:
@@ -195,6 +195,6 @@ def _metrics_to_keep(plan: RunPlan, runs: Sequence[History]) -> list[str]:
         return list(points)
     asked = main_metrics(plan, runs)
     globs = plan.recipe.baseline.keep
-    kept = [m for m in points if m in asked or any(fnmatchcase(m, glob) for glob in globs)]
+    wanted = [m for m in points if m in asked or any(fnmatchcase(m, glob) for glob in globs)]
     # The file's runs are counted by their curves, so it needs one.
-    return kept or [min(points, key=points.__getitem__)]
+    return wanted or [min(points, key=points.__getitem__)]

@@ -10,7 +10,7 @@ from functools import cached_property
 
 from check_metrics import CheckError, CheckResult, ConvergeError, History, Verdict
 from check_metrics.baseline import DEFAULT_FALSE_ALARM, MAX_FALSE_ALARM, MIN_RUNS
-from check_metrics.baseline.file import Others, read_document
+from check_metrics.baseline.file import BlockSummary, read_document
 from check_metrics.controls import without_controls
 from check_metrics.judge import Judge
 from check_metrics.language.nodes import ControlCheck, NeedsBaseline
@@ -45,7 +45,7 @@ class Baseline:
 
     runs: list[History]
     remedy: str
-    others: Others | None = None  # the rest of their metrics; None if that is not known
+    summary: BlockSummary | None = None  # the rest of their metrics; None if that is not known
 
 
 @dataclass(frozen=True)
@@ -67,6 +67,11 @@ class BaselineSource:
             return _from_file(plan, project)
         except ConvergeError as error:
             return Baseline([], f"The baseline is out of reach. {error}")
+
+    @cached_property
+    def judge(self) -> Judge:
+        found, rate = self.baseline, false_alarm_of(self.plan, self.project)
+        return Judge(self.plan.schedule, found.runs, rate, found.remedy, found.summary)
 
     @cached_property
     def usual_lengths(self) -> list[int]:
@@ -158,7 +163,7 @@ def reference_for(plan: RunPlan, project: Project, before: datetime | None = Non
     source = BaselineSource(plan, project, before)
     if not needs_baseline(plan):
         return Reference(Judge(plan.schedule), source=source)
-    judge = _judge(source)
+    judge = source.judge
     runs, remedy = judge.baseline, judge.remedy
     notes = []
     if runs and plan.template.overrides:
@@ -169,12 +174,7 @@ def reference_for(plan: RunPlan, project: Project, before: datetime | None = Non
 
 def judge_of(plan: RunPlan, project: Project) -> Judge:
     """With the recipe's baseline, whether or not its present checks need one."""
-    return _judge(BaselineSource(plan, project))
-
-
-def _judge(source: BaselineSource) -> Judge:
-    found, rate = source.baseline, false_alarm_of(source.plan, source.project)
-    return Judge(source.plan.schedule, found.runs, rate, found.remedy, found.others)
+    return BaselineSource(plan, project).judge
 
 
 def baseline_runs(plan: RunPlan, project: Project) -> tuple[list[History], str]:
@@ -224,7 +224,7 @@ def _from_file(plan: RunPlan, project: Project) -> Baseline:
     lack = pinned_lack(plan, project)
     if lack or (pinned := find_pinned(plan, project)) is None:
         return Baseline([], lack or "")
-    return Baseline(pinned.runs, _renewal(plan, project), pinned.others)
+    return Baseline(pinned.runs, _renewal(plan, project), pinned.summary)
 
 
 def _from_nights(plan: RunPlan, project: Project, count: int, before: datetime | None) -> Baseline:
@@ -239,7 +239,7 @@ def _from_nights(plan: RunPlan, project: Project, count: int, before: datetime |
         f"It takes {MIN_RUNS} trusted nightly runs of the recipe as it is now, with different "
         f"seeds. Add one: converge run {_selector(plan, project)} --trigger nightly"
     )
-    return Baseline([store.history(night.id) for night in nights], remedy, Others({}))
+    return Baseline([store.history(night.id) for night in nights], remedy, BlockSummary({}))
 
 
 def _selector(plan: RunPlan, project: Project) -> str:

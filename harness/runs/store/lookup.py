@@ -10,8 +10,8 @@ from harness.runs.record import RunRecord
 from harness.runs.store import StoreError, open_store
 
 Attempts = list[tuple[RunRecord, History]]
-# Runs that are red by design.
-_NOT_ASKED_ABOUT = ("baseline", "audit", "bisect")
+# These are red by design, or too short to be set against a baseline.
+_NOT_ASKED_ABOUT = ("baseline", "audit", "bisect", "compare")
 
 
 def attempts_of(run: str | None, project: Project) -> Attempts:

@@ -70,7 +70,7 @@ def _review_bound(text: str, judge: Judge) -> Review:
 
 def _review_baseline_check(text: str, judge: Judge, false_alarm: float) -> Review:
     # A stored run holds only some metrics step by step, so it stands in for a run on those.
-    at_its_share = replace(judge, false_alarm=false_alarm, others=None)
+    at_its_share = replace(judge, false_alarm=false_alarm, summary=None)
     (result,) = at_its_share.verdict(judge.baseline[:1], [text]).checks
     if not result.baseline:
         return Review(text, remark=result.message)

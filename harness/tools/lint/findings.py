@@ -15,6 +15,7 @@ Rule = Literal[
     "cannot-fail",
     "short-timeout",
     "no-gate",
+    "no-max-steps",
     "no-baseline",
     "unused-waiver",
     "invalid",

@@ -69,6 +69,14 @@ def lint_recipe(
         message = "The recipe has no gating check on its metrics, so every run is incomplete."
         metric = plan.schedule.progress or "train/reward"
         of_recipe.append(finding("no-gate", None, message, bounds.baseline_check(metric)))
+    if plan.schedule.max_steps is None:
+        message = (
+            "The recipe has no max_steps, so a run that stops early is noticed only against a "
+            "baseline or earlier runs."
+        )
+        steps_done = (plan.schedule.steps_done(history) for run, history in past.runs if run.whole)
+        instead = f"max_steps: {max(steps_done, default=0) or 'N'}"
+        of_recipe.append(finding("no-max-steps", None, message, instead))
     if shortfall := past.short_timeout():
         of_recipe.append(finding("short-timeout", None, *shortfall))
     findings += [found for found in of_recipe if not waivers.cover(found.rule)]

@@ -17,9 +17,9 @@ def noisy_runs(runs, metrics, steps):
 
 def written(path, runs):
     histories = [History(run) for run in runs]
-    others = blocks.others_to_store(histories, whole=["m0"])
-    path.write_text(baseline_text({}, histories, ["m0"], others))
-    return others
+    summary = blocks.summary_to_store(histories, whole=["m0"])
+    path.write_text(baseline_text({}, histories, ["m0"], summary))
+    return summary
 
 
 def test_the_file_gives_back_each_runs_means_and_judging_sees_only_whole_curves(tmp_path):
@@ -28,13 +28,13 @@ def test_the_file_gives_back_each_runs_means_and_judging_sees_only_whole_curves(
         run |= {"lr": dict.fromkeys(range(1, 1001), 3e-6), "control:two/m1": run["m1"]}
         run["twin"] = run["m1"]
     runs[0]["once"] = {1: 0.5}
-    others = written(tmp_path / "b.json", runs)
+    summary = written(tmp_path / "b.json", runs)
     read = read_baseline_file(tmp_path / "b.json")
-    assert read.others == others and [list(run) for run in read.runs] == [["m0"]] * 3
-    assert (list(others.blocks), others.omitted) == (["lr", "m1", "twin"], ["once"])
+    assert read.summary == summary and [list(run) for run in read.runs] == [["m0"]] * 3
+    assert (list(summary.blocks), summary.omitted) == (["lr", "m1", "twin"], ["once"])
     assert '"twin": {"same_as":"m1"}' in (tmp_path / "b.json").read_text()
-    assert len(others.blocks["lr"].means) == 1
-    kept = others.blocks["m1"]
+    assert len(summary.blocks["lr"].means) == 1
+    kept = summary.blocks["m1"]
     assert kept.points[:12] == (1,) * 12 and sum(kept.points) == 1000
     last_block = [runs[2]["m1"][step] for step in range(kept.first[-1], 1001)]
     assert kept.means[2][-1] == pytest.approx(np.mean(last_block), abs=1e-3)
@@ -53,9 +53,9 @@ def test_sixteen_seeds_of_a_miniature_take_under_2_kb_a_metric(tmp_path):
 )
 def test_to_fit_the_cap_blocks_widen_then_runs_go_then_metrics(monkeypatch, room, shape, omitted):
     monkeypatch.setattr(blocks, "MAX_MEANS", room)
-    others = blocks.others_to_store([History(run) for run in noisy_runs(8, 10, 60)], whole=())
-    assert {np.shape(kept.means) for kept in others.blocks.values()} == {shape}
-    assert (len(others.blocks), len(others.omitted)) == (10 - omitted, omitted)
+    summary = blocks.summary_to_store([History(run) for run in noisy_runs(8, 10, 60)], whole=())
+    assert {np.shape(kept.means) for kept in summary.blocks.values()} == {shape}
+    assert (len(summary.blocks), len(summary.omitted)) == (10 - omitted, omitted)
 
 
 @pytest.mark.parametrize("damage", [{"means": [[1]]}, {"means": []}, {"layout": 7}, {"grain": "x"}])

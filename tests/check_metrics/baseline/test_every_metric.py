@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from check_metrics import CheckError, History, check
-from check_metrics.baseline.blocks import others_to_store
+from check_metrics.baseline.blocks import summary_to_store
 from check_metrics.baseline.file import baseline_text
 
 STEPS = np.arange(1, 61)
@@ -39,7 +39,7 @@ def baseline(request, tmp_path_factory):
     if request.param == "runs":
         return runs
     path = tmp_path_factory.mktemp("baseline") / "b.json"
-    path.write_text(baseline_text({}, runs, ["reward"], others_to_store(runs, ["reward"])))
+    path.write_text(baseline_text({}, runs, ["reward"], summary_to_store(runs, ["reward"])))
     return path
 
 

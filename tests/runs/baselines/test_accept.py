@@ -171,6 +171,47 @@ def test_a_rolling_baseline_takes_only_its_own_branch_and_starts_afresh(repo):
     repo.converge("run", "--trigger", "nightly")
 
 
+@pytest.mark.parametrize("is_still_there", [True, False])
+def test_runs_made_with_an_untracked_config_file_are_not_pinned(repo, is_still_there):
+    local = 'PACE = int(open("local.yaml").read()) if os.path.exists("local.yaml") else 3'
+    (repo.root / "train.py").write_text(TRAINER.replace("PACE = 3", local))
+    repo.recipe()
+    repo.commit()
+    repo.converge("baseline", "record", "mine", "--seeds", 3)
+    repo.commit()
+    (repo.root / "local.yaml").write_text("9")
+    assert repo.json("run", exits=1)[0]["untracked"] == ["local.yaml"]
+    if is_still_there:
+        assert "does not track local.yaml" in repo.converge("accept", "--reason", "r", exits=3)
+        assert repo.git("status", "--porcelain") == "?? local.yaml"
+    else:
+        (repo.root / "local.yaml").unlink()
+        assert repo.json("accept", "--dry-run")[0]["reused"] == 0
+
+
+def test_a_rolling_baseline_accepted_on_another_store_serves_the_next_night(repo):
+    repo.recipe(baseline={"nights": 5}, checks=["matches_baseline(data)"])
+    repo.commit()
+    repo.converge("accept", "--reason", "r", "--seeds", 3)
+    assert {run["status"] for run in repo.json("history")} == {"pass"}
+    repo.commit()
+    (repo.root / ".converge/store.sqlite").unlink()
+    repo.converge("run", "--trigger", "nightly")
+
+
+@pytest.mark.parametrize("earlier", [["run"], ["baseline", "record", "mine", "--seeds", 3]])
+def test_with_no_max_steps_a_run_must_be_as_long_as_earlier_ones(repo, earlier):
+    repo.recipe(max_steps=None, checks=['min(data["reward"]) > 0.1'])
+    repo.converge(*earlier)
+    repo.converge("run")
+    (repo.root / "train.py").write_text(TRAINER.replace("range(1, 41)", "range(1, 4)"))
+    for _ in range(2):
+        (run,) = repo.json("run", exits=3)
+        assert "step 3, and earlier runs of the recipe reached step 40" in run["problems"][0]
+        assert not run["whole"]
+    assert "no-max-steps" in repo.converge("lint", exits=1)
+
+
 def test_pin_refuses_runs_that_cannot_stand_for_the_recipe(repo, monkeypatch):
     for name in ("mine", "other"):
         repo.recipe(name)

@@ -119,7 +119,8 @@ def test_steps_are_those_of_the_stack(lint):
 
 
 def test_without_max_steps_a_lone_step_is_still_found(lint):
-    [finding] = lint(f"{R}[50] > 0.5", max_steps=None)
+    finding, no_length = lint(f"{R}[50] > 0.5", max_steps=None)
+    assert (no_length.rule, no_length.instead) == ("no-max-steps", "max_steps: N")
     assert finding.instead == f"mean({R}, last=5) > 0.5"
 
 

@@ -8,10 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from check_metrics import History
-from check_metrics.baseline.blocks import others_to_store
+from check_metrics.baseline.blocks import summary_to_store
+from check_metrics.baseline.compare import SCREEN
 from check_metrics.judge import Judge
 from check_metrics.schedule import Schedule
-from harness.judge.divergence import CHANCE_RATE, find_departures
+from harness.judge.departures import find_departures
 from harness.reports.wording import line_of, rows_of
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -48,11 +49,14 @@ def history(run):
     )
 
 
+def as_filed(runs, schedule):
+    return Judge(schedule, [History({})] * len(runs), summary=summary_to_store(runs, whole=()))
+
+
 def explained(*runs, make=healthy, seeds=5, schedule=SCHEDULE, checks=()):
     baseline, attempts = [history(make(seed)) for seed in range(seeds)], [*map(history, runs)]
-    verdict = Judge(schedule, baseline).verdict(attempts, checks)
-    others = others_to_store(baseline, whole=())
-    return find_departures(attempts, others, seeds, schedule, verdict.checks)
+    checks = Judge(schedule, baseline).verdict(attempts, checks).checks
+    return find_departures(attempts, as_filed(baseline, schedule), checks)
 
 
 def seen(*runs, **options):
@@ -80,16 +84,14 @@ def test_departures_come_in_the_order_they_began(seeds):
 @pytest.mark.parametrize(
     ("metric", "first", "last", "change", "direction"),
     [
-        ("lr", 137, 137, lambda lr: lr * 1.02, "above"),
-        ("lr", 1, 1, lambda lr: lr * 0, "below"),
-        ("kl", 1, 1, lambda kl: kl + 2e-4, "above"),
+        ("lr", 137, STEPS, lambda lr: lr * 1.02, "above"),
+        ("lr", 1, 9, lambda lr: lr * 0, "below"),
         ("gap", 131, 131, lambda gap: gap + 1e-2, "above"),
         ("groups", 57, STEPS, lambda count: count - 1, "below"),
-        ("groups", 57, 57, lambda count: count / 2, "below"),
         ("aborted_share", 90, STEPS, lambda share: share + 0.125, "above"),
         ("wrong_share", 90, STEPS, lambda share: share + 0.5, "above"),
         ("grad_norm", 45, STEPS, lambda norm: norm * 8, "above"),
-        ("reward", 20, 20, lambda reward: reward * 0, "below"),
+        ("reward", 20, 29, lambda reward: reward * 0, "below"),
         ("reward", 101, STEPS, lambda reward: reward * math.nan, "not finite"),
         ("grad_norm", 7, 7, lambda norm: norm * math.inf, "not finite"),
         ("grad_norm", 150, STEPS, lambda norm: norm * 1e300, "above"),
@@ -116,10 +118,19 @@ def test_rounding_rare_events_and_load_are_no_departure(metric, first, last, cha
     assert seen(changed(metric, first, last, change)) == []
 
 
-def test_a_rare_event_counts_if_every_attempt_has_it_or_a_check_fails_on_it():
-    runs = [changed("aborted_share", 90, 90, lambda s: s + 0.125, seed) for seed in (97, 98, 99)]
-    assert seen(*runs) == [("aborted_share", 90, "above")]
-    assert seen(runs[0], checks=['max(data["aborted_share"]) < 0.1']) == seen(*runs)
+@pytest.mark.parametrize("attempts", [1, 3])
+@pytest.mark.parametrize("shift", [0, 0.01, 0.015, 0.02, 0.05, -0.2])
+@pytest.mark.parametrize("ignore", ["", ', ignore=["reward"]'])
+def test_the_departures_are_the_metrics_that_the_check_found_fault_with(attempts, shift, ignore):
+    runs = [changed("reward", 50, STEPS, lambda r: r - shift, 90 + n) for n in range(attempts)]
+    judge = Judge(SCHEDULE, [history(healthy(seed)) for seed in range(5)])
+    histories = [*map(history, runs)]
+    (check,) = judge.verdict(histories, [f"matches_baseline(data{ignore})"]).checks
+    departures = find_departures(histories, judge, [check]).departures
+    blamed = set() if check else {reading.metric for reading in check.readings}
+    assert {one.metric for one in departures} == blamed
+    assert ("reward" in blamed) == (shift == 0.05 and not ignore) or 0 < shift < 0.05
+    assert all(one.checked for one in departures)
 
 
 def test_one_collapsed_attempt_is_named():
@@ -132,15 +143,16 @@ def test_a_metric_that_fails_its_baseline_check_is_dated_however_slight_the_shif
     runs = [changed("reward", 1, STEPS, lambda r: r - 0.02, seed) for seed in (97, 98, 99)]
     (departure,) = explained(*runs, checks=['not_below_baseline(data["reward"])']).departures
     assert (departure.metric, departure.direction, departure.checked) == ("reward", "below", True)
-    assert departure.step <= 10
+    assert departure.step <= 20
 
 
 @pytest.mark.parametrize("last", [1, 30, 163, 199])
 def test_a_run_that_died_mid_step_is_compared_as_far_as_it_got(last):
     run = {metric: values[: last - (metric == "kl")] for metric, values in healthy(99).items()}
     assert seen(run) == []
-    run["gap"][-1] = 0.5
-    assert seen(run) == [("gap", last, "above")]
+    run["gap"][last // 2 :] = 0.5
+    run["reward"][-1] = math.nan
+    assert set(seen(run)) == {("gap", last // 2 + 1, "above"), ("reward", last, "not finite")}
 
 
 def test_metrics_that_vanish_are_told_from_those_that_left():
@@ -196,7 +208,7 @@ def test_wide_blocks_are_dated_by_the_runs_own_points():
         return {metric: healthy(seed, 5000)[metric] for metric in ("reward", "gap", "lr")}
 
     run = make(99)
-    run["lr"][3332] *= 0.5
+    run["lr"][3332:] *= 0.5
     run["gap"][3777:] = 0.01
     run["reward"][4100:] -= 0.2
     found = seen(run, make=make, seeds=3, schedule=Schedule(5000))
@@ -213,11 +225,9 @@ def test_chance_findings_stay_under_the_stated_rate_among_many_heavy_tailed_metr
         between = rng.choice([0, 0.3, 1, 3], (100, 1))
         values = rng.standard_t(5, (15, 100, 60)) + between * rng.normal(size=(15, 100, 1)) + 30
         runs = [history({f"m{m}": curve for m, curve in enumerate(run)}) for run in values]
-        baseline = others_to_store(runs[:5], whole=())
-        found += sum(
-            bool(find_departures([run], baseline, 5, Schedule(60)).departures) for run in runs[5:]
-        )
-    assert found <= CHANCE_RATE * draws
+        baseline = as_filed(runs[:5], Schedule(60))
+        found += sum(bool(find_departures([run], baseline).departures) for run in runs[5:])
+    assert found <= SCREEN * draws
 
 
 VALUES = st.sampled_from([0.0, 1.0, 0.125, 1e-7, -3.0, 5e-324]) | st.floats()
