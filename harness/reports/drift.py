@@ -9,9 +9,10 @@ from typing import Any, Literal
 from check_metrics.statistics.shift_fit import MIN_SLIDE_NIGHTS
 from check_metrics.statistics.shift_scan import MIN_NIGHTS
 from check_metrics.statistics.shifts import Shift
-from harness.reports.changes import PackageChange, bisect_command, changed_packages
+from harness.reports.changes import bisect_command
 from harness.reports.render import day
 from harness.reports.timeline import Line
+from harness.runs.changes import PackageChange, changed_packages
 from harness.runs.record import RunRecord
 from harness.runs.store import Store
 from harness.tools.drift.series import Night, Series, comparable, series_of

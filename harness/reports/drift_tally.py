@@ -7,13 +7,14 @@ from typing import Self
 
 from check_metrics.english import counted
 from check_metrics.statistics.shift_scan import MIN_NIGHTS
-from harness.reports.changes import PackageChange
 from harness.reports.drift import Drift, RecipeDrift, Status
+from harness.runs.changes import PackageChange
 
 
 @dataclass(frozen=True)
 class Brief:
     name: str
+    recipe: str
     series: str
     headline: str
     since: date
@@ -23,8 +24,8 @@ class Brief:
     @classmethod
     def of(cls, name: str, found: list[Drift]) -> Self:
         newest = max(found, key=lambda drift: drift.since)
-        series = newest.series.name
-        return cls(name, series, newest.headline, newest.since, newest.packages, len(found) - 1)
+        about = (newest.series.name, newest.headline, newest.since, newest.packages)
+        return cls(name, newest.recipe, *about, others=len(found) - 1)
 
 
 @dataclass

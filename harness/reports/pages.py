@@ -131,7 +131,8 @@ class _Writer:
         drift = drift_of(line, self.store, known)
         self.drift.add(drift)
         firsts = [attempts[0] for attempts in verdicts]
-        write_recipe_page(self.output, finding, firsts, drift, self.notes[line.recipe])
+        notes = self.notes[line.recipe]
+        write_recipe_page(self.output, finding, firsts, drift, notes, self.store)
         self.changes += changes_in(firsts)
 
     def _write_branch(self, branch: Branch) -> None:

@@ -90,7 +90,7 @@ def _environment() -> jinja2.Environment:
         "number": lambda value: "-" if value is None else f"{value:.5g}",
         "margin": lambda value: "-" if value is None else f"{value:+.3g}",
         "hours": lambda hours: f"{hours:,.0f}" if hours >= 10 else f"{hours:.2g}",
-        "duration": lambda seconds: format_duration(seconds) if math.isfinite(seconds) else "-",
+        "duration": lambda seconds: format_duration(seconds) if 0 < seconds < math.inf else "-",
         "counted": counted,
         "day": day,
         "moment": _moment,

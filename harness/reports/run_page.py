@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from harness.reports import wording
-from harness.reports.changes import bisect_command, changed_packages, reproduce_command
+from harness.reports.changes import bisect_command, reproduce_command
 from harness.reports.comparison_page import write_comparison_page
 from harness.reports.output import Output
 from harness.reports.render import as_script, render
+from harness.runs.changes import changed_packages
 from harness.runs.curves.figures import Figure, figure_of
 from harness.runs.curves.sketch import Band, Sketch, reward_pairs
 from harness.runs.record import RunRecord

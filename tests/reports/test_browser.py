@@ -124,3 +124,40 @@ def test_every_text_colour_has_enough_contrast(page, site, scheme):
     for ink in map(luminance, inks):
         for paper in map(luminance, ("page", "card")):
             assert max(ink, paper) / min(ink, paper) >= 4.5  # WCAG's level AA
+
+
+def test_the_filter_keeps_the_drift_of_the_recipes_that_it_finds(page, nights, project):
+    for night in range(16):
+        nights.add("sagging", night, history={"reward": nights.curve(0.95 - 0.1 * (night > 9))})
+    nights.add("other", 15)
+    write_report(nights.store, project / "site", 1)
+    page.goto((project / "site" / "index.html").as_uri())
+    for words, sections in (("sag", ["drift", "grid"]), ("oth", ["grid"])):
+        page.fill("#filter", words)
+        assert page.locator("section:visible").evaluate_all("s => s.map(x => x.id)") == sections
+    page.fill("#filter", "")
+    assert page.locator("#spending").is_visible()
+
+
+def test_the_grids_focus_stays_in_sight_under_its_date_and_beside_its_name(page, nights, project):
+    for night in range(12):
+        nights.add("a", night)
+    for number in range(30):
+        nights.add(f"b{number}", 11)
+    write_report(nights.store, project / "site", 90)
+    page.goto((project / "site" / "index.html").as_uri())
+    assert page.locator("#grid .hint").is_visible()
+    page.focus("#filter")
+    page.keyboard.press("Tab")
+    all_in_sight = """() => {
+        const cell = document.activeElement.closest("td, th");
+        const date = cell.closest("table").tHead.rows[0].cells[cell.cellIndex];
+        return [document.activeElement, cell.parentElement.cells[0], date].every((element) => {
+            const { x, y, width, height } = element.getBoundingClientRect();
+            return element.contains(document.elementFromPoint(x + width / 2, y + height / 2));
+        });
+    }"""
+    for key, count in (("Right", 12), ("Left", 9), ("Left", 2), ("Down", 30), ("Up", 28)):
+        for _ in range(count):
+            page.keyboard.press(f"Arrow{key}")
+        assert page.evaluate(all_in_sight), key

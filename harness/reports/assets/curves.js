@@ -60,13 +60,10 @@ function stretches(name, spans, hue, dash, symbol) {
   return [{ ...line(name, x, y, hue, dash), mode: "lines+markers", marker, hoverinfo: "skip" }];
 }
 
-// NaN leaves a gap that is easy to miss, so it is marked along the top edge.
-function notFinite(traces) {
-  const x = traces.flatMap((trace) => trace.x.filter((_, i) => !Number.isFinite(trace.y[i])));
-  if (!x.length) return [];
-  const marker = { symbol: "x", size: 7, color: colour("fail") };
-  const y = x.map(() => 0.97);
-  return [{ name: "NaN or infinite", x, y, yaxis: "y2", mode: "markers", marker, hoverinfo: "x+name" }];
+// The range of the baseline runs' means over a window, which is what the checked value is held to.
+function healthyMeans({ first, last }, [low, high]) {
+  const box = band("baseline means", [first - 0.5, last + 0.5], [low, low], [high, high]);
+  return { ...box, fillcolor: colour("healthy"), line: { width: 1, color: colour("pass") } };
 }
 
 // A run and its control, over the steps that were compared. The dots keep one from hiding the other.
@@ -80,7 +77,7 @@ function closeUp(metrics, [first, last]) {
 }
 
 drawPlots((index) => {
-  const { metrics, marks, steps } = DATA.figures[index];
+  const { metrics, marks, steps, healthy } = DATA.figures[index];
   if (steps) return closeUp(metrics, steps);
   const curves = attempts(metrics);
   const start = Math.min(...curves.map((trace) => trace.x[0]));
@@ -96,6 +93,7 @@ drawPlots((index) => {
     traces: [
       ...backdrop(metrics[0]),
       ...curves,
+      ...(healthy ? [healthyMeans(marks[0], healthy)] : []),
       ...stretches("checked value", levels, "text", "solid", "line-ns"),
       ...stretches(`threshold ${bounds.join(", ")}`, thresholds, "fail", "dash", "diamond"),
       ...notFinite(curves),

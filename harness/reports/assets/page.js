@@ -1,4 +1,4 @@
-// What every page shares: copy buttons, the filter of recipes, and arrow keys in the grid.
+// What every page shares: copy buttons, wide tables, the filter of recipes, and arrow keys in the grid.
 "use strict";
 
 for (const command of document.querySelectorAll(".command")) {
@@ -15,16 +15,31 @@ for (const command of document.querySelectorAll(".command")) {
   command.after(button);
 }
 
+// A table that is wider than the screen says so, and takes the focus so that arrow keys scroll it.
+const overflow = new ResizeObserver((entries) => {
+  for (const { target } of entries) {
+    const isCut = target.scrollWidth > target.clientWidth;
+    target.previousElementSibling.hidden = !isCut;
+    if (!target.matches(".frame")) target.tabIndex = isCut ? 0 : -1;
+  }
+});
+for (const box of document.querySelectorAll(".scroll")) {
+  const hint = { className: "hint", textContent: "Scroll sideways for more →", hidden: true };
+  box.before(Object.assign(document.createElement("p"), hint));
+  overflow.observe(box);
+}
+
 const filter = document.getElementById("filter");
 if (filter) {
   const rows = [...document.querySelectorAll("[data-recipe]")];
+  const parts = document.querySelectorAll("section:not(#grid), section :is(.box, details)");
   const found = () => rows.filter((row) => !row.hidden && row.matches("tr"));
   filter.addEventListener("input", () => {
     const words = filter.value.toLowerCase().split(/\s+/).filter(Boolean);
     for (const row of rows) row.hidden = !words.every((word) => row.dataset.recipe.toLowerCase().includes(word));
     document.body.classList.toggle("filtered", words.length > 0);
-    for (const part of document.querySelectorAll(".findings :is(section, .box, details)")) {
-      part.hidden = !part.querySelector("[data-recipe]:not([hidden])");
+    for (const part of parts) {
+      part.hidden = words.length > 0 && !part.querySelector("[data-recipe]:not([hidden])");
       if (part.matches("details")) part.open = words.length > 0;
     }
     document.getElementById("found").textContent = words.length ? `${found().length} found. Enter opens the first.` : "";
@@ -47,6 +62,12 @@ function enterAt(link) {
 }
 if (grid) {
   enterAt(grid.querySelector("a"));
+  // The dates stick to the top of the grid's frame, so all of the frame has to be on the screen.
+  grid.addEventListener("focusin", ({ target }) => {
+    if (!target.matches(":focus-visible")) return;
+    target.scrollIntoView({ block: "nearest", inline: "nearest" });
+    grid.closest(".scroll").scrollIntoView({ block: "nearest" });
+  });
   grid.addEventListener("keydown", (event) => {
     const [down, right] = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] }[event.key] ?? [];
     if (down === undefined) return;

@@ -30,6 +30,18 @@ function band(name, x, low, high) {
 // For marks that have a place in time and no value.
 const TOP_EDGE = { overlaying: "y", range: [0, 1], visible: false, fixedrange: true };
 
+// NaN leaves a gap that is easy to miss, so it is marked along the top edge.
+const NOT_FINITE = { name: "NaN or infinite", symbol: "star", hue: "fail" };
+
+function alongTop({ name, symbol, hue }, x) {
+  if (!x.length) return [];
+  const marker = { symbol, size: 10, color: colour(hue) };
+  return [{ name, x, y: x.map(() => 1), yaxis: "y2", cliponaxis: false, mode: "markers", marker, hoverinfo: "x+name" }];
+}
+
+const notFinite = (traces) =>
+  alongTop(NOT_FINITE, traces.flatMap((trace) => trace.x.filter((_, i) => !Number.isFinite(trace.y[i]))));
+
 function stepAxis(first, last) {
   const pad = (last - first) / 50 || 1;
   const ticks = last - first < 8 ? { dtick: 1 } : {};
@@ -44,7 +56,7 @@ function layout({ xaxis, yaxis, ...rest }) {
     plot_bgcolor: colour("card"),
     margin: { l: 8, r: 8, t: 8, b: 8 },
     showlegend: true,
-    legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom", traceorder: "normal" },
+    legend: { orientation: "h", x: 0, y: 1.04, yanchor: "bottom", traceorder: "normal" },
     hovermode: "x unified",
     // On a phone, a drag has to scroll the page.
     dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom",

@@ -1,14 +1,16 @@
 // A recipe's plots: one point for each verdict, which opens that run, and any drift.
 "use strict";
 
-const SYMBOLS = {
-  pass: "circle",
-  cleared: "circle-open",
-  fail: "x",
-  suspect: "diamond",
-  incomplete: "square",
-  infra: "triangle-up",
+const SIGNS = {
+  pass: { symbol: "circle", size: 6 },
+  cleared: { symbol: "circle-open" },
+  fail: { symbol: "x" },
+  suspect: { symbol: "diamond" },
+  incomplete: { symbol: "square" },
+  infra: { symbol: "triangle-up", name: "infrastructure" },
+  elsewhere: { symbol: "cross-open", name: "decided by something else", hue: "muted" },
 };
+const GAPS = [NOT_FINITE, { name: "no value", symbol: "square-open", hue: "incomplete" }];
 
 function trend(index) {
   const { points, drifts } = DATA.trends[index];
@@ -22,24 +24,24 @@ function trend(index) {
   const most = Math.max(...points.map((point) => point.thresholds?.length ?? 0));
   for (let n = 0; n < most; n++) {
     const levels = pick(points, (point) => point.thresholds?.[n] ?? null);
-    traces.push({ ...line("threshold", ...levels, "fail", "dash"), showlegend: n === 0 });
+    // A threshold that only one night has would be a line of no length, so it gets a tick.
+    const size = levels[1].map((_, i, all) => (all[i - 1] == null && all[i + 1] == null ? 12 : 0));
+    const marker = { symbol: "line-ew", size, line: { color: colour("fail"), width: 2 } };
+    traces.push({ ...line("threshold", ...levels, "fail", "dash"), mode: "lines+markers", marker, showlegend: n === 0 });
   }
   const path = line("value", ...pick(points, (point) => point.value), "muted", "solid", 1);
   traces.push({ ...path, showlegend: false, hoverinfo: "skip" });
-  for (const [sign, symbol] of Object.entries(SYMBOLS)) {
+  for (const [sign, { symbol, size = 9, name = sign, hue = sign }] of Object.entries(SIGNS)) {
     const chosen = points.filter((point) => point.sign === sign && point.value !== null);
     if (!chosen.length) continue;
     const [x, y] = pick(chosen, (point) => point.value);
-    const marker = { symbol, size: sign === "pass" ? 6 : 9, color: colour(sign) };
-    traces.push({ name: sign, x, y, mode: "markers", marker, customdata: chosen.map((p) => p.id) });
+    const marker = { symbol, size, color: colour(hue) };
+    traces.push({ name, x, y, mode: "markers", marker, customdata: chosen.map((p) => p.id) });
   }
   // A night with no number is marked along the top edge, so that it cannot pass for a quiet one.
-  for (const [gap, symbol, hue] of [["NaN or infinite", "x", "fail"], ["no value", "square-open", "incomplete"]]) {
-    const chosen = points.filter((point) => point.value === null && point.gap === gap);
-    if (!chosen.length) continue;
-    const [x, y] = pick(chosen, () => 0.97);
-    const marker = { symbol, size: 9, color: colour(hue) };
-    traces.push({ name: gap, x, y, yaxis: "y2", mode: "markers", marker, hoverinfo: "x+name", customdata: chosen.map((p) => p.id) });
+  for (const gap of GAPS) {
+    const [x, customdata] = pick(points.filter((point) => point.value === null && point.gap === gap.name), (point) => point.id);
+    traces.push(...alongTop(gap, x).map((trace) => ({ ...trace, customdata })));
   }
   for (const [kind, hue, dash] of [["accepted", "cleared", "dash"], ["changed training", "suspect", "dot"]]) {
     const events = DATA.events.filter((event) => event.kind === kind);

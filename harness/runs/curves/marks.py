@@ -18,6 +18,8 @@ from harness.runs.curves.step_time import step_times_of
 
 _UNDO = {"+": "-", "-": "+", "*": "/", "/": "*"}
 _WORSE_SIDE = {"not_below_baseline": -1, "not_above_baseline": 1}
+# A window that ends before it starts is drawn as none, with thresholds right across.
+_NO_WINDOW = (0, -1)
 
 
 def sketch_of(history: History, judge: Judge, results: Sequence[CheckResult]) -> Sketch:
@@ -64,9 +66,10 @@ def _all_marks(
                 for read in result.readings[:1]
                 for prefix in ("", prefix_of(node.control))
             ]
-        elif isinstance(node, nodes.EveryMetricCheck) and result.decided_on:
-            level = None if len(result.baseline[0].values) > 1 else result.value
-            marks[result.check] = [_mark(result.readings[0].metric, *result.decided_on, level, [])]
+        elif isinstance(node, nodes.EveryMetricCheck | nodes.FiniteCheck):
+            # Of the many metrics that these read, the first is the one that decided.
+            window = result.decided_on or _NO_WINDOW
+            marks[result.check] = [_mark(r.metric, *window, None, []) for r in result.readings[:1]]
     if len(marks) < len(parsed):
         # Pooled attempts are held to no one level. A lone run is: beyond it, it is suspect.
         gating = [result.check for result in results if not result.advisory]
@@ -87,7 +90,7 @@ def _baseline_marks(
     judge: Judge,
 ) -> Iterator[Mark]:
     """`window` is the one that decided the verdict, which reruns may have moved."""
-    look = next((one for one in alone.baseline if (one.first_step, one.last_step) == window), None)
+    look = next((one for one in alone.baseline if one.window == window), None)
     if look is None or alone.margin is None:
         yield from _Marker(history, judge).whole_curve(node.metric, [])
         return
@@ -118,8 +121,7 @@ class _Marker:
     def whole_curve(self, metric: str, thresholds: list[float]) -> Iterator[Mark]:
         """For a run that never reached the window."""
         if isinstance(series := self.history.get(metric), dict) and series:
-            # A window that ends before it starts is drawn as none, with thresholds right across.
-            yield _mark(metric, 0, -1, None, thresholds)
+            yield _mark(metric, *_NO_WINDOW, None, thresholds)
 
     def _held_to(self, node: nodes.Number, targets: list[float]) -> Iterator[Mark]:
         """Undoes arithmetic down to the first level read: `a - b > 0.2` holds a to `b + 0.2`."""

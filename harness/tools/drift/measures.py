@@ -1,15 +1,14 @@
 """What a check measures, apart from its bound, and which direction is worse."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
 from check_metrics import CheckError
-from check_metrics.baseline.alignment import attempt_label
 from check_metrics.language import nodes
 from check_metrics.language.parser import parse
 from check_metrics.schedule import Schedule
-from check_metrics.verdict import CheckResult
+from check_metrics.verdict import CheckResult, attempt_label
 from harness.runs.record import RunRecord
 
 # A record does not hold its schedule, and the form of a check does not depend on it. Any step
@@ -72,6 +71,12 @@ def same_check(text: str, record: RunRecord) -> CheckResult | None:
     exact = [check for check in record.checks if check.check == text]
     alike = (check for check in record.checks if measure and measure_of(check.check) == measure)
     return exact[0] if exact else next(alike, None)
+
+
+def metric_of(nights: Sequence[CheckResult]) -> str | None:
+    """The metric whose looks a baseline check keeps. A night with no value names another."""
+    named = (check for check in reversed(nights) if check.baseline and check.value is not None)
+    return next((check.readings[0].metric for check in named), None)
 
 
 def own_value(check: CheckResult, measure: Measure, record: RunRecord, look: int) -> float | None:

@@ -18,7 +18,7 @@ from check_metrics.verdict import CheckResult
 from harness.runs.curves.step_time import step_times_of
 from harness.runs.record import RunRecord
 from harness.runs.store import Store, StoredRun
-from harness.tools.drift.measures import Measure, measure_of, own_value
+from harness.tools.drift.measures import Measure, measure_of, metric_of, own_value
 
 MAX_NIGHTS = 90
 DROPPED_AT_ONCE = 30
@@ -51,6 +51,11 @@ class Series:
     log: bool
     tolerance: float
     metric: str | None = None  # of a logged step time
+
+    @property
+    def look(self) -> int | None:
+        """Which of its check's looks it follows, where the first is the check's usual value."""
+        return {"value": _LATE, "body": _BODY}.get(self.kind)
 
     @property
     def is_long_enough(self) -> bool:
@@ -127,12 +132,15 @@ def _quality(nights: Sequence[Night]) -> Iterator[Series]:
         measure = measure_of(check.check)
         if measure is None or not (found := results.pop(measure, None)):
             continue
-        text = check.check
+        text = title = check.check
+        metric = metric_of([result for _, result in found.values()])
+        if metric and metric not in text:
+            title = f"{metric} in {text}"
         kinds: list[tuple[Literal["value", "margin", "body"], str, int]] = [
-            ("margin", f"margin of {text}", _LATE) if measure.is_margin else ("value", text, _LATE)
+            ("margin", f"margin of {text}", _LATE) if measure.is_margin else ("value", title, _LATE)
         ]
         if any(_has_body(result) for _, result in found.values()):
-            kinds.append(("body", f"{text}, over the last 75% of steps", _BODY))
+            kinds.append(("body", f"{title}, over the last 75% of steps", _BODY))
         for kind, name, look in kinds:
             values = [
                 (n, own_value(result, measure, n.record, look)) for n, result in found.values()
