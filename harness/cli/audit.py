@@ -26,8 +26,14 @@ def audit(
         int, typer.Option(metavar="N", min=0, max=MAX_CONTROLS, help="Healthy runs of each recipe.")
     ] = 2,
     fail_under: Annotated[
-        int, typer.Option(metavar="PERCENT", min=0, max=100, help="The share that must be caught.")
-    ] = 90,
+        int | None,
+        typer.Option(
+            metavar="PERCENT",
+            min=0,
+            max=100,
+            help="The share that must be caught. 90 by default, or with --last, that audit's own.",
+        ),
+    ] = None,
     launcher: LauncherName = None,
     jobs: Jobs = None,
     compare: Annotated[
@@ -60,7 +66,7 @@ def audit(
     from harness.tools.audit.faults import AuditError
     from harness.tools.audit.planning import scope_of
     from harness.tools.audit.running import Audit
-    from harness.tools.audit.stored import saved_folder, write_result
+    from harness.tools.audit.stored import home_folder, saved_folder, write_result
 
     project, errors = Project(), make_console(sys.stderr)
     if last:
@@ -76,7 +82,12 @@ def audit(
             return
         chosen = make_launcher(project, launcher)
         result = Audit(project, scope, chosen, Progress(errors), jobs, compare).run(fresh)
-    view = AuditView(result, fail_under)
+    if fail_under is not None:
+        result.fail_under = fail_under
+        # The page judges an audit by its stored limit. Merely looking at one changes nothing.
+        if save or not last:
+            write_result(result, home_folder(project))
+    view = AuditView(result)
     if as_json:
         print_json(document_of(view))
     else:

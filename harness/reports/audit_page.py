@@ -11,7 +11,7 @@ from harness.reports.output import Output, page_name
 from harness.reports.render import SIGNS, Sign, render
 from harness.tools.audit.stored import own_results
 
-# With more recipes than this, a cell shows its sign alone, and its checks on hover.
+# With more recipes than this, a fault lists its recipes, in place of a column for each.
 MAX_WIDE_COLUMNS = 6
 _NO_RECIPES_NAME = "audit\n"
 _SIGNS = {

@@ -18,7 +18,6 @@ from harness.tools.audit.stored import (
     FaultResult,
 )
 
-DEFAULT_FAIL_UNDER = 90.0
 MEANINGS: dict[CellStatus, str] = {
     "caught": "a check failed",
     "missed": "the run was green",
@@ -47,7 +46,10 @@ class Credit:
 @dataclass(frozen=True)
 class AuditView:
     result: AuditResult
-    fail_under: float = DEFAULT_FAIL_UNDER
+
+    @property
+    def fail_under(self) -> int:
+        return self.result.fail_under
 
     @property
     def title(self) -> str:
@@ -196,6 +198,14 @@ class AuditView:
         """One for each recipe; None where the fault does not reach."""
         cells = {cell.recipe: cell for cell in fault.cells}
         return [cells.get(recipe.name) for recipe in self.result.recipes]
+
+    def catches_by_check(self, fault: FaultResult) -> dict[str, list[tuple[str, int | None]]]:
+        """For each check that caught the fault, the recipes in which it did, and from what step."""
+        found: dict[str, list[tuple[str, int | None]]] = {}
+        for cell in fault.cells:
+            for failure in cell.catches:
+                found.setdefault(failure.check, []).append((cell.recipe, failure.step))
+        return found
 
     def controls_of(self, recipe: AuditedRecipe) -> list[Control]:
         return [control for control in self.result.controls if control.recipe == recipe.name]

@@ -18,7 +18,7 @@ from harness.tools.audit.stored import (
 HOSTILE = "<script>alert(1)</script>"
 
 
-def store_audit(project, recipe_count=1):
+def store_audit(project, recipe_count=1, **fields):
     names = [f"{HOSTILE}{number}" for number in range(recipe_count)]
     failed = [FailedCheck(check=HOSTILE, step=7)]
     caught = FaultResult(
@@ -42,6 +42,7 @@ def store_audit(project, recipe_count=1):
         recipes=[AuditedRecipe(name=name, checks=[HOSTILE, "idle"]) for name in names],
         faults=[caught, missed],
         controls=[Control(recipe=name, status="pass") for name in names],
+        **fields,
     )
     return write_result(result, project / ".converge/audits")
 
@@ -60,11 +61,21 @@ def test_the_table_appears_with_no_nights_and_text_stays_text(project, converge,
     index, path = pages(project)
     assert "1 of 2 faults caught (50%), 1 missed" in index
     page = path.read_text()
-    assert "#1@7" in page
+    seen = re.sub(r"<[^>]+>", "", page)
+    assert "#1@7" in seen if recipe_count == 1 else "0 from step 7" in seen
     assert re.search(r"Never caught anything: <a [^>]*>#2<", page)
     assert 'href="https://example.com/1"' in page
     assert HOSTILE not in page
     assert 'href="javascript' not in page
+
+
+@pytest.mark.parametrize(("fail_under", "status"), [(50, "pass"), (90, "fail")])
+def test_an_audit_is_shown_as_its_own_limit_judged_it(project, converge, fail_under, status):
+    store_audit(project, fail_under=fail_under)
+    converge("report", "--out", "out")
+    index, path = pages(project)
+    assert f'class="sign {status}"' in index
+    assert f"<small>{status}</small></h1>" in path.read_text()
 
 
 def test_the_first_page_has_its_line_until_the_audit_is_gone(project, nights, converge):

@@ -45,7 +45,8 @@ def control_of(plan: RunPlan, outcome: Outcome) -> Control:
 
 def cell_of(plan: RunPlan, outcome: Outcome) -> Cell:
     """As the run alone has it. `vouched` then holds it against the healthy controls."""
-    record, failed = outcome.record, _failures(plan, outcome)
+    record, from_crash = outcome.record, _only_in_crash_logs(outcome)
+    failed = [failure for failure in _failures(plan, outcome) if failure.check not in from_crash]
     status: CellStatus
     if failed:
         status = "caught"
@@ -111,6 +112,15 @@ def _about_run(plan: RunPlan, outcome: Outcome) -> dict[str, Any]:
 
 def _gating(outcome: Outcome, status: str) -> list[CheckResult]:
     return [r for r in outcome.record.checks if r.status == status and not r.advisory]
+
+
+def _only_in_crash_logs(outcome: Outcome) -> set[str]:
+    """Log checks that failed only in runs that broke off. Any crash fails `lacks "Traceback"`."""
+    failed: dict[bool, set[str]] = {True: set(), False: set()}
+    for record in outcome.records:
+        results = record.own_account().results
+        failed[record.whole] |= {result.check for result in results if result.status == "fail"}
+    return failed[False] - failed[True]
 
 
 def _failures(plan: RunPlan, outcome: Outcome) -> list[FailedCheck]:

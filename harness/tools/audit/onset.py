@@ -1,6 +1,7 @@
 """From which step a check had failed."""
 
 import bisect
+import math
 
 from check_metrics import CheckResult, History
 from check_metrics.language import nodes
@@ -17,12 +18,24 @@ def onset(
         return result.parted_at
     if result.baseline:
         return _departure(result, outcome)
-    for history in outcome.histories if check else ():
+    steps = [step for history in outcome.histories for step in _not_finite(result, history)]
+    for history in outcome.histories:
         if check and (step := first_step_failed(check, history, schedule)) is not None:
-            return step
+            steps.append(step)
     # With no final step to go by, a window could have moved on until the run ended.
     ends = [reading.last_step for reading in result.readings if reading.last_step is not None]
-    return max(ends, default=None)
+    return min(steps, default=max(ends, default=None))
+
+
+def _not_finite(result: CheckResult, history: History) -> list[int]:
+    """The steps at which the check read NaN or infinity."""
+    return [
+        step
+        for reading in result.readings
+        if isinstance(series := history.get(reading.metric), dict)
+        for step, value in series.items()
+        if reading.covers(step) and not math.isfinite(value)
+    ]
 
 
 def first_step_failed(check: nodes.Check, history: History, schedule: Schedule) -> int | None:

@@ -117,6 +117,7 @@ class AuditResult(BaseModel):
     audit_format: int = AUDIT_FORMAT
     suite: str | None
     partial: bool = False  # only some of the suite's recipes or faults were asked for
+    fail_under: int = 90  # the percentage of faults that had to be caught
     finished: AwareDatetime
     commit: str | None = None
     edits: str | None = None

@@ -1,16 +1,22 @@
 """What counts as caught, through the command."""
 
 import json
+import math
 
 import pytest
 
-from check_metrics import ConvergeError
+from check_metrics import ConvergeError, History
+from check_metrics.judge import Judge
+from check_metrics.language.parser import parse
+from check_metrics.schedule import Schedule
 from harness.execution.cost import estimate
+from harness.execution.trial import Outcome
 from harness.recipe.project import Project
 from harness.reports.timeline import read_timeline
 from harness.runs.baselines.nights import comparable_nights
 from harness.runs.plan import plan_run
 from harness.runs.store import open_store
+from harness.tools.audit.onset import onset
 
 NORM = 'near_baseline(data["norm"])'
 
@@ -34,6 +40,7 @@ def pin_baseline(lab, level=1.0):
 
 
 def test_each_way_that_a_fault_can_end(lab):
+    lab.recipe(log_checks={"must_not_appear": ["Traceback"]})
     lab.faults(
         flat={"set": {"params.lr": 0}},
         gap="gap",
@@ -79,6 +86,18 @@ def test_each_way_that_a_fault_can_end(lab):
     assert "it died in" in saved
     assert str(lab.root) not in saved
     assert "run_dir" not in saved
+
+
+@pytest.mark.parametrize(
+    "check", ["all_finite(data)", "matches_baseline(data)", NORM, 'mean(data["norm"]) < 2']
+)
+@pytest.mark.parametrize("max_steps", [20, None])
+def test_a_nan_fails_a_check_from_its_first_step(check, max_steps):
+    healthy = History({"norm": dict.fromkeys(range(1, 21), 1.0)})
+    broken = History({"norm": healthy["norm"] | dict.fromkeys(range(3, 21), math.nan)})
+    schedule = Schedule(max_steps)
+    (result,) = Judge(schedule, [healthy] * 3).verdict([broken], [check]).checks
+    assert onset(result, parse(check, schedule), Outcome((), (broken,)), schedule) == 3
 
 
 def test_a_check_that_fails_when_healthy_proves_nothing(lab):
@@ -216,7 +235,7 @@ def test_a_change_that_is_noticed_is_told_from_one_that_is_shown_worse(lab):
         "pass",
         "identical",
     )
-    shown = lab.call("audit", "--last", "--fail-under", 50).out
+    shown = lab.call("audit", "--last").out
     assert "2 noticed as a change by a comparison, and 1 shown to be worse" in shown
 
 
