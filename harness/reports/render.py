@@ -1,9 +1,12 @@
 """The templates, and how values are spelt in them. Everything is escaped."""
 
 import math
+import shutil
 from datetime import UTC, date, datetime
 from functools import cache
 from importlib.resources import files
+from importlib.util import find_spec
+from pathlib import Path
 from typing import NamedTuple
 
 import jinja2
@@ -58,9 +61,11 @@ def as_script(value: object) -> Markup:
 def write_assets(output: Output) -> None:
     for asset in (files("harness.reports") / "assets").iterdir():
         output.write(f"assets/{asset.name}", asset.read_text(encoding="utf-8"))
-    # The file that plotly.offline.get_plotlyjs() reads, without that module's imports.
-    plotly = files("plotly") / "package_data" / "plotly.min.js"
-    output.write("assets/plotly.min.js", plotly.read_text(encoding="utf-8"))
+    # The file that plotly.offline.get_plotlyjs() reads. Importing plotly would take longer.
+    plotly = find_spec("plotly")
+    assert plotly and plotly.origin
+    script = Path(plotly.origin).with_name("package_data") / "plotly.min.js"
+    shutil.copyfile(script, output.folder / "assets" / script.name)
 
 
 @cache
