@@ -26,7 +26,7 @@ _MOST_PRINTED_DIGITS, _FEWEST_PRINTED_DIGITS = 9, 3
 
 
 @dataclass(frozen=True)
-class Trace:
+class Measurements:
     """What one run shows of its training."""
 
     series: Mapping[str, Series]
@@ -64,7 +64,7 @@ class Gap:
     share: float  # the difference over the metric's scale; 0 for a hash
 
 
-def gaps_between(base: Trace, other: Trace) -> list[Gap]:
+def gaps_between(base: Measurements, other: Measurements) -> list[Gap]:
     """At the points that both runs have, the earliest first. NaN equals NaN."""
     gaps = []
     for metric, series in base.series.items():
@@ -77,7 +77,7 @@ def gaps_between(base: Trace, other: Trace) -> list[Gap]:
     return sorted(gaps, key=lambda gap: (gap.step, gap.point))
 
 
-def first_jump(gaps: Sequence[Gap], trace: Trace) -> int | None:
+def first_jump(gaps: Sequence[Gap], run: Measurements) -> int | None:
     """The step at which small differences became large at once, as when a sampled token flips."""
     largest_before = largest = 0.0
     step = None
@@ -86,7 +86,7 @@ def first_jump(gaps: Sequence[Gap], trace: Trace) -> int | None:
             step, largest_before = gap.step, largest
         if gap.share > _JUMP_SHARE and stage_of(gap.metric) in ("data", "rollout", "reward"):
             return step
-        if gap.metric in trace.probed and stage_of(gap.metric) == "gradient":
+        if gap.metric in run.probed and stage_of(gap.metric) == "gradient":
             if largest_before and gap.share > max(_JUMP_SHARE, _JUMP_FACTOR * largest_before):
                 return step
             largest = max(largest, gap.share)
@@ -101,11 +101,11 @@ class Envelope:
     can be made, and the floor widens with each step instead.
     """
 
-    base: Trace
+    base: Measurements
     nudged: Sequence[Sequence[Gap]] = ()
     guessed: bool = False
 
-    def exceeded_by(self, base: Trace, other: Trace) -> list[Gap]:
+    def exceeded_by(self, base: Measurements, other: Measurements) -> list[Gap]:
         """The gaps between two runs that rounding does not explain, the earliest first."""
         gaps = gaps_between(base, other)
         units = {
@@ -184,6 +184,12 @@ def _is_double(logged: Iterable[Series]) -> bool:
         all(struct.unpack("f", struct.pack("f", v))[0] == v for v in vs) for vs in long if vs
     ]
     return bool(singles) and not any(singles)
+
+
+def is_printed(series: Series) -> bool:
+    """Whether its numbers were cut short, so that equal ones may hide a difference."""
+    fractions = [value for value in series.values() if math.isfinite(value) and value % 1]
+    return bool(fractions) and max(map(_digits, fractions)) < 7
 
 
 def _last_digits(*sides: Series) -> Series:

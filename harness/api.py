@@ -26,8 +26,8 @@ from harness.recipe.project import Project
 from harness.runs.comparison import Comparison, Expectation
 from harness.runs.plan import plan_first_runs
 from harness.runs.store.listing import HISTORY_COLUMNS, history_rows
-from harness.tools.compare.driver import compare_recipes
-from harness.tools.compare.sides import Request
+from harness.tools.compare.comparing import compare_recipes
+from harness.tools.compare.request import Request
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -91,6 +91,7 @@ def compare(
     seed: int | None = None,
     expect: Expectation | None = None,
     require_coverage: bool = False,
+    allow_untested: bool = False,
     launcher: str | None = None,
     jobs: int | None = None,
     root: Root = None,
@@ -98,7 +99,9 @@ def compare(
     """As `converge compare`: says whether the head trains as the base does."""
     project = _project(root)
     changes = tuple(_overrides(base_overrides)), tuple(_overrides(overrides))
-    request = Request(base, head, *changes, steps, seed, expect, require_coverage)
+    request = Request(
+        base, head, *changes, steps, seed, expect, require_coverage, allow_untested=allow_untested
+    )
     session = Session(project, make_launcher(project, launcher), trigger="compare", at_once=jobs)
     return compare_recipes(session, _listed(recipes), suite, request)
 

@@ -1,6 +1,9 @@
 """Writes files so that a crash never leaves half of one, and reads stored ones back."""
 
+import contextlib
+import os
 import secrets
+import shutil
 from pathlib import Path
 from typing import TypeVar
 
@@ -29,3 +32,14 @@ def write_whole(path: Path, text: str) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def remove_folder(folder: Path) -> None:
+    """Also where a job has left folders that their owner may not enter. It never raises."""
+    shutil.rmtree(folder, ignore_errors=True)
+    for parent, names, _ in os.walk(folder):
+        for inner in (Path(parent, name) for name in names):
+            with contextlib.suppress(OSError):
+                if not inner.is_symlink():
+                    inner.chmod(0o700)
+    shutil.rmtree(folder, ignore_errors=True)

@@ -23,6 +23,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--suite", metavar="S", help="run only the recipes of this suite")
     add("--fail-on-skip", action="store_true", help="fail a recipe that cannot run here (for CI)")
     add("--compare-base", metavar="REF", help="compare each recipe with REF, as converge compare")
+    add("--allow-untested", action="store_true", help="pass a comparison that ran no changed code")
     add("--recipe-set", metavar="K=V", action="append", default=[], help="override a recipe key")
     add("--recipe-seed", metavar="N", type=int, help="the seed; a fresh one by default")
     add("--recipe-max-reruns", metavar="N", type=int, help="extra runs to spend on suspects")

@@ -23,8 +23,8 @@ from harness.reports.terminal.comparison import print_comparison
 from harness.reports.terminal.progress import Progress
 from harness.reports.terminal.run import print_attempts
 from harness.runs.plan import RunPlan, plan_first_run, plan_run
-from harness.tools.compare.driver import compare_templates
-from harness.tools.compare.sides import Request, SideFinder
+from harness.tools.compare.comparing import compare
+from harness.tools.compare.request import Request
 
 __all__ = ["Run", "recipe_tests"]
 
@@ -107,8 +107,12 @@ def _passing_comparison(
     __tracebackhide__ = True
     options, session = request.config.option, _session(request)
     _require_runnable(plan_run(template, session.project), session, request)
-    finder = SideFinder(session.project, Request(options.compare_base, seed=options.recipe_seed))
-    (result,) = compare_templates(session, [template], finder)
+    asked = Request(options.compare_base, seed=options.recipe_seed, allow_untested=True)
+    (result,) = compare(session, [template], asked)
+    # Another recipe may test the change. If none does, all are skipped, which is not green.
+    if result.same_sides or (result and result.change_ran is False and not options.allow_untested):
+        reason = result.problems[0] if result.same_sides else "None of the changed code ran in it."
+        pytest.skip(f"{result.recipe}: {reason}")
     about |= result.model_dump(
         include={"status", "seed", "finding", "quarantine"}, exclude_none=True
     )

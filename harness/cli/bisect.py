@@ -63,7 +63,7 @@ def bisect(
     """
     from check_metrics.table import make_console, plain
     from harness.execution.session import make_launcher
-    from harness.execution.worktrees import Setup
+    from harness.execution.trees import Setup
     from harness.recipe.project import Project
     from harness.reports.terminal import bisect as display
     from harness.reports.terminal.progress import Progress
@@ -89,8 +89,6 @@ def bisect(
         return
     question.require_runnable()
     with held(question.folder):
-        if fresh:
-            question.worktrees.remove()
         state = State() if fresh else read_state(question.folder)
         display.print_quote(errors, question, quote, limits, state)
         try:

@@ -51,6 +51,10 @@ def compare(
         bool,
         typer.Option("--require-coverage", help="Be incomplete if a changed line never ran."),
     ] = False,
+    allow_untested: Annotated[
+        bool,
+        typer.Option("--allow-untested", help="Pass even if none of the changed code ran."),
+    ] = False,
     max_pairs: Annotated[
         int | None,
         typer.Option(
@@ -66,7 +70,7 @@ def compare(
     setup: Annotated[
         str | None,
         typer.Option(
-            metavar="COMMAND", help="Run this once in each commit's checkout, to build it."
+            metavar="COMMAND", help="Run this once in each side's copy, to build or install it."
         ),
     ] = None,
     setup_timeout: Annotated[
@@ -81,15 +85,15 @@ def compare(
     from check_metrics.table import make_console
     from check_metrics.verdict import EXIT_CODES
     from harness.execution.session import Session, make_launcher
-    from harness.execution.worktrees import Setup
+    from harness.execution.trees import Setup
     from harness.judge.verdicts import overall_status
     from harness.recipe.overrides import Override
     from harness.recipe.project import Project
     from harness.reports.terminal.comparison import print_comparison
     from harness.reports.terminal.progress import Progress
     from harness.reports.terminal.tally import print_total
-    from harness.tools.compare.driver import compare_recipes
-    from harness.tools.compare.sides import Request
+    from harness.tools.compare.comparing import compare_recipes
+    from harness.tools.compare.request import Request
 
     request = Request(
         base,
@@ -104,6 +108,7 @@ def compare(
         max_pairs,
         margin,
         accepted,
+        allow_untested,
     )
     project, errors = Project(), make_console(sys.stderr)
     results = errors if as_json else make_console()

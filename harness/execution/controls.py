@@ -96,7 +96,10 @@ class _Controlled:
             for name, legs in self.planned.items()
             for problem in self._problems(name)
         ]
-        histories = {name: _whole_history(legs) for name, legs in self.ended.items()}
+        histories = {
+            name: joined_legs(legs[0].history, legs[-1].history)[0]
+            for name, legs in self.ended.items()
+        }
         return replace(
             self.run,
             history=with_controls(self.run.history, histories),
@@ -119,12 +122,8 @@ class _Controlled:
         first, last = self.ended[name][0], self.ended[name][-1]
         if faults := _faults(last):
             return faults
-        if last is not first and not _goes_on_from(first.history, last.history):
-            return [
-                "It did not go on from where it was stopped, so no resume was tested. See that "
-                "it saves a checkpoint before it stops, and loads it when it starts again."
-            ]
-        return []
+        problem = None if last is first else joined_legs(first.history, last.history)[1]
+        return [problem] if problem else []
 
 
 def _faults(leg: Attempt) -> list[str]:
@@ -132,15 +131,19 @@ def _faults(leg: Attempt) -> list[str]:
     return list(leg.problems) or ([shortfall] if shortfall else [])
 
 
-def _whole_history(legs: list[Attempt]) -> History:
-    """A trainer may begin its log anew when it resumes."""
+def joined_legs(stopped: History, resumed: History) -> tuple[History, str | None]:
+    """The whole history, since a trainer may begin its log anew, and why it shows no resume."""
     metrics: dict[str, Series | float] = {}
-    for metric, logged in (pair for leg in legs for pair in leg.history.items()):
+    for metric, logged in (*stopped.items(), *resumed.items()):
         earlier = metrics.get(metric)
         if isinstance(earlier, dict) and isinstance(logged, dict):
             logged = earlier | logged
         metrics[metric] = logged
-    return History(metrics, legs[-1].history.notes)
+    problem = (
+        "It did not go on from where it was stopped, so no resume was tested. See that it saves "
+        "a checkpoint before it stops, and loads it when it starts again."
+    )
+    return History(metrics, resumed.notes), None if _goes_on_from(stopped, resumed) else problem
 
 
 def _goes_on_from(stopped: History, resumed: History) -> bool:

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from check_metrics import ConvergeError
-from harness.runs.environment import Environment
+from harness.recipe.tree import Environment
 from harness.runs.packages import TIMEOUT_SECONDS, canonical_name
 
 # Python reads these files in order, and what is installed in the layer must come first.

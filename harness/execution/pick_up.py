@@ -23,7 +23,10 @@ def key_of(trial: Trial, launcher: Launcher) -> str:
             "recipe": plan.recipe.name,
             "training": training_of(plan.template.outline),
             "time": [plan.recipe.timeout, plan.recipe.segments],
-            "code": [str(plan.job.cwd), asdict(checkout)],
+            "code": [
+                tree.key if (tree := plan.template.tree) else str(plan.job.cwd),
+                asdict(checkout),
+            ],
             **({"observing": repr(plan.observing)} if plan.observing else {}),
             "place": [type(launcher).__name__, trial.hardware, trial.trigger],
         }
@@ -37,6 +40,7 @@ def new_entry(plan: RunPlan, key: str, retries: int = 0) -> Entry:
         seed=plan.seed,
         run_dir=str(plan.run_dir),
         retries=retries,
+        launch=1 + plan.resumes * (plan.job.segments + 1),  # past those of the first leg
         source=plan.source,
         gpus=plan.job.nodes * plan.job.gpus,
     )

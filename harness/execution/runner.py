@@ -13,6 +13,7 @@ from harness.execution.attempt import Attempt, collect
 from harness.execution.crash import with_cause
 from harness.execution.events import Launched, Listener, Notice, Polled
 from harness.execution.journal import Entry, Journal
+from harness.execution.run_trees import close_run_tree, open_run_tree
 from harness.execution.watch import Watch
 from harness.judge.certainty import broken_check
 from harness.launchers import endings
@@ -64,6 +65,7 @@ class Runner:
         self._launcher, self._tell = launcher, listener
         self._journal, self._limits = journal, limits
         self._on_cluster = isinstance(launcher, ClusterLauncher)
+        self._mounts_overlays = getattr(launcher, "mounts_overlays", False)
         self._waiting: list[_Flight] = []
         self._active: dict[str, _Flight] = {}
 
@@ -102,12 +104,13 @@ class Runner:
         """Its job has ended for good, so nothing needs the secrets in its files any more."""
         plan, launcher = attempt.plan, self._launcher
         mask_run(plan, attempt.history)
-        if attempt.cause == endings.CANNOT_RUN:
-            return attempt
         is_here = isinstance(launcher, LocalLauncher) or (
             isinstance(launcher, ClusterLauncher) and launcher.runs_our_software
         )
-        return replace(attempt, packages=trainer_packages(plan, is_here))
+        has_run = attempt.cause != endings.CANNOT_RUN
+        packages = trainer_packages(plan, is_here) if has_run else {}
+        close_run_tree(plan, getattr(launcher, "shares_folders", True), not attempt.problems)
+        return replace(attempt, packages=packages)
 
     def _has_room_for(self, flight: _Flight) -> bool:
         if flight.entry.started:
@@ -125,6 +128,7 @@ class Runner:
         else:
             entry.started, entry.on_cluster = datetime.now(UTC), self._on_cluster
             create_folder(plan)
+            open_run_tree(plan, self._mounts_overlays)
             if lack := missing_requirement(plan, self._launcher):
                 return self._refused(flight, lack)
         self._tell(Launched(plan))
@@ -133,6 +137,7 @@ class Runner:
     def _launch(self, flight: _Flight) -> Attempt | None:
         job, entry = flight.plan.job, flight.entry
         job = replace(job, launch=entry.launch, segments=job.segments - entry.segments)
+        job = replace(job, overlay=open_run_tree(flight.plan, self._mounts_overlays))
         job = (stages.finishing if entry.finishing else stages.staged)(flight.plan, job)
         try:
             with interrupts_deferred():

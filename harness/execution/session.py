@@ -36,6 +36,7 @@ from harness.runs.disposal import discard_checkpoints
 from harness.runs.folder import save_history, save_record
 from harness.runs.plan import RunPlan, plan_run
 from harness.runs.provenance import (
+    Checkout,
     checkout_at,
     commit_time,
     uncommitted_recipe_files,
@@ -157,13 +158,18 @@ class _Call:
             if reference.lack:
                 # Said before the GPU-hours are spent, as well as in the verdict.
                 self._say(f"{plan.recipe.name}: {reference.lack}")
-        hardware, checkout = hardware_of(plan, self._project), self._checkout(plan.job.cwd)
+        hardware, checkout = hardware_of(plan, self._project), self._checkout_of(plan)
         trial = Trial(plan, reference, session.trigger, hardware, checkout, session.night)
         if checkout.commit and not (plan.observing or plan.template.tree):
             trial.committed = self._commit_time(plan.job.cwd, checkout.commit)
             recipe_files = uncommitted_recipe_files(plan.template)
             trial.untracked = [*self._untracked(plan.job.cwd), *recipe_files]
         self._start(trial, plan, key_of(trial, session.launcher))
+
+    def _checkout_of(self, plan: RunPlan) -> Checkout:
+        if (tree := plan.template.tree) is None or tree.part:
+            return self._checkout(plan.job.cwd)
+        return Checkout(tree.commit) if tree.commit else self._checkout(tree.source)
 
     def _start(self, trial: Trial, plan: RunPlan, key: str) -> None:
         plan, entry = pick_up(self._journal, plan, key, self._project)

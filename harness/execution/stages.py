@@ -110,7 +110,7 @@ def _in_tree(plan: RunPlan, command: list[str]) -> list[str]:
     """As for the trainer, a path into the checkout leads to the commit under test."""
     if plan.template.tree is None:
         return command
-    cwd = plan.invocation.cwd or plan.template.tree.source
-    return relocated(
-        replace(plan.job, command=command, cwd=cwd, env={}), plan.template.tree
-    ).command
+    job = replace(
+        plan.job, command=command, cwd=plan.invocation.cwd or plan.template.tree.source, env={}
+    )
+    return relocated(job, plan.template.tree).command

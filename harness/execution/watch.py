@@ -7,7 +7,7 @@ from check_metrics import History, SourceError
 from harness.durations import format_duration
 from harness.execution.events import Reached
 from harness.judge.certainty import broken_check, has_last_step
-from harness.judge.traces import last_step_wanted, logged_steps
+from harness.judge.measurements import last_step_wanted, logged_steps
 from harness.launchers import endings
 from harness.launchers.base import JobState
 from harness.runs.plan import RunPlan
@@ -59,9 +59,10 @@ class Watch:
 
     def _overrun(self, history: History, state: JobState) -> JobState | None:
         """A side of a comparison that ignores max_steps is ended, and that is no failure."""
-        if self._plan.observing is None:
+        steps = self._plan.observing and self._plan.observing.steps
+        if not steps or self._plan.recipe.after:  # Those commands need it to end by itself.
             return None
-        last = last_step_wanted(history, self._plan.schedule, self._plan.observing.steps)
+        last = last_step_wanted(history, self._plan.schedule, steps)
         # One more step may be a closing summary. Two show that it trains on.
         if last is None or sum(step > last for step in logged_steps(history)) < 2:
             return None

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
 from check_metrics.names import STAGES, Stage, direction_of, is_evaluation, stage_of
-from check_metrics.rounding import Envelope, Gap, Trace, gaps_between
-from harness.judge.traces import STAGE_CHECKSUM, WEIGHTS, says_something, shared_metrics
+from check_metrics.rounding import Envelope, Gap, Measurements, gaps_between
+from harness.judge.measurements import STAGE_CHECKSUM, WEIGHTS, says_something, shared_metrics
 from harness.runs.comparison import CurvePair, Move
 
 MAX_MOVES = 40
@@ -16,7 +16,7 @@ _TIPPED_SHARE, _TIPPED_POINTS = 0.05, 1 / 3
 _SAMPLED: tuple[Stage, ...] = ("rollout", "reward")
 
 
-def departures(envelope: Envelope, base: Trace, head: Trace) -> list[Gap]:
+def departures(envelope: Envelope, base: Measurements, head: Measurements) -> list[Gap]:
     """The gaps that rounding does not explain, the earliest first."""
     beyond = envelope.exceeded_by(base, head)
     gaps = gaps_between(base, head)
@@ -49,7 +49,9 @@ def earliest_stage(gaps: Sequence[Gap]) -> Stage | None:
     return next((stage for stage in STAGES if stage in stages), None)
 
 
-def may_be_a_flip(envelope: Envelope, base: Trace, head: Trace, beyond: Sequence[Gap]) -> bool:
+def may_be_a_flip(
+    envelope: Envelope, base: Measurements, head: Measurements, beyond: Sequence[Gap]
+) -> bool:
     """Whether rounding came first, and may then have changed what was sampled."""
     if gaps_between(base, head)[0].step == beyond[0].step:
         return False
@@ -60,14 +62,14 @@ def may_be_a_flip(envelope: Envelope, base: Trace, head: Trace, beyond: Sequence
     return samples and stage not in ("data", "update") and weights_moved(base, head) is not False
 
 
-def weights_moved(base: Trace, head: Trace) -> bool | None:
+def weights_moved(base: Measurements, head: Measurements) -> bool | None:
     """None if the probe did not see them on both sides."""
     if not any(metric.startswith(WEIGHTS) for metric in shared_metrics(base, head)):
         return None
     return any(gap.metric.startswith(WEIGHTS) for gap in gaps_between(base, head))
 
 
-def machine_noise(base: Trace, again: Trace, checked: Collection[str]) -> list[str]:
+def machine_noise(base: Measurements, again: Measurements, checked: Collection[str]) -> list[str]:
     """Metrics that differ between two runs of the base although the training does not.
 
     These are readings of the machine, under names that do not say so.
@@ -81,7 +83,7 @@ def machine_noise(base: Trace, again: Trace, checked: Collection[str]) -> list[s
     return sorted(unknown - base.probed) if varies else []
 
 
-def moves_of(gaps: Sequence[Gap], trace: Trace) -> list[Move]:
+def moves_of(gaps: Sequence[Gap], run: Measurements) -> list[Move]:
     """Each metric's first gap: the earliest step first, then the earliest stage."""
     firsts = {gap.metric: gap for gap in reversed(gaps)}.values()
     moves = [
@@ -91,17 +93,17 @@ def moves_of(gaps: Sequence[Gap], trace: Trace) -> list[Move]:
             stage=stage_of(gap.metric),
             base=gap.base,
             head=gap.other,
-            size=gap.share if gap.metric in trace.norms else _relative(gap),
+            size=gap.share if gap.metric in run.norms else _relative(gap),
         )
         for gap in firsts
-        if gap.metric not in trace.hashes
+        if gap.metric not in run.hashes
     ]
     order = [*STAGES, None]
     return sorted(moves, key=lambda move: (move.step, order.index(move.stage), move.metric))
 
 
 def curves_of(
-    envelope: Envelope, base: Trace, head: Trace, metrics: Iterable[str]
+    envelope: Envelope, base: Measurements, head: Measurements, metrics: Iterable[str]
 ) -> list[CurvePair]:
     shared, gaps = set(shared_metrics(base, head)) - base.hashes, gaps_between(base, head)
     plain = (m for m in dict.fromkeys(metrics) if m in shared and not m.startswith(STAGE_CHECKSUM))

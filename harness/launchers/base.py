@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal, Protocol
 
 from check_metrics.errors import ConvergeError
+from harness.launchers.overlay import Overlay
 
 # Set by the stacks that run on Ray, or by a recipe whose command does.
 _RAY_VARIABLES = ("RAY_JOB_CONFIG_JSON_ENV_VAR", "RAY_ADDRESS")
@@ -42,6 +43,7 @@ class Job:
     finished: list[str] = field(default_factory=list)  # exits with 0 once the last step is logged
     outputs: tuple[str, ...] = ("probe",)  # in run_dir, and needed here like the metrics
     pass_env: tuple[str, ...] = ()  # our own variables, whose values are never written to a file
+    overlay: Overlay | None = None  # given only to a launcher that has `mounts_overlays`
 
     @property
     def drives_ray(self) -> bool:
@@ -64,7 +66,10 @@ class JobState:
 
 
 class Launcher(Protocol):
-    """It may also have a method `diagnose(job)`, which the function of that name describes."""
+    """It may also have a method `diagnose(job)`, which the function of that name describes.
+
+    It sets `shares_folders` to False if what a job writes is not seen on this machine.
+    """
 
     def missing_requirement(self, job: Job) -> str | None:
         """Why the job could never run here, if so."""

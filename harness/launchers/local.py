@@ -23,6 +23,7 @@ _MARK_VARIABLE = "CONVERGE_LAUNCH_ID"
 _SUPERVISOR = [
     *(sys.executable, "-I", "-S", "-c"),
     f"import sys; sys.path.append({str(Path(__file__).parents[2])!r}); "
+    "from harness.launchers.overlay import enter_as_told; enter_as_told(sys.argv.pop(1)); "
     "from harness.launchers.node.supervisor import main; main()",
 ]
 
@@ -52,7 +53,7 @@ class _Supervised:
         orders = Orders(str(job.log), metrics, job.timeout, job.gpus, harness=os.getpid())
         try:
             self.supervisor = subprocess.Popen(
-                [*_SUPERVISOR, json.dumps(orders._asdict()), *job.command],
+                [*_SUPERVISOR, json.dumps(job.overlay), json.dumps(orders._asdict()), *job.command],
                 cwd=job.cwd,
                 env=env,
                 stdin=subprocess.PIPE,
@@ -95,6 +96,8 @@ class _Supervised:
 
 
 class LocalLauncher:
+    mounts_overlays = True
+
     def __init__(self, project: object = None) -> None:
         self._jobs: dict[str, _Supervised] = {}
         self._queue = GpuQueue()

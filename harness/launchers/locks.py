@@ -24,6 +24,13 @@ def try_lock(path: Path) -> int | None:
     return descriptor
 
 
+def hold_shared(path: Path) -> int:
+    """A descriptor that keeps `try_lock` from succeeding. Many may hold one at once."""
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+    fcntl.flock(descriptor, fcntl.LOCK_SH)
+    return descriptor
+
+
 def is_held(path: Path) -> bool:
     try:
         with path.open("rb") as file:

@@ -54,11 +54,15 @@ class Catalog:
     def suites(self) -> set[str]:
         return {name for found in self._contents.recipes.values() for name in found.outline.suites}
 
+    def readable(self) -> list[RecipeTemplate]:
+        """Those in files that have no error."""
+        return list(self._contents.recipes.values())
+
     def all(self) -> list[RecipeTemplate]:
         # A broken file may hold a recipe that was asked for, so it is never passed over.
         if self._contents.errors:
             raise RecipeError("\n".join(dict.fromkeys(map(str, self._contents.errors))))
-        return list(self._contents.recipes.values())
+        return self.readable()
 
     def select(self, selectors: Sequence[str], suite: str | None = None) -> list[RecipeTemplate]:
         """What the selectors match, or every recipe if there are none, narrowed to a suite."""

@@ -3,11 +3,13 @@
 import contextlib
 import copy
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from harness import yaml_files
 from harness.errors import BadValue, KeyPath, RecipeError
+from harness.recipe.identity import flattened
 from harness.recipe.render import Verbatim
 
 _FILE_ONLY = ("name", "extends", "matrix")
@@ -57,6 +59,11 @@ class Override:
         if not part.isdecimal() or int(part) >= len(holder):
             raise BadValue(self.key, f"{above} is a list of {len(holder)}, numbered from 0.")
         return int(part)
+
+
+def overrides_in(block: Mapping[str, Any]) -> tuple[Override, ...]:
+    """From a file, where keys may be nested or dotted."""
+    return tuple(Override.of(key, value) for key, value in flattened(block))
 
 
 def _scalar(text: str) -> Any:

@@ -18,6 +18,7 @@ from harness.recipe.model import Recipe
 from harness.recipe.overrides import Override
 from harness.recipe.render import Verbatim, is_template, render
 from harness.recipe.shared import ADDED_LISTS, applies, value_at, with_shared
+from harness.recipe.tree import TreeCopy
 from harness.yaml_files import copied
 
 MAX_MATRIX_ROWS = 1000
@@ -29,14 +30,6 @@ _NO_RUN = {"seed": 0, "run_dir": "/RUN_DIR", "recipe_dir": "/RECIPE_DIR", "pytho
 
 class UnfinishedRecipe(RecipeError):
     """The file lacks something that a file extending it could supply."""
-
-
-@dataclass(frozen=True)
-class TreeCopy:
-    """A copy of the source tree, which trains in its place. Both paths are absolute."""
-
-    source: Path
-    copy: Path
 
 
 @dataclass(frozen=True)
@@ -77,9 +70,6 @@ class RecipeTemplate:
     def overridden(self, settings: Iterable[str]) -> "RecipeTemplate":
         overrides = tuple(map(Override.parse, settings))
         return replace(self, overrides=overrides) if overrides or self.overrides else self
-
-    def in_copy(self, source: Path, copy: Path) -> "RecipeTemplate":
-        return replace(self, tree=TreeCopy(source.resolve(), copy.resolve()))
 
     def with_checks(self, checks: Iterable[str]) -> "RecipeTemplate":
         """With these in place of its own and its suites'. They do not count as an override."""

@@ -3,13 +3,20 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from check_metrics.english import counted
-from harness.runs.comparison import Change, Comparison, Move, SeedDifference, SideFacts
+from check_metrics.english import counted, some
+from harness.runs.comparison import (
+    Change,
+    Comparison,
+    Move,
+    SavedDifference,
+    SeedDifference,
+    SideFacts,
+)
 
 MOVE_HEADINGS = ("Metric", "From step", "Stage", "Base", "Head", "Off by")
 SEED_HEADINGS = ("Metric", "Base", "Head less base", "90% interval", "Margin", "Outcome")
+SAVED_HEADINGS = ("Saved file", "Value", "Difference")
 COMMIT_HEADINGS = ("Changes training", "From step", "Stage", "First metric", "Subject")
-MAX_NAMES = 8
 _MAX_STRETCHES = 12
 
 
@@ -17,22 +24,44 @@ def headline(comparison: Comparison) -> str:
     """Starts with the finding's own word."""
     step, last = comparison.first_step, comparison.last_step
     metrics = counted(comparison.compared, "metric")
+    if comparison.saved_files:
+        metrics += f" and {counted(comparison.saved_files, 'saved file')}"
     match comparison.finding:
         case "identical":
-            return f"identical: {metrics} agree bit for bit up to step {last}"
+            how = "in every printed digit" if comparison.as_printed else "bit for bit"
+            return f"identical: {metrics} agree {how} up to step {last}"
         case "rounding":
             return f"rounding: {metrics} agree to within rounding up to step {last}"
         case "unrepeatable":
             return f"unrepeatable from step {step}{_in_stage(comparison)}"
+        case "changed" if comparison.saved:
+            return f"changed: training agrees up to step {last}, but what it saved does not"
         case "changed" if comparison.weights_moved is False and comparison.moves:
             return f"changed at step {step}: only a logged figure moved, and the weights did not"
         case "changed":
             return f"changed at step {step}{_in_stage(comparison)}"
-    return "not compared"
+    return "nothing to compare" if comparison.same_sides else "not compared"
+
+
+def sides_text(comparison: Comparison) -> str:
+    base, head = side_text(comparison.base), side_text(comparison.head)
+    return f"Base: {base}. Head: {head}. Seed {comparison.seed}."
+
+
+def next_step(comparison: Comparison) -> str | None:
+    """What to do about a failure. The problems of any other result say that themselves."""
+    if comparison.status != "fail":
+        return None
+    if comparison.saved:
+        return "If that is meant, list 'saved/FILE' or 'saved/FILE:KEY' under compare.ignore."
+    if comparison.pairs or comparison.expect != "same":
+        return "Mend the change, or accept it with `converge accept` once it is merged."
+    return "If the change is meant to alter training, add --expect no-worse."
 
 
 def side_text(side: SideFacts) -> str:
-    code = "the working tree" if side.working_tree else (side.commit or "")[:10]
+    code = (side.commit or "")[:10] or "the working tree"
+    code += " and uncommitted edits" * bool(side.commit and side.is_edited)
     return " with ".join(filter(None, [code, ", ".join(side.overrides)]))
 
 
@@ -52,6 +81,10 @@ def move_row(move: Move) -> list[str]:
     return [move.metric, str(move.step), move.stage or "-", base, head, size]
 
 
+def saved_row(one: SavedDifference) -> list[str]:
+    return [one.file, one.key or "-", one.how]
+
+
 def seed_row(one: SeedDifference) -> list[str]:
     interval = f"{one.low:+.3g} to {one.high:+.3g}"
     figures = [f"{one.base:.4g}", f"{one.difference:+.3g}", interval, f"{one.margin:.2g}"]
@@ -65,10 +98,15 @@ def commit_row(change: Change) -> list[str]:
 
 def remarks(comparison: Comparison) -> Iterator[str]:
     if comparison.came:
-        yield f"Only the head logs {_some(comparison.came)}."
+        yield f"Only the head logs {some(comparison.came)}."
     if comparison.went:
-        yield f"Only the base logs {_some(comparison.went)}."
+        yield f"Only the base logs {some(comparison.went)}."
     yield from comparison.notes
+
+
+def unseen(comparison: Comparison) -> list[str]:
+    """What a result that is not red does not vouch for. The lines that never ran are apart."""
+    return [f"Not seen: {line}" for line in comparison.unseen if comparison.status != "fail"]
 
 
 def coverage_summary(comparison: Comparison) -> str:
@@ -86,8 +124,3 @@ def line_ranges(lines: Sequence[int]) -> str:
 
 def _in_stage(comparison: Comparison) -> str:
     return f", first in the {comparison.stage} stage" if comparison.stage else ""
-
-
-def _some(names: Sequence[str]) -> str:
-    more = len(names) - MAX_NAMES
-    return ", ".join(names[:MAX_NAMES]) + (f" and {more} more" if more > 0 else "")

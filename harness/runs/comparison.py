@@ -18,7 +18,8 @@ class _Part(BaseModel):
 
 class SideFacts(_Part):
     commit: str | None = None
-    working_tree: bool = False  # with its uncommitted changes
+    working_tree: bool = False
+    is_edited: bool = False  # The working tree had changes that `commit` lacks.
     overrides: list[str] = []
     run_dir: str | None = None
 
@@ -32,6 +33,12 @@ class Move(_Part):
     base: float
     head: float
     size: float  # the difference, as a share of the larger number or of the projection's norm
+
+
+class SavedDifference(_Part):
+    file: str
+    key: str  # of a tensor or another value in it, if it is not the whole file
+    how: str
 
 
 class CurvePair(_Part):
@@ -87,7 +94,13 @@ class Comparison(_Part):
     expect: Expectation = "same"
     seed: int = 0
     last_step: int | None = None  # up to which the finding holds
+    same_sides: bool = False  # so nothing was launched
+    change_ran: bool | None = None  # None if nothing that changed needs a test
     compared: int = 0  # metrics
+    as_printed: bool = False  # Only logged figures of a few digits were there to compare.
+    saved_files: int = 0  # that were compared
+    saved: list[SavedDifference] = []
+    unseen: list[str] = []  # what the finding does not cover, apart from `not_executed`
     moves: list[Move] = []
     weights_moved: bool | None = None  # None if the probe saw no optimizer
     came: list[str] = []
@@ -102,7 +115,7 @@ class Comparison(_Part):
     log_tail: list[str] = []  # of a side that crashed
     quarantine: str | None = None
     reproduce: str = ""
-    files: list[str] = []  # of the tree, which the head imported or ran
+    files: list[str] = []  # of the tree, which the head ran or read
 
     def __bool__(self) -> bool:
         return self.status == "pass"

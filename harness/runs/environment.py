@@ -4,27 +4,13 @@ import json
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from harness.launchers.base import Job
+from harness.recipe.tree import Environment
 
 _RAY_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"
-
-
-@dataclass(frozen=True)
-class Environment:
-    python: Path
-    parent: Path  # the interpreter that it stands in for
-    programs: frozenset[str]  # the names in the folder of `python`
-
-    @classmethod
-    def at(cls, python: Path, parent: Path) -> "Environment":
-        return cls(python, parent, frozenset(path.name for path in python.parent.iterdir()))
-
-    @property
-    def folder(self) -> Path:
-        return self.python.parent.parent
 
 
 def in_environment(

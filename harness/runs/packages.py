@@ -79,6 +79,7 @@ def trainer_packages(plan: RunPlan, shares_software: bool) -> dict[str, str]:
 def packages_of(command: Sequence[str], cwd: Path, env: Mapping[str, str]) -> dict[str, str]:
     """The packages of the interpreter that this command would start."""
     variables = {name: value for name, value in env.items() if not name.startswith("CONVERGE_")}
+    variables |= {"UV_NO_SYNC": "1", "PIXI_NO_INSTALL": "true"}  # Asking must install nothing.
     interpreter = _interpreter(list(command), cwd, variables)
     if interpreter is None:
         return {}

@@ -3,7 +3,7 @@
 import re
 import secrets
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -17,15 +17,14 @@ from check_metrics.schedule import Schedule
 from harness.errors import BadValue, RecipeError
 from harness.launchers.base import Job
 from harness.plugins import find_plugin
-from harness.recipe.identity import flattened
 from harness.recipe.model import MAX_SEED, Recipe
-from harness.recipe.overrides import Override
+from harness.recipe.overrides import Override, overrides_in
 from harness.recipe.project import Project
 from harness.recipe.template import RecipeTemplate
 from harness.runs.finished import ask_if_finished
 from harness.runs.masking import secrets_of
 from harness.runs.probing import ProbeSettings, probe_files, probed
-from harness.runs.relocation import relocated
+from harness.runs.relocation import moved_in_file, relocated, run_tree_of
 from harness.runs.source import MetricsSource
 from harness.stacks.base import Invocation, Stack, stack_in
 
@@ -37,7 +36,7 @@ class Observing:
     """What makes a run one side of a comparison."""
 
     probe: ProbeSettings
-    steps: int  # A trainer that goes on past them is stopped.
+    steps: int | None  # A trainer that goes on past them is stopped. None for a full run.
 
 
 @dataclass(frozen=True)
@@ -56,12 +55,14 @@ class RunPlan:
     seed_was_given: bool = False
     # By name, the controls that its checks read. One that stops and resumes has two legs.
     controls: dict[str, tuple["RunPlan", ...]] = field(default_factory=dict)
+    pauses: bool = False  # It is a first leg, which a second will resume.
     resumes: bool = False  # it is a second leg, in the folder of the first
     observing: Observing | None = None
 
     def again(self, project: Project, seed: int, run_dir: Path | None = None) -> "RunPlan":
         """Another attempt at this run, under the same id."""
-        return replace(plan_run(self.template, project, seed, run_dir, self.observing), id=self.id)
+        plan = plan_run(self.template, project, seed, run_dir, self.observing)
+        return replace(plan, id=self.id, pauses=self.pauses, resumes=self.resumes and bool(run_dir))
 
     @property
     def run_dir(self) -> Path:
@@ -127,13 +128,13 @@ def plan_run(
     except BadValue as fault:
         raise template.error(fault) from None
     controls = {
-        name: _plan_control(name, template, project, seed, observing)
+        name: _plan_control(name, template, project, seed)
         for name in dict.fromkeys(c.control for c in checks if isinstance(c, nodes.ControlCheck))
     }
     about_run = {
         "CONVERGE_RUN_DIR": str(run_dir),
         "CONVERGE_SEED": str(seed),
-        "CONVERGE_CACHE_DIR": str(project.home / "cache"),
+        "CONVERGE_CACHE_DIR": str(_cache_folder(template, project)),
     }
     job = Job(
         name=recipe.name,
@@ -151,10 +152,13 @@ def plan_run(
         pass_env=tuple(recipe.pass_env),
         finished=ask_if_finished(_source(recipe, run_dir, metrics_path, schedule)),
     )
-    job = relocated(job, template.tree) if template.tree else job
+    if tree := template.tree:
+        job, files = relocated(job, tree), dict(invocation.files)
+        files |= {n: moved_in_file(files[n], tree, run_dir) for n in files if n.endswith(".json")}
+        invocation = replace(invocation, files=files)
     if observing:
-        job = probed(job, observing.probe)
-        invocation = replace(invocation, files=invocation.files | probe_files())
+        job = probed(job, observing.probe, [run_tree_of(tree, run_dir), tree.copy] if tree else [])
+        invocation = replace(invocation, files=invocation.files | probe_files(observing.probe))
     words = ["converge", "run", project.catalog.selector_of(template), "--seed", str(seed)]
     words += [word for override in template.overrides for word in ("--set", override.text)]
     return RunPlan(
@@ -165,7 +169,9 @@ def plan_run(
         stack=stack,
         invocation=invocation,
         job=job,
-        schedule=_with_ends_of(controls, schedule),
+        schedule=with_ends_of_controls(
+            schedule, {n: legs[-1].schedule for n, legs in controls.items()}
+        ),
         checks=checks,
         metrics_path=metrics_path,
         reproduce=shlex.join(map(secrets_of(recipe).mask, words) if template.overrides else words),
@@ -175,37 +181,53 @@ def plan_run(
     )
 
 
+def plan_legs(
+    template: RecipeTemplate,
+    stop: Sequence[Override],
+    project: Project,
+    seed: int,
+    observing: Observing | None = None,
+    run_dir: Path | None = None,
+) -> tuple[RunPlan, ...]:
+    """One plan, or with `stop` two in one folder: the second resumes where the first stopped."""
+    whole = plan_run(template, project, seed, run_dir, observing)
+    if not stop:
+        return (whole,)
+    early = replace(template, overrides=(*template.overrides, *stop, Override.of("after", [])))
+    first = plan_run(early, project, seed, whole.run_dir, observing)
+    return replace(first, pauses=True), replace(whole, resumes=True)
+
+
 def _plan_control(
-    name: str, template: RecipeTemplate, project: Project, seed: int, observing: Observing | None
+    name: str, template: RecipeTemplate, project: Project, seed: int
 ) -> tuple[RunPlan, ...]:
     run_dir = Path(f"{_new_run_dir(project, template.name, seed)}-control-{name}")
     control = template.resolve(seed, run_dir).controls[name]
-
-    def leg(*changes: dict[str, object]) -> RunPlan:
-        pairs = [pair for block in changes for pair in flattened(block)]
-        # It is compared, and not judged. Windows of the whole run might not fit it either.
-        pairs.append(("checks", []))
-        overrides = (*template.overrides, *(Override.of(key, value) for key, value in pairs))
-        return plan_run(replace(template, overrides=overrides), project, seed, run_dir, observing)
-
     try:
-        whole = leg(control.set)
-        if not control.stop:
-            return (whole,)
-        return leg(control.set, control.stop, {"after": []}), replace(whole, resumes=True)
+        # It is compared, and not judged. Windows of the whole run might not fit it either.
+        changes = overrides_in(control.set | {"checks": []})
+        controlled = replace(template, overrides=(*template.overrides, *changes))
+        return plan_legs(controlled, overrides_in(control.stop), project, seed, None, run_dir)
     except RecipeError as error:
         raise RecipeError(f"The control {name!r} cannot be planned. {error}") from None
 
 
-def _with_ends_of(controls: dict[str, tuple[RunPlan, ...]], schedule: Schedule) -> Schedule:
+def with_ends_of_controls(schedule: Schedule, controls: Mapping[str, Schedule]) -> Schedule:
     """A control may be shorter than its run, and is then compared only that far."""
     ends = {
         prefix_of(name) + axis: final
-        for name, (*_, last) in controls.items()
-        for axis in ("", *last.schedule.final_steps)
-        if (final := last.schedule.final_step(axis)) is not None
+        for name, control in controls.items()
+        for axis in ("", *control.final_steps)
+        if (final := control.final_step(axis)) is not None
     }
     return replace(schedule, final_steps={**schedule.final_steps, **ends})
+
+
+def _cache_folder(template: RecipeTemplate, project: Project) -> Path:
+    """A side must not read what another cached. Our own trainer keys its cache on its source."""
+    if template.tree is None or template.outline.stack == "builtin":
+        return project.home / "cache"
+    return template.tree.copy.with_name(".cache")
 
 
 def _new_run_dir(project: Project, name: str, seed: int) -> Path:

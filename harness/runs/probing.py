@@ -2,8 +2,10 @@
 
 import json
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ from harness import probe
 from harness.launchers.base import Job
 from harness.probe.converge_probe import log
 from harness.runs.optimizer_log import optimizer_history
+from harness.runs.trace import CodeSeen
 
 _CODE, _LOGS = "probe-code", "probe"
 _RAY_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"
@@ -20,8 +23,9 @@ _RAY_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 @dataclass(frozen=True)
 class ProbeSettings:
     nudge: int = 0  # 1, 2 and so on pick a fixed pattern of ulps; 0 leaves the run as it is
-    root: Path | None = None  # the source tree, if the files that run are to be recorded
-    lines_of: tuple[str, ...] = ()  # relative to `root`
+    # The files of the tree whose lines are followed, each with the lines whose parts are too.
+    followed: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    sees_tensors: bool = True
 
 
 @dataclass(frozen=True)
@@ -29,28 +33,35 @@ class ProbeLog:
     """The steps of `history` count optimizer steps from 1."""
 
     history: History
-    executed: dict[str, set[int]] | None  # None if the probe ran in no process of the trainer
-    files: frozenset[str] = frozenset()  # of the tree, imported or run
+    code: CodeSeen | None  # None if the probe ran in no process of the trainer
     problems: tuple[str, ...] = ()  # what the probe could not measure, in sentences
 
 
-def probe_files() -> dict[str, str]:
-    """The probe's source, by its path in the run folder."""
+def probe_files(settings: ProbeSettings | None = None) -> dict[str, str]:
+    """What the probe needs in the run folder, by path."""
+    followed = json.dumps(dict(settings.followed) if settings else {})
+    return _source() | {f"{_CODE}/{log.FOLLOWED_FILE}": followed}
+
+
+@cache
+def _source() -> dict[str, str]:
     source = Path(probe.__file__).parent
     paths = [source / "sitecustomize.py", *sorted(source.glob("converge_probe/*.py"))]
     return {f"{_CODE}/{path.relative_to(source)}": path.read_text("utf-8") for path in paths}
 
 
-def probed(job: Job, settings: ProbeSettings) -> Job:
-    """The job with the probe on. `probe_files()` must be in its run folder when it starts."""
-    traceable = [name for name in settings.lines_of if Path(name).suffix in (".py", "")]
+def probed(job: Job, settings: ProbeSettings, roots: Sequence[Path] = ()) -> Job:
+    """The job with the probe on. `probe_files(settings)` must be in its run folder when it starts.
+
+    `roots` are the copies of the side's tree, the one that it trains in first.
+    """
     variables = {
         log.LOGS_VARIABLE: str(job.run_dir / _LOGS),
         log.METRICS_VARIABLE: str(job.metrics or ""),
         log.NUDGE_VARIABLE: str(settings.nudge),
+        log.TENSORS_VARIABLE: "1" * settings.sees_tensors,
         # With the slash, a launcher that moves the tree recognises the path inside other text.
-        log.ROOT_VARIABLE: f"{settings.root}/" if settings.root else "",
-        log.LINES_VARIABLE: "\n".join(traceable),
+        log.ROOTS_VARIABLE: "\n".join(f"{root}/" for root in roots),
     }
 
     def added_to(env: dict[str, str], inherited: str | None) -> dict[str, str]:
@@ -75,20 +86,29 @@ def process_logs(run_dir: Path) -> list[list[dict[str, Any]]]:
 
 def read_probe(run_dir: Path) -> ProbeLog:
     processes = process_logs(run_dir)
-    executed: dict[str, set[int]] = {}
-    problems = set()
-    for record in (record for records in processes for record in records):
-        if "file" in record:
-            lines = executed.setdefault(record["file"], set())
-            lines.update([record["line"]] if "line" in record else [])
-        elif "problem" in record:
-            problems.add(record["problem"])
-    return ProbeLog(
-        optimizer_history(processes),
-        {name: lines for name, lines in executed.items() if lines} if processes else None,
-        frozenset(executed),
-        tuple(sorted(problems)),
+    records = [record for records in processes for record in records]
+
+    def all_of(key: str) -> frozenset[str]:
+        return frozenset(record[key] for record in records if key in record)
+
+    lines, repeated, spans = (defaultdict[str, set[Any]](set) for _ in range(3))
+    for record in records:
+        if "line" in record:
+            (lines if record["count"] == 1 else repeated)[record["file"]].add(record["line"])
+        elif "span" in record:
+            spans[record["file"]].add(tuple(record["span"]))
+    code = CodeSeen(
+        all_of("file"),
+        lines,
+        repeated,
+        spans,
+        loaded_outside=all_of("loaded"),
+        read_outside=all_of("read"),
+        written_outside=all_of("wrote"),
+        sites=all_of("site"),
     )
+    problems = tuple(sorted(all_of("problem")))
+    return ProbeLog(optimizer_history(processes), code if processes else None, problems)
 
 
 def _records(path: Path) -> Iterator[dict[str, Any]]:

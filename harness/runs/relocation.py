@@ -1,4 +1,4 @@
-"""Points a job at a copy of its source tree: another commit's worktree, or a patched copy."""
+"""Points a job at its own copy of the source tree."""
 
 import json
 import os
@@ -10,7 +10,8 @@ from pathlib import Path
 
 from harness.git import git_or_none
 from harness.launchers.base import Job
-from harness.recipe.template import TreeCopy
+from harness.recipe.tree import TreeCopy
+from harness.runs.environment import in_environment
 
 _MAX_PATH = 4096
 # Where a path inside longer text may end.
@@ -19,20 +20,29 @@ _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
 _RAY_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 
 
+def run_tree_of(tree: TreeCopy, run_dir: Path) -> Path:
+    """Where the run's own copy of the prepared tree is, while it trains."""
+    return tree.copy.parent.with_name(f"run-{run_dir.name}") / tree.copy.name
+
+
 def relocated(job: Job, tree: TreeCopy) -> Job:
-    """What only the source has, such as data, environments and run folders, stays where it is."""
+    """Environments and run folders stay where they are, and so does an uncommitted script."""
     mover = _Mover(tree, job.run_dir)
     env = {name: mover.text(value) for name, value in job.env.items()}
     if _RAY_CONFIG in env:
-        env[_RAY_CONFIG] = mover.json_text(job.env[_RAY_CONFIG])
+        env[_RAY_CONFIG] = moved_in_file(job.env[_RAY_CONFIG], tree, job.run_dir)
     env["PYTHONPATH"] = _python_path(env.get("PYTHONPATH"), mover)
     program, *arguments = map(mover.text, job.command)
     if "/" in program and not program.startswith("/") and mover.is_left_behind(job.cwd / program):
         program = str(job.cwd / program)  # such as .venv/bin/python
-    cwd = Path(mover.text(str(job.cwd)))
-    return replace(
-        job, command=[program, *arguments], env=env, cwd=cwd if cwd.is_dir() else job.cwd
-    )
+    job = replace(job, command=[program, *arguments], env=env, cwd=Path(mover.text(str(job.cwd))))
+    return in_environment(job, tree.environment) if tree.environment else job
+
+
+def moved_in_file(text: str, tree: TreeCopy, run_dir: Path) -> str:
+    """For JSON, which spells a path that is not ASCII in its own way."""
+    move = _Mover(tree, run_dir).text
+    return _JSON_STRING.sub(lambda found: json.dumps(move(json.loads(found[0]))), text)
 
 
 @dataclass(frozen=True)
@@ -40,30 +50,35 @@ class _Mover:
     tree: TreeCopy
     run_dir: Path
 
+    @property
+    def target(self) -> Path:
+        return run_tree_of(self.tree, self.run_dir)
+
     def text(self, text: str) -> str:
         pieces, done = [], 0
         for found in re.finditer(rf"(?<![\w./-]){re.escape(str(self.tree.source))}", text):
             start = found.start()
-            if start < done or text.startswith(str(self.run_dir), start):
+            if start < done or text.startswith(f"{self.tree.home}/", start):
                 continue
             written = self._longest_path(text[start : start + _MAX_PATH])
             if written and (inner := self._inner(written)) and not self.is_left_behind(written):
                 slash = "/" * written.endswith("/")
                 pieces += [text[done:start], f"{self.tree.copy / inner}{slash}"]
                 done = start + len(written)
-        return "".join([*pieces, text[done:]])
-
-    def json_text(self, text: str) -> str:
-        """JSON spells a path that is not ASCII in its own way."""
-        return _JSON_STRING.sub(lambda found: json.dumps(self.text(json.loads(found[0]))), text)
+        # A commit's own recipe is read from the prepared tree, so it may name that too.
+        return "".join([*pieces, text[done:]]).replace(str(self.tree.copy), str(self.target))
 
     def is_left_behind(self, path: str | Path) -> bool:
         """A committed file never is: an old commit that lacks it must not train with today's."""
         inner = self._inner(path)
         if inner is None or os.path.lexists(self.tree.copy / inner):
             return False
-        source = self.tree.source
-        return os.path.lexists(source / inner) and not _is_committed(source, inner)
+        tree = self.tree
+        if not inner.is_relative_to(tree.part) or any(map(inner.is_relative_to, tree.environments)):
+            return True
+        if any(map(inner.is_relative_to, tree.ignored)):
+            return False
+        return (tree.source / inner).is_file() and not _is_committed(tree.source, inner)
 
     def _inner(self, path: str | Path) -> Path | None:
         # The recipe's folder, in `{{ recipe_dir }}/../train.py`, may be absent from the copy.
@@ -83,12 +98,17 @@ class _Mover:
 
 def _python_path(own: str | None, mover: _Mover) -> str:
     """The copy comes first, or an editable install would import the user's checkout."""
-    copy = mover.tree.copy
+    copy = mover.target
     given = own or mover.text(os.environ.get("PYTHONPATH", ""))
     installed = (Path(mover.text(entry)) for entry in sys.path[1:])
     folders = [copy, copy / "src", *(path for path in installed if path.is_relative_to(copy))]
-    # An environment that was made inside the copy is not on the harness's own path.
-    importable = [str(f) for f in folders if f.is_dir() and "site-packages" not in f.parts]
+    importable = [
+        str(folder)
+        for folder in folders
+        if (mover.tree.copy / folder.relative_to(copy)).is_dir()
+        # An environment that was made inside the copy is not on the harness's own path.
+        and "site-packages" not in folder.relative_to(copy).parts
+    ]
     entries = given.split(os.pathsep)
     # The user's own order holds among the folders of the copy.
     inside = [entry for entry in entries if Path(entry).is_relative_to(copy)]

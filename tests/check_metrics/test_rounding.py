@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from check_metrics.rounding import MARGIN, Envelope, Trace, first_jump, gaps_between
+from check_metrics.rounding import MARGIN, Envelope, Measurements, first_jump, gaps_between
 
 NORM = "probe/grad_norm"
 STEPS = range(1, 13)
@@ -14,7 +14,7 @@ def trace(norm=lambda step: 0.0, **logged):
     """`norm` gives the relative change of a probed gradient norm at each step."""
     series = {NORM: {step: (1 + 1 / step) * (1 + norm(step)) for step in STEPS}}
     series |= {name: {step: value(step) for step in STEPS} for name, value in logged.items()}
-    return Trace(series, probed=frozenset([NORM]))
+    return Measurements(series, probed=frozenset([NORM]))
 
 
 def envelope_of(base, *nudged):

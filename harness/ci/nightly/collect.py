@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from check_metrics import History
+from harness.ci.nightly.comparing import comparison_of
 from harness.ci.nightly.judging import Judged, judge_comparison, judge_together, unconfirmed
 from harness.ci.nightly.plan import SETUP_MINUTES, SNAPSHOT_FILE, Ending, Plan
 from harness.ci.nightly.uploads import Due, Upload, read_uploads
@@ -27,8 +28,17 @@ def collect(
 ) -> list[Judged]:
     """`project` has the planned commit's recipes. Collecting twice changes nothing."""
     judged, planned = [], {}
-    for entry in plan.entries:
-        due = Due(plan, entry, plan_run(project.catalog.one(entry.recipe), project), project)
+    dues = [
+        Due(plan, entry, plan_run(project.catalog.one(entry.recipe), project), project)
+        for entry in plan.entries
+    ]
+    # Some of a pull request's change must run, but in any one of its recipes.
+    compared = [comparison_of(d, read_uploads(d, results)) for d in dues if not d.entry.trains]
+    is_tested = plan.trigger == "nightly" or any(
+        one.change_ran for one in compared if one is not None
+    )
+    for due in dues:
+        entry = due.entry
         planned[entry.recipe] = hardware_of(due.run, project)
         job = plan.job_of(entry)
         ending = (endings or {}).get(job.number) if job else None
@@ -39,7 +49,9 @@ def collect(
             ending = ending or _ending_by_the_clock(due, uploads)
             judged.append(_settle(due, reference, uploads, ending, store))
         else:
-            judged.append(judge_comparison(due, reference, _absent(due, uploads, ending), uploads))
+            judged.append(
+                judge_comparison(due, reference, _absent(due, uploads, ending), uploads, is_tested)
+            )
             store.save(judged[-1].record, History({}))
     if plan.trigger == "nightly":
         # The job that plans may only read the store, so the night is stored here.

@@ -14,8 +14,8 @@ from harness.recipe.project import Project
 from harness.reports.comparison_wording import headline, side_text
 from harness.runs.comparison import CHECK, Comparison
 from harness.tools.bisect.changes import changing_commits
-from harness.tools.compare.driver import compare_templates
-from harness.tools.compare.sides import Request, SideFinder
+from harness.tools.compare.comparing import compare
+from harness.tools.compare.request import Request
 
 _MAX_FILES = 5000  # which keeps a report under its limit
 
@@ -24,14 +24,17 @@ def run_comparison(plan: Plan, entry: Entry, project: Project, listener: Listene
     """`project` has the job's own home and store."""
     assert entry.compare is not None
     base, template = entry.compare.base, project.catalog.one(entry.recipe)
-    request = Request(base, expect=entry.compare.expect, accepted=base is None)
+    # Whether any of a pull request's recipes ran its change is known only once all have reported.
+    request = Request(base, expect=entry.compare.expect, accepted=base is None, allow_untested=True)
     request = request if entry.may_rerun else replace(request, max_pairs=0)
     try:
         launcher = make_launcher(project, None)
         session = Session(project, launcher, listener, "compare", None, night=plan.id)
-        (result,) = compare_templates(session, [template], SideFinder(project, request))
+        (result,) = compare(session, [template], request)
     except ConvergeError as error:
         result = Comparison(recipe=entry.recipe, problems=[str(error)])
+    if plan.trigger == "nightly" and result.same_sides:
+        result.status, result.problems = "pass", []  # There is nothing to do.
     ends = result.base.commit, result.head.commit
     if plan.trigger == "nightly" and result.finding == "changed" and ends[0] and ends[1]:
         with suppress(ConvergeError):  # The finding stands without the commits' names.
@@ -60,7 +63,8 @@ def comparison_of(due: Due, uploads: Sequence[Upload]) -> Comparison | None:
 
 def as_check(comparison: Comparison) -> CheckResult:
     against = side_text(comparison.base)
-    said = [f"Against {against}, {headline(comparison)}." if comparison.finding else ""]
+    is_judged = comparison.finding or comparison.same_sides
+    said = [f"Against {against}, {headline(comparison)}." if is_judged else ""]
     said += [f"{change.commit[:10]} changed it." for change in comparison.commits]
     said += [comparison.seeds_say or "", *comparison.problems]
     return CheckResult(CHECK, comparison.status, message=" ".join(filter(None, said)))
@@ -71,7 +75,8 @@ def _believed(claimed: Comparison, due: Due) -> Comparison:
     assert due.entry.compare is not None
     expect = due.entry.compare.expect or due.run.recipe.compare.expect
     least: Status = "pass"
-    if claimed.finding is None or claimed.problems or claimed.recipe != due.entry.recipe:
+    is_judged = claimed.finding or (claimed.same_sides and due.plan.trigger == "nightly")
+    if not is_judged or claimed.problems or claimed.recipe != due.entry.recipe:
         least = "incomplete"
     elif claimed.finding == "changed" and expect == "same":
         least = "fail"

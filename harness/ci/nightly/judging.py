@@ -7,6 +7,7 @@ from check_metrics import History, Verdict
 from check_metrics.verdict import CheckResult
 from harness.ci.nightly.comparing import as_check, comparison_of
 from harness.ci.nightly.uploads import Due, Upload
+from harness.judge.comparison import untested
 from harness.judge.explaining import explain_if_red
 from harness.judge.verdicts import Evidence, counts, verdict_of
 from harness.runs.baselines.reference import Reference
@@ -128,11 +129,12 @@ def judge_together(
 
 
 def judge_comparison(
-    due: Due, reference: Reference, blank: RunRecord, uploads: Sequence[Upload]
+    due: Due, reference: Reference, blank: RunRecord, uploads: Sequence[Upload], is_tested: bool
 ) -> Judged:
     """For a recipe that was only to be compared. `blank` is its record had nothing reported."""
     comparison = comparison_of(due, uploads)
     assert comparison is not None
+    comparison = comparison if is_tested else untested(comparison)
     verdict = Verdict((as_check(comparison),), tuple(blank.problems))
     known = {"trigger": "compare", "reproduce": comparison.reproduce or blank.reproduce}
     ended = {"cause": None} if comparison.finding else {}

@@ -31,7 +31,7 @@ from harness.runs.baselines.pinned import hardware_of
 from harness.runs.plan import RunPlan, plan_run
 from harness.runs.provenance import Checkout, checkout_at
 from harness.runs.store import Store, open_store
-from harness.tools.compare.sides import DEFAULT_STEPS
+from harness.tools.compare.side_runs import DEFAULT_STEPS
 
 DEFAULT_MINUTES = 360  # for a recipe with no timeout; GitHub's own default
 _SHORT_RUNS = 4

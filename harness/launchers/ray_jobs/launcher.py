@@ -54,6 +54,10 @@ class RayLauncher(ClusterLauncher):
         self._held: list[str] = []
         self._refusal: LauncherError | None = None  # of the latest try to submit
 
+    @property
+    def shares_folders(self) -> bool:
+        return self._settings.shared
+
     def missing_requirement(self, job: Job) -> str | None:
         if job.nodes > 1 and not job.drives_ray:
             return (

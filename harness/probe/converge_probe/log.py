@@ -15,8 +15,9 @@ FORMAT_VERSION = 1
 LOGS_VARIABLE = "CONVERGE_PROBE_LOGS"
 METRICS_VARIABLE = "CONVERGE_PROBE_METRICS"
 NUDGE_VARIABLE = "CONVERGE_PROBE_NUDGE"
-ROOT_VARIABLE = "CONVERGE_PROBE_ROOT"
-LINES_VARIABLE = "CONVERGE_PROBE_LINES_OF"  # one relative path on each line
+TENSORS_VARIABLE = "CONVERGE_PROBE_TENSORS"  # If it is empty, torch is left alone.
+ROOTS_VARIABLE = "CONVERGE_PROBE_ROOTS"  # one on each line
+FOLLOWED_FILE = "followed.json"  # beside sitecustomize.py, since a variable could not hold it
 # Set by the first process of a launch, and inherited by those that it starts.
 _LAUNCH_VARIABLE = "CONVERGE_PROBE_LAUNCH"
 

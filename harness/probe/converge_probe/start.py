@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import json
 import os
 import sys
 from collections.abc import Callable
@@ -13,17 +14,18 @@ from typing import Any
 
 from .lines import follow
 from .log import (
-    LINES_VARIABLE,
+    FOLLOWED_FILE,
     LOGS_VARIABLE,
     METRICS_VARIABLE,
     NUDGE_VARIABLE,
-    ROOT_VARIABLE,
+    ROOTS_VARIABLE,
+    TENSORS_VARIABLE,
     ProcessLog,
 )
 
 
 def start() -> None:
-    log = ProcessLog(Path(os.environ[LOGS_VARIABLE]))
+    log = ProcessLog(logs := Path(os.environ[LOGS_VARIABLE]))
     metrics, nudge = os.environ.get(METRICS_VARIABLE), int(os.environ.get(NUDGE_VARIABLE, "0"))
 
     def hook(torch: ModuleType) -> None:
@@ -32,13 +34,15 @@ def start() -> None:
 
             OptimizerHooks(torch, log, Path(metrics) if metrics else None, nudge).install()
 
-    if "torch" in sys.modules:  # A .pth file imported it.
+    sees_tensors = os.environ.get(TENSORS_VARIABLE)
+    if sees_tensors and "torch" in sys.modules:  # A .pth file imported it.
         hook(sys.modules["torch"])
-    else:
+    elif sees_tensors:
         sys.meta_path.insert(0, _AfterImport("torch", hook))
-    if root := os.environ.get(ROOT_VARIABLE):
+    if roots := os.environ.get(ROOTS_VARIABLE):
         with log.guard("record the lines that ran"):
-            follow(root, os.environ.get(LINES_VARIABLE, "").splitlines(), log)
+            followed = json.loads((Path(__file__).parents[1] / FOLLOWED_FILE).read_text())
+            follow(roots.splitlines(), followed, str(logs.parent), log)
 
 
 class _AfterImport:

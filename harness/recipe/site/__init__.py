@@ -55,6 +55,8 @@ class Site(Settings):
     """How often a run is launched again when the cluster loses it."""
     poll: Duration = 10.0
     """How long to wait between two requests for the state of a cluster's jobs, in seconds."""
+    untested_paths: list[str] = []
+    """Globs of files that `compare` lets change without running, as it does docs and tests."""
     slurm: SlurmSettings = SlurmSettings()
     """Settings of the `slurm` launcher."""
     ray: RaySettings = RaySettings()

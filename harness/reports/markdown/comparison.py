@@ -14,12 +14,15 @@ def comparison_blocks(comparison: Comparison | None) -> list[str]:
     blocks = []
     for headings, rows in (
         (words.move_headings(comparison), map(words.move_row, comparison.moves[:ROWS_SHOWN])),
+        (words.SAVED_HEADINGS, map(words.saved_row, comparison.saved[:ROWS_SHOWN])),
         (words.SEED_HEADINGS, map(words.seed_row, comparison.differences[:ROWS_SHOWN])),
         (words.COMMIT_HEADINGS, map(words.commit_row, comparison.commits[:ROWS_SHOWN])),
     ):
         if cells := [list(map(code, row)) for row in rows]:
             blocks.append(table(headings, cells))
     remarks = [comparison.seeds_say, *comparison.problems, *words.remarks(comparison)]
+    remarks += [*words.unseen(comparison), words.next_step(comparison)]
+    remarks += [words.sides_text(comparison)] * bool(comparison.base.commit)
     if lines := [f"- {code(remark)}" for remark in remarks[:MAX_ROWS] if remark]:
         blocks.append("\n".join(lines))
     if comparison.not_executed:

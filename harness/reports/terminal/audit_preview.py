@@ -54,8 +54,8 @@ class Preview:
 
 def preview_of(scope: Scope, project: Project, launcher: Launcher, fresh: bool) -> Preview:
     """Tries each patch in a temporary copy, and leaves nothing behind."""
-    with tempfile.TemporaryDirectory() as folder:
-        slots = plan_slots(scope, project, launcher, Scratch(Path(folder), project.home))
+    with tempfile.TemporaryDirectory() as folder, Scratch(project.home, Path(folder)) as scratch:
+        slots = plan_slots(scope, project, launcher, scratch)
     ledger = Ledger(scope, project)
     earlier = None if fresh else ledger.earlier_code()
     resumes = earlier is not None and not code_of(scope, project).change_since(earlier)

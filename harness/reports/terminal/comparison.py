@@ -16,14 +16,14 @@ FILES_SHOWN = 10
 
 
 def print_comparison(console: Console, comparison: Comparison, verbose: bool = False) -> None:
-    """A pass takes one line, with whatever a reader should still know about it."""
+    """A pass is brief: the sides, and what it did not see."""
     is_plain = comparison.finding in ("identical", "rounding") and comparison.status == "pass"
     most = None if verbose else ROWS_SHOWN
     headline = f"{words.headline(comparison)} ({counted(comparison.runs, 'run')})"
     print_line(console, comparison, comparison.recipe, headline, style="")
+    say(console, f"  {words.sides_text(comparison)}", "dim")
+    _print_table(console, words.SAVED_HEADINGS, map(words.saved_row, comparison.saved[:most]))
     if verbose or not is_plain:
-        sides = words.side_text(comparison.base), words.side_text(comparison.head)
-        say(console, "  Base: {}. Head: {}. ".format(*sides) + f"Seed {comparison.seed}.", "dim")
         _print_table(
             console, words.move_headings(comparison), map(words.move_row, comparison.moves[:most])
         )
@@ -34,7 +34,7 @@ def print_comparison(console: Console, comparison: Comparison, verbose: bool = F
         _print_table(
             console, words.SEED_HEADINGS, map(words.seed_row, comparison.differences[:most])
         )
-    for remark in words.remarks(comparison):
+    for remark in (*words.remarks(comparison), *words.unseen(comparison)):
         say(console, f"  {remark}", "dim")
     if comparison.not_executed:
         say(console, f"  {words.coverage_summary(comparison)}", "yellow")
@@ -47,9 +47,9 @@ def print_comparison(console: Console, comparison: Comparison, verbose: bool = F
         say(console, f"  {problem}", "yellow")
     for line in comparison.log_tail:
         say(console, f"    {line}", "dim")
-    if comparison.status == "fail" and comparison.finding == "changed" and not comparison.pairs:
-        say(console, "  If the change is meant to alter training, add --expect no-worse.", "dim")
-    if verbose or not is_plain:
+    if advice := words.next_step(comparison):
+        say(console, f"  {advice}", "dim")
+    if (verbose or not is_plain) and not comparison.same_sides:
         say(console, f"  Reproduce: {comparison.reproduce}")
 
 

@@ -121,8 +121,8 @@ class _Planner:
         try:
             if fault.patch:
                 tree = tree_to_patch(self._filed, fault.patch)
-                template = template.in_copy(tree.root, self._scratch.copy_of(tree, fault.patch))
-                healthy = healthy.in_copy(tree.root, self._scratch.copy_of(tree))
+                template = replace(template, tree=self._scratch.copy_of(tree, fault.patch))
+                healthy = replace(healthy, tree=self._scratch.copy_of(tree))
                 self._patched = self._patched or tree
             elif self._changes_nothing(replace(template, overrides=fault.overrides)):
                 raise NotApplied("Its overrides change nothing: the recipe has these values.")
@@ -143,7 +143,7 @@ class _Planner:
             return Slot(self._filed, None, known=known)
         template = self._filed.template
         if self._patched and number == 0:
-            template = template.in_copy(self._patched.root, self._scratch.copy_of(self._patched))
+            template = replace(template, tree=self._scratch.copy_of(self._patched))
         return self._slot(None, template, number)
 
     def _slot(self, fault: Fault | None, template: RecipeTemplate, number: int = 0) -> Slot:

@@ -70,13 +70,12 @@ def code_of(scope: Scope, project: Project) -> Code:
 
 
 class Ledger:
-    """A folder with a file for each finished slot, and the scratch copies."""
+    """A folder with a file for each finished slot."""
 
     def __init__(self, scope: Scope, project: Project) -> None:
         name = result_name(scope.suite, scope.partial)
         self._folder = home_folder(project) / f"{name}.unfinished"
         self._lock = home_folder(project) / f"{name}.lock"
-        self.scratch = self._folder / "copies"
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:

@@ -13,13 +13,12 @@ from harness.execution.events import Listener, Notice
 from harness.execution.session import Session
 from harness.launchers.base import Launcher
 from harness.launchers.signals import interrupts_deferred
-from harness.recipe.identity import fingerprint
 from harness.recipe.project import Project
 from harness.tools.audit.grading import cell_of, control_of, is_worth_keeping, vouched
 from harness.tools.audit.noticing import compare_slots
 from harness.tools.audit.planning import Scope, Slot, plan_slots
 from harness.tools.audit.results import result_of
-from harness.tools.audit.resume import Code, Ledger, code_of
+from harness.tools.audit.resume import Ledger, code_of
 from harness.tools.audit.stored import AuditResult, Cell, Control, home_folder, write_result
 from harness.tools.audit.trees import Scratch
 
@@ -37,16 +36,15 @@ class Audit:
 
     def run(self, fresh: bool = False) -> AuditResult:
         ledger = Ledger(self.scope, self.project)
-        with ledger.held():
+        with ledger.held(), Scratch(self.project.home) as scratch:
             code, earlier = code_of(self.scope, self.project), ledger.earlier_code()
             change = code.change_since(earlier) if earlier else None
             if change and not fresh:
                 self._say(f"An unfinished audit is started anew, since {change}.")
             if fresh or change or earlier is None:
                 ledger.start(code)
-            scratch = Scratch(ledger.scratch, self.project.home)
             slots = plan_slots(self.scope, self.project, self.launcher, scratch)
-            entries = self._fill(slots, ledger, code)
+            entries = self._fill(slots, ledger, scratch)
             notes = []
             if change := code_of(self.scope, self.project).change_since(code):
                 notes.append(f"While it ran, {change}. Its runs may not all be of the same code.")
@@ -57,7 +55,7 @@ class Audit:
                 ledger.clear()
         return result
 
-    def _fill(self, slots: Sequence[Slot], ledger: Ledger, code: Code) -> list[Entry]:
+    def _fill(self, slots: Sequence[Slot], ledger: Ledger, scratch: Scratch) -> list[Entry]:
         done = {i: e for i, slot in enumerate(slots) if (e := slot.known or ledger.find(slot))}
         due = {s.plan.id: (i, s.plan) for i, s in enumerate(slots) if s.plan and i not in done}
         total = sum(slot.plan is not None for slot in slots)
@@ -92,7 +90,7 @@ class Audit:
                     to_go = f" ({format_duration(left)} to go)" * (count < len(due))
                     self._say(f"[{before + count}/{total}] {news}{to_go}")
             if self.compares:
-                self._compare(session, slots, done, ledger, code)
+                self._compare(session, slots, done, ledger, scratch)
         except KeyboardInterrupt:
             self._say("Interrupted. The same command will go on from the runs that are done.")
             raise
@@ -104,7 +102,7 @@ class Audit:
         slots: Sequence[Slot],
         done: dict[int, Entry],
         ledger: Ledger,
-        code: Code,
+        scratch: Scratch,
     ) -> None:
         cells = {
             index: entry
@@ -113,7 +111,7 @@ class Audit:
             if entry.status not in ("not run", "crashed")
         }
         due = {index: slots[index] for index in sorted(cells)}
-        found = compare_slots(session, due, fingerprint(code.model_dump()))
+        found = compare_slots(session, due, scratch)
         for count, (index, compared) in enumerate(found, 1):
             done[index] = cells[index].model_copy(update={"compared": compared})
             if ledger.find(slots[index]):

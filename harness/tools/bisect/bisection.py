@@ -9,21 +9,22 @@ from harness.execution.events import Listener
 from harness.execution.session import Session
 from harness.launchers.cluster import ClusterUnreachable
 from harness.launchers.signals import interrupts_deferred
-from harness.runs.comparison import Change
 from harness.tools.bisect.changes import ChangeSearch, Inconclusive
 from harness.tools.bisect.limits import Limits, Quote, cost_of_a_run, room_for
 from harness.tools.bisect.prober import Prober, RetryAllowance
-from harness.tools.bisect.probes import Span
 from harness.tools.bisect.question import Question
 from harness.tools.bisect.result import Result, Stop, result_of
 from harness.tools.bisect.scores import Score
 from harness.tools.bisect.search import Conclusion, Observation, Search
 from harness.tools.bisect.state import Narrowed, Pending, Probe, State, save_state
-from harness.tools.compare.driver import fulfil, is_kept
-from harness.tools.compare.orders import Flow, SideFailed
+from harness.tools.compare.launching import Launches
 
 # Each round has had the site's retries already.
 MAX_ROUNDS_LOST = 3
+
+
+class _OverBudget(Exception):
+    pass
 
 
 class Observer(Protocol):
@@ -50,38 +51,20 @@ class Bisection:
 
     def run(self) -> Result:
         self._take_up()
+        ending: Conclusion | Stop
         try:
-            ending = self._narrow() or self._search_to_the_end()
+            with self.question.trees:
+                ending = self._narrow() or self._search_to_the_end()
         except ClusterUnreachable as error:
-            # Its jobs may still be running in the worktrees.
-            return result_of(self.question, self.state, self._search(), Stop("lost", str(error)))
-        self.question.worktrees.remove()
+            ending = Stop("lost", str(error))
         return result_of(self.question, self.state, self._search(), ending)
 
-    def _narrow(self) -> Conclusion | Stop | None:
-        """Compares short runs first. None if seeds must go on from what those show."""
+    def _narrow(self) -> Stop | None:
+        """Compares short runs first, so that seeds need try only the commits that matter."""
         state, question = self.state, self.question
         has_seeds = state.pending or any(probe.outcome != "compared" for probe in state.probes)
-        if state.narrowed is None and question.steps and not has_seeds:
-            search = ChangeSearch(question, place=state.id)
-            try:
-                if (changes := self._compare(search.find())) is None:
-                    return Stop("budget", self.limits.why_spent(state, self.quote))
-                state.narrowed = Narrowed(changes=changes, looks_better=search.looks_better)
-            except (Inconclusive, SideFailed) as reason:
-                state.narrowed = Narrowed(note=str(reason))
-            self._save()
-            self.observer.narrowed(state.narrowed)
-        match state.narrowed:
-            case Narrowed(changes=[only], looks_better=False) if not (
-                only.untried or only.weights_moved is False or question.follows_a_score
-            ):
-                return Conclusion("culprit", Span(at := self._positions[only.commit], at, 1.0))
-        return None
-
-    def _compare(self, flow: Flow[list[Change]]) -> list[Change] | None:
-        """None if the budget ends first."""
-        state, question = self.state, self.question
+        if state.narrowed is not None or not question.steps or has_seeds:
+            return None
         session = Session(
             question.project,
             question.launcher,
@@ -90,30 +73,38 @@ class Bisection:
             self.limits.jobs,
             stop_early=False,
         )
+
+        def before_launching(count: int) -> None:
+            self._note_short_runs(launches)
+            if count > self.limits.affordable(state, self.quote):
+                raise _OverBudget
+
+        launches = Launches(session, before_launching)
         try:
-            orders = next(flow)
-            while True:
-                known = {probe.run_dir for probe in state.probes}
-                due = [one for one in orders if not is_kept(one, question.project)]
-                if len(due) > self.limits.affordable(state, self.quote):
-                    return None
-                runs = fulfil(session, orders)
-                state.probes += [
-                    Probe(
-                        commit=ran.record.commit,
-                        outcome="compared",
-                        run_dir=ran.record.run_dir,
-                        seed=ran.record.seed,
-                        gpu_hours=ran.record.gpu_hours,
-                    )
-                    for ran in runs
-                    if ran.record.run_dir not in known
-                ]
-                self._save()
-                orders = flow.send(runs)
-        except StopIteration as end:
-            changes: list[Change] = end.value
-            return changes
+            state.narrowed = Narrowed(changes=ChangeSearch(question, launches).find())
+        except Inconclusive as reason:
+            state.narrowed = Narrowed(note=str(reason))
+        except _OverBudget:
+            return Stop("budget", self.limits.why_spent(state, self.quote))
+        finally:
+            self._note_short_runs(launches)
+        self.observer.narrowed(state.narrowed)
+        return None
+
+    def _note_short_runs(self, launches: Launches) -> None:
+        known = {probe.run_dir for probe in self.state.probes}
+        self.state.probes += [
+            Probe(
+                commit=record.commit,
+                outcome="compared",
+                run_dir=record.run_dir,
+                seed=record.seed,
+                gpu_hours=record.gpu_hours,
+            )
+            for record in (finished.record for finished in launches.finished)
+            if record.run_dir not in known
+        ]
+        self._save()
 
     def _search_to_the_end(self) -> Conclusion | Stop:
         state, room, rounds_lost = self.state, room_for(self.question), 0

@@ -11,7 +11,7 @@ from check_metrics import ConvergeError, History
 from harness.execution.budget import Budget
 from harness.execution.events import Listener, Notice
 from harness.execution.session import Session
-from harness.execution.worktrees import NotPrepared
+from harness.execution.trees import NotPrepared
 from harness.judge.verdicts import counts
 from harness.launchers.endings import INFRASTRUCTURE
 from harness.recipe.layers import shown
@@ -92,11 +92,10 @@ class Prober:
             return None
 
     def _prepare(self, commit: Commit) -> None:
-        worktrees = self.question.worktrees
-        if not worktrees.is_ready(commit.sha):
-            if worktrees.setup:
-                self.listener(Notice(f"Setting up {commit}"))
-            worktrees.prepare(commit.sha)
+        if self.question.setup and commit.sha not in self._mentioned:
+            self._mentioned.add(commit.sha)
+            self.listener(Notice(f"Setting up {commit}"))
+        self.question.side_at(commit)
 
     def _probe(
         self, pending: Pending, scores: list[Score], record: RunRecord, history: History
@@ -133,9 +132,11 @@ class Prober:
                 self.listener(Notice(warning, "warning"))
 
     def _about_missing_files(self, plan: RunPlan) -> str:
+        assert plan.template.tree is not None
         own_cwd = self.question.plan.job.cwd
+        cwd = plan.template.tree.copy / own_cwd.resolve().relative_to(self.question.repository)
         for word in plan.job.command:
-            if os.path.lexists(own_cwd / word) and not os.path.lexists(plan.job.cwd / word):
+            if os.path.lexists(own_cwd / word) and not os.path.lexists(cwd / word):
                 return (
                     f" {word} is in your checkout, but not in this commit. To use yours, name it "
                     "by an absolute path, or copy it in with --setup."

@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 from harness.execution.runner import missing_requirement
-from harness.execution.worktrees import Setup, Worktrees
+from harness.execution.trees import Setup, Trees
 from harness.git import repository_of
 from harness.launchers.base import Launcher
 from harness.recipe.identity import fingerprint
@@ -16,7 +16,8 @@ from harness.runs.plan import RunPlan, plan_run
 from harness.tools.bisect.commits import Commit, line_between
 from harness.tools.bisect.errors import BisectError
 from harness.tools.bisect.scores import Score, judged_by, scores_of
-from harness.tools.compare.sides import DEFAULT_STEPS
+from harness.tools.compare.side_runs import DEFAULT_STEPS
+from harness.tools.compare.sides import Side, make_side
 
 # These keys of a recipe change neither what trains nor what is read from it.
 _BESIDE_THE_POINT = {"description", "suites", "quarantine", "baseline", "false_alarm"}
@@ -33,7 +34,6 @@ class Question:
     setup: Setup | None
     template: RecipeTemplate  # with all of its checks
     steps: int  # of a short run; 0 if seeds alone are to search
-    follows_a_score: bool  # that the user named
 
     @property
     def commits(self) -> int:
@@ -59,19 +59,21 @@ class Question:
         return self.project.home / "bisect" / f"{good.sha[:7]}-{bad.sha[:7]}-{fingerprint(key)}"
 
     @cached_property
-    def worktrees(self) -> Worktrees:
-        subfolder = self.plan.job.cwd.resolve().relative_to(self.repository)
-        return Worktrees(self.repository, subfolder, self.folder, self.setup, self.project.home)
+    def trees(self) -> Trees:
+        return Trees(self.repository, self.project.home)
+
+    def side_at(self, commit: Commit) -> Side:
+        """With the commit's own recipe. Raises NotPrepared."""
+        return make_side(self.project, self.trees, self.template, commit.sha, setup=self.setup)
 
     def require_runnable(self) -> None:
         if lack := missing_requirement(self.plan, self.launcher):
             raise BisectError(f"{self.plan.recipe.name} cannot run here. {lack}")
 
     def plan_for(self, scores: list[Score], commit: Commit) -> RunPlan:
-        """A run with a fresh seed. The commit's worktree must be ready."""
-        template = judged_by(self.plan.template, scores)
-        tree = self.worktrees.path_of(commit.sha)
-        return plan_run(template.in_copy(self.repository, tree), self.project)
+        """A run with a fresh seed, which today's checks score. Raises NotPrepared."""
+        own = self.side_at(commit).template
+        return plan_run(judged_by(own, scores), self.project)
 
 
 def ask(
@@ -90,7 +92,4 @@ def ask(
     line = line_between(repository, *ends)
     plan = plan_run(judged_by(template, scores), project)
     steps = (template.outline.compare.steps or DEFAULT_STEPS) if steps is None else steps
-    named = check is not None or metric is not None
-    return Question(
-        project, launcher, plan, scores, repository, line, setup, template, steps, named
-    )
+    return Question(project, launcher, plan, scores, repository, line, setup, template, steps)

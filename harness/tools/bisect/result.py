@@ -97,26 +97,10 @@ def result_of(question: Question, state: State, search: Search, end: Conclusion 
         probes=state.probes,
         changes=state.narrowed.changes if state.narrowed else [],
     )
-    if end.ending == "culprit" and not search.worse:
-        return _by_comparison(result, question)
     span = end.span if isinstance(end, Conclusion) else search.span_so_far()
     if search.worse and span:
         _locate(result, question, search, span)
     result.message = _message(result, question, search, end, span)
-    return result
-
-
-def _by_comparison(result: Result, question: Question) -> Result:
-    (change,) = result.changes
-    commit = next(commit for commit in question.line if commit.sha == change.commit)
-    result.culprit, result.subject, result.probability = commit.sha, commit.subject, 1.0
-    result.candidates = [Candidate(commit=commit.sha, subject=commit.subject, probability=1.0)]
-    result.message = f"The first bad commit, and the only one that changes training, is {commit}"
-    result.notes = [
-        f"Only the first {question.steps} steps were compared, and no seeds were run to show that "
-        "the change does harm. To have seeds confirm it, name a score with --check or --metric.",
-        *(_about_merge(question, commit) if commit.is_merge else []),
-    ]
     return result
 
 

@@ -48,7 +48,6 @@ class Narrowed(BaseModel):
 
     changes: list[Change] = []
     note: str | None = None
-    looks_better: bool = False
 
 
 class State(BaseModel):

@@ -10,57 +10,51 @@ from harness.execution.events import Notice
 from harness.execution.runner import missing_requirement
 from harness.execution.session import Session
 from harness.recipe.project import Project
-from harness.recipe.template import RecipeTemplate
-from harness.runs.plan import RunPlan, plan_run
+from harness.runs.plan import RunPlan
 from harness.runs.record import RunRecord
 from harness.runs.store import StoreError, open_store
-from harness.tools.compare.sides import SideFinder
+from harness.tools.compare.pair import Pair
 
 _LATEST = 5
 # A GPU's second is taken to cost as much as this many of a CPU.
 _GPU_WEIGHT = 100
 
 
-def choose_recipes(
-    templates: Sequence[RecipeTemplate], finder: SideFinder, session: Session
-) -> list[RecipeTemplate]:
-    """The cheapest that ran the changed files in earlier comparisons, and any that were edited.
+def choose(pairs: Sequence[Pair], session: Session) -> tuple[list[Pair], list[Pair]]:
+    """The recipes to compare, and those to try next if none of the change runs in the first.
 
-    If a changed Python file is left over, recipes that have never been compared are added.
+    The first are the cheapest that used the changed files in earlier comparisons, and any whose
+    settings changed. If a changed file is left over, those that were never compared are added.
     """
-    project = session.project
-    plans = [plan_run(template, project) for template in templates]
-    plans = [plan for plan in plans if not missing_requirement(plan, session.launcher)] or plans
-    if not finder.request.is_of_commits:
-        return [plan.template for plan in plans]
-    reach: dict[str, set[str]] = {}
-    costs: dict[str, float] = {}
-    wanted, unknown = set[str](), []
-    for plan in plans:
-        commits, name = finder.commits_of(plan.template, plan.job.cwd.resolve()), plan.recipe.name
-        assert commits is not None
-        changed = {str(commits.repository / file) for file in commits.changed}
-        past = _latest_comparison(project, name)
-        ran = past.comparison.files if past and past.comparison is not None else []
-        reach[name] = changed & {str(commits.repository / file) for file in ran}
-        # Only this recipe can show what an edit to its own files does to it.
-        if changed & {str(layer.path.resolve()) for layer in plan.template.layers}:
-            reach[name].add(name)
-        wanted |= reach[name] | {file for file in changed if file.endswith(".py")}
-        costs[name] = _cost(plan, past, project)
-        unknown += [name] * (past is None)
-    chosen = set[str]()
-    while useful := [name for name in reach if reach[name] & wanted]:
-        best = min(useful, key=lambda name: costs[name] / len(reach[name] & wanted))
+    plans = {pair: pair.sides["head"].filed for pair in pairs}
+    runnable = [pair for pair in pairs if not missing_requirement(plans[pair], session.launcher)]
+    reach: dict[Pair, set[object]] = {}
+    costs: dict[Pair, float] = {}
+    wanted, unknown = set[object](), set[Pair]()
+    for pair in runnable or pairs:
+        diff, source = pair.question.diff, pair.sides["head"].side.tree.source
+        past = _latest_comparison(session.project, plans[pair].recipe.name)
+        used = past.comparison.files if past and past.comparison is not None else []
+        changed = {source / name for name in (*diff.code, *diff.data)}
+        reach[pair] = {*changed & {source / name for name in used}}
+        # Only this recipe can show what an edit to its own settings does to it.
+        reach[pair] |= {pair} if pair.question.settings_differ else set()
+        wanted |= reach[pair] | changed
+        costs[pair] = _cost(plans[pair], past, session.project)
+        unknown |= set() if past else {pair}
+    chosen = set[Pair]()
+    while useful := [pair for pair in reach if reach[pair] & wanted]:
+        best = min(useful, key=lambda pair: costs[pair] / len(reach[pair] & wanted))
         chosen.add(best)
         wanted -= reach[best]
-    chosen |= set(unknown if wanted else ())
+    chosen |= unknown if wanted else set()
     chosen = chosen or {min(costs, key=costs.__getitem__)}
-    if len(chosen) < len(templates):
-        names = ", ".join(sorted(chosen))
-        of_all = f"{len(chosen)} of {counted(len(templates), 'recipe')}"
+    if len(chosen) < len(pairs):
+        names = ", ".join(sorted(plans[pair].recipe.name for pair in chosen))
+        of_all = f"{len(chosen)} of {counted(len(pairs), 'recipe')}"
         session.listener(Notice(f"Comparing {of_all}, chosen by the changed files: {names}"))
-    return [plan.template for plan in plans if plan.recipe.name in chosen]
+    spare = [pair for pair in reach if pair not in chosen and (reach[pair] or pair in unknown)]
+    return [pair for pair in reach if pair in chosen], spare
 
 
 def _latest_comparison(project: Project, recipe: str) -> RunRecord | None:

@@ -1,7 +1,7 @@
-"""Turns what a short run logged into the trace that a comparison reads."""
+"""Picks from a trace the numbers that are compared, and puts them on one axis of steps."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
@@ -14,15 +14,22 @@ from check_metrics.names import (
     is_learning_rate,
     is_machine_quantity,
     stage_of,
+    words_of,
 )
-from check_metrics.rounding import Trace
+from check_metrics.rounding import Measurements
 from check_metrics.schedule import Schedule
 from harness.runs.optimizer_log import PREFIX
+from harness.runs.trace import Trace
 
 # A trainer may log one figure under this prefix for each stage, untouched by the later stages.
 STAGE_CHECKSUM = "checksum/"
 OPTIMIZER_STEPS = f"{PREFIX}optimizer_steps"
 WEIGHTS, INITIAL_WEIGHTS = f"{PREFIX}weights", f"{PREFIX}initial_weights"
+_AMBIGUOUS = {"speed", "memory", "mem", "cache", "cached", "queue", "wait", "idle", "date", "clock"}
+_OF_HARDWARE = {
+    *("time", "timing", "sec", "seconds", "ms", "s", "gb", "gib", "mb", "mib", "bytes", "peak"),
+    *("allocated", "reserved", "used", "usage", "gpu", "cpu", "cuda", "kv", "perf", "system"),
+}
 
 
 def logged_steps(history: History) -> list[int]:
@@ -42,18 +49,39 @@ def last_step_wanted(history: History, schedule: Schedule, steps: int) -> int | 
     return last if logged and logged[-1] > last else None
 
 
-def trace_of(
-    history: History, probe: History, schedule: Schedule, steps: int, ignore: Sequence[str] = ()
-) -> Trace:
-    """Every metric but those of the machine, and the probe's, on the trainer's own steps."""
-    cut = last_step_wanted(history, schedule, steps)
+def doubtful_names(base: History, head: History, checked: Set[str]) -> list[str]:
+    """Metrics that differ, and that are named like a reading of the machine but need not be one.
+
+    A robot has a `speed` and an agent a `memory`. Those repeat, and the machine's do not.
+    The name of a metric that a check reads is never taken on trust.
+    """
+    return [
+        metric
+        for metric in base.keys() & head.keys()
+        if is_machine_quantity(metric) and base[metric] != head[metric]
+        if metric in checked
+        or (words_of(metric) & _AMBIGUOUS and not words_of(metric) & _OF_HARDWARE)
+    ]
+
+
+def measurements_of(
+    trace: Trace, ignore: Sequence[str], checked: Set[str], steady: Set[str] = frozenset()
+) -> Measurements:
+    """The metrics and the probe's figures, on the trainer's own steps.
+
+    Readings of the machine are left out. `steady` metrics have been seen to repeat, so are none.
+    """
+    history, probe, schedule = trace.history, trace.probed, trace.schedule
+    cut = last_step_wanted(history, schedule, trace.steps) if trace.steps else None
     logged = logged_steps(history) or [schedule.first_step]
     final = schedule.final_step("")
     last = logged[-1] if final is None else max(logged[-1], final)
     series: dict[str, Series] = {}
     on_other_axes: dict[str, dict[int, int]] = {}
     for metric, points in history.items():
-        if is_machine_quantity(metric) or (cut is not None and not isinstance(points, dict)):
+        if (is_machine_quantity(metric) and metric not in steady) or (
+            cut is not None and not isinstance(points, dict)
+        ):
             continue
         series[metric] = points if isinstance(points, dict) else {last: points}
         if final and (own_end := schedule.final_step(metric)) and own_end != final:
@@ -71,15 +99,15 @@ def trace_of(
         on_other_axes[metric] = _training_steps(points, count, first, last)
     if probe and cut is None:
         series[OPTIMIZER_STEPS] = {last: max(len(probe_steps(probe, name)) for name in probe)}
-    trace = Trace(
+    run = Measurements(
         series,
         on_other_axes,
         frozenset(filter(_is_hash, series)),
         frozenset(probe),
         {name: name.replace("_projection", "_norm") for name in probe if "_projection" in name},
     )
-    unwanted = [name for name in series if any(fnmatchcase(name, glob) for glob in ignore)]
-    return up_to(without(trace, unwanted), cut)
+    unwanted = [n for n in series.keys() - checked if any(fnmatchcase(n, glob) for glob in ignore)]
+    return up_to(without(run, unwanted), cut)
 
 
 def probe_steps(probe: History, metric: str) -> Series:
@@ -90,32 +118,32 @@ def probe_steps(probe: History, metric: str) -> Series:
     return points
 
 
-def without(trace: Trace, metrics: Iterable[str]) -> Trace:
+def without(run: Measurements, metrics: Iterable[str]) -> Measurements:
     dropped = set(metrics)
-    dropped |= {projection for projection, norm in trace.norms.items() if norm in dropped}
-    return replace(trace, series={m: s for m, s in trace.series.items() if m not in dropped})
+    dropped |= {projection for projection, norm in run.norms.items() if norm in dropped}
+    return replace(run, series={m: s for m, s in run.series.items() if m not in dropped})
 
 
-def up_to(trace: Trace, last: int | None) -> Trace:
+def up_to(run: Measurements, last: int | None) -> Measurements:
     if last is None:
-        return trace
+        return run
     kept = {
-        metric: {at: value for at, value in points.items() if trace.step_of(metric, at) <= last}
-        for metric, points in trace.series.items()
+        metric: {at: value for at, value in points.items() if run.step_of(metric, at) <= last}
+        for metric, points in run.series.items()
     }
-    return replace(trace, series={metric: points for metric, points in kept.items() if points})
+    return replace(run, series={metric: points for metric, points in kept.items() if points})
 
 
-def shared_metrics(base: Trace, head: Trace) -> list[str]:
+def shared_metrics(base: Measurements, head: Measurements) -> list[str]:
     """Those with a point at the same step on both sides."""
     return [m for m, points in base.series.items() if points.keys() & head.series.get(m, {}).keys()]
 
 
-def says_something(trace: Trace, metric: str) -> bool:
+def says_something(run: Measurements, metric: str) -> bool:
     """Two runs agree on a step counter, a schedule or a NaN however differently they train."""
     if is_counter(metric) or is_learning_rate(metric) or metric == OPTIMIZER_STEPS:
         return False
-    return any(map(math.isfinite, trace.series[metric].values()))
+    return any(map(math.isfinite, run.series[metric].values()))
 
 
 def _is_hash(metric: str) -> bool:
