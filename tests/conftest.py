@@ -1,3 +1,4 @@
+import compileall
 import json
 import os
 import signal
@@ -8,12 +9,21 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from . import forked
 from .ci.nightly.workbench import Repo, isolate
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
 # A shell's background job ignores Ctrl-C, and so would the commands that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_configure(config):
+    """Under PYTHONDONTWRITEBYTECODE, every command that a test starts would compile all anew."""
+    if not hasattr(config, "workerinput"):
+        for package in ("check_metrics", "harness"):
+            compileall.compile_dir(Path(__file__).parents[1] / package, quiet=1)
+
 
 # Its noise has a fixed pattern, and only its sign follows the order of launches, so that verdicts
 # do not depend on the fresh seeds that the harness draws.
@@ -75,9 +85,9 @@ class Workspace:
         (self.root / f"{name}_script.py").write_text(prelude + source)
         self.recipe(name, command=["{{ python }}", f"{name}_script.py", "{{ run_dir }}"], **changes)
 
-    def start(self, *arguments, module="harness", **env):
+    def start(self, *arguments, **env):
         return subprocess.Popen(
-            [sys.executable, "-m", module, *map(str, arguments)],
+            [sys.executable, "-m", "harness", *map(str, arguments)],
             cwd=self.root,
             env=self.env | env,
             stdout=subprocess.PIPE,
@@ -85,12 +95,11 @@ class Workspace:
             text=True,
         )
 
-    def converge(self, *arguments, exits=0, **options):
-        with self.start(*arguments, **options) as process:
-            stdout, stderr = process.communicate(timeout=240)
-        assert "Traceback" not in stderr or exits == 3, stderr
-        assert process.returncode == exits, stdout + stderr
-        return subprocess.CompletedProcess(arguments, exits, stdout, stderr)
+    def converge(self, *arguments, exits=0, module="harness", **env):
+        done = forked.run(module, arguments, self.root, self.env | env)
+        assert "Traceback" not in done.stderr or exits == 3, done.stderr
+        assert done.returncode == exits, done.stdout + done.stderr
+        return done
 
     def json(self, *arguments, **options):
         return json.loads(self.converge(*arguments, "--json", **options).stdout)

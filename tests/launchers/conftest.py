@@ -10,6 +10,8 @@ import time
 import psutil
 import pytest
 
+from .. import forked
+
 # It logs `steps` steps, resumes from its own log, and does at each step what `at` says.
 TRAINER = """
 import json, os, pathlib, sys, time
@@ -40,7 +42,7 @@ def wait_until(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "It never happened."
-        time.sleep(0.1)
+        time.sleep(0.02)
     return found
 
 
@@ -124,8 +126,12 @@ class Lab:
         assert call.returncode == exits, stdout + stderr
         return subprocess.CompletedProcess(call.args, exits, stdout, stderr)
 
-    def converge(self, *arguments, exits=0, **options):
-        return self.finish(self.start(*arguments, **options), exits)
+    def converge(self, *arguments, exits=0, module="harness"):
+        if self.host:
+            return self.finish(self.start(*arguments, module=module), exits)
+        done = forked.run(module, arguments, self.root, self.env)
+        assert done.returncode == exits, done.stdout + done.stderr
+        return done
 
     def python(self, code):
         """What the code prints as JSON, run where `converge` would be."""
@@ -136,7 +142,8 @@ class Lab:
         return {record["recipe"]: record for record in json.loads(self.finish(call, exits).stdout)}
 
     def run(self, *arguments, exits=0):
-        return self.records(self.start("run", "--json", *arguments), exits)
+        printed = self.converge("run", "--json", *arguments, exits=exits).stdout
+        return {record["recipe"]: record for record in json.loads(printed)}
 
     def run_dirs(self, name="mine"):
         return sorted(self.root.glob(f".converge/runs/{name}/*"), key=os.path.getctime)

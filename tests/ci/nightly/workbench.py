@@ -14,6 +14,8 @@ from unittest import mock
 from harness.ci.nightly import job
 from harness.cli.app import app, main
 
+from ... import forked
+
 # It logs what the machine's environment says, so one commit can do well, badly, or crash.
 TRAINER = """\
 import json, os, sys
@@ -64,12 +66,11 @@ def isolate(monkeypatch):
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     monkeypatch.setenv("PYTEST_PLUGINS", "harness.pytest_plugin")
     monkeypatch.delenv("PYTEST_ADDOPTS", raising=False)
-    real = job._python
 
     def python(words, env, project):
-        """Saves the second that a new interpreter takes. pytest still gets one."""
+        """Saves the second that a new interpreter takes. pytest still gets a process."""
         if words[0] != "harness":
-            return real(words, env, project)
+            return forked.run(words[0], words[1:], project.root, os.environ | env).returncode
         with mock.patch.dict(os.environ, env):
             return app(words[1:], standalone_mode=False) or 0
 
