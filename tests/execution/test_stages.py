@@ -9,6 +9,7 @@ from harness.errors import RecipeError
 from harness.execution import log_checks, stages
 from harness.recipe.model import Recipe
 from harness.recipe.project import Project
+from harness.recipe.tree import TreeCopy
 from harness.runs.plan import plan_run
 
 SCORE = 'data["score"] > 0.2'
@@ -85,12 +86,14 @@ def test_no_shell_reads_the_words_of_a_command(user):
 
 
 def test_on_a_copy_of_the_tree_the_commands_are_the_copys(user, tmp_path_factory):
-    copy = tmp_path_factory.mktemp("copy")
+    copy = tmp_path_factory.mktemp("trees") / "run-1" / "copy"
+    copy.mkdir(parents=True)
     for tree in (user.root, copy):
         (tree / "prepare.py").write_text(f"print({tree.name!r})")
     user.recipe(command=["true"], setup=[sys.executable, "{{ recipe_dir }}/../prepare.py"])
     project = Project(user.root)
-    plan = plan_run(project.catalog.one("mine").in_copy(user.root, copy), project)
+    template = replace(project.catalog.one("mine"), tree=TreeCopy(user.root, copy, project.home))
+    plan = plan_run(template, project, run_dir=project.home / "1")
     printed = subprocess.check_output(stages.staged(plan, plan.job).command, text=True)
     assert printed.strip() == copy.name
 

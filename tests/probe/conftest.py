@@ -23,13 +23,14 @@ def tree(tmp_path):
 def launch(tmp_path, tree):
     """Runs train.py under the probe, and gives the probe's log and the finished process."""
 
-    def run(script, *, run_dir="run", env=None, arguments=(), **settings):
+    def run(script, *, run_dir="run", env=None, arguments=(), lines_of=(), **settings):
         (tree / "train.py").write_text(textwrap.dedent(script).lstrip("\n"))
         folder = tmp_path / run_dir
         command = [PYTHON, "train.py", *arguments]
         job = Job("job", command, env or {}, tree, folder, folder / "run.log", 1, 0, None)
-        job = probed(job, ProbeSettings(root=tree, **settings))
-        for name, text in probe_files().items():
+        chosen = ProbeSettings(**{"followed": dict.fromkeys(lines_of, ())} | settings)
+        job = probed(job, chosen, [tree])
+        for name, text in probe_files(chosen).items():
             write_whole(folder / name, text)
         done = subprocess.run(
             job.command, cwd=tree, env=os.environ | job.env, capture_output=True, text=True

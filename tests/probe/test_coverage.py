@@ -1,7 +1,13 @@
 import pytest
 
+from check_metrics import History
+from check_metrics.schedule import Schedule
+from harness.execution.trees import Trees
 from harness.git import git
-from harness.tools.compare.coverage import changed_lines, not_executed
+from harness.judge.coverage import coverage_of
+from harness.runs.trace import Trace
+from harness.tools.compare.diffing import diff_between
+from harness.tools.compare.side_runs import followed_in
 
 BASE = '''\
 """A trainer."""
@@ -55,6 +61,17 @@ def repository(tree):
     return tree
 
 
+def diff_in(repository, base="HEAD", head=None):
+    with Trees(repository, repository.parent / "home") as trees:
+        commits = [ref and git(repository, "rev-parse", ref) for ref in (base, head)]
+        return diff_between(*map(trees.copy_of, commits), lambda name: False)
+
+
+def not_executed(diff, code=None):
+    traces = [Trace("", History({}), Schedule(), 1, code=code)]
+    return coverage_of(diff, traces, traces).not_executed
+
+
 def edited(*pairs):
     text = BASE
     for old, new in pairs:
@@ -68,10 +85,11 @@ def missed(repository, launch):
     """The text of the changed lines, and of those among them that a real run did not execute."""
 
     def of(text):
-        found, done = launch(text, lines_of=("train.py",))
+        (repository / "train.py").write_text(text)
+        diff = diff_in(repository)
+        found, done = launch(text, followed=followed_in(diff))
         assert done.returncode == 0, done.stderr
-        changed = changed_lines(repository, "HEAD")
-        groups = changed, not_executed(changed, repository, found.executed)
+        groups = not_executed(diff), not_executed(diff, found.code)
         lines = text.splitlines()
         return [[lines[n - 1].strip() for n in sorted(g.get("train.py", ()))] for g in groups]
 
@@ -151,10 +169,9 @@ def test_what_cannot_be_traced_never_reads_as_tested(repository):
         "run me.sh": [1, 2],
         "table.bin": [1],
     }
-    uncommitted = changed_lines(repository, "HEAD")
-    assert not_executed(uncommitted, repository, {"moved.py": {1}}) == expected
+    assert not_executed(diff_in(repository)) == expected
     commit(repository)
-    assert not_executed(changed_lines(repository, "HEAD~", "HEAD"), repository, None) == expected
+    assert not_executed(diff_in(repository, "HEAD~", "HEAD")) == expected
 
 
 def test_a_file_that_is_gone_or_became_a_link_does_not_confuse_the_rest(repository):
@@ -162,10 +179,67 @@ def test_a_file_that_is_gone_or_became_a_link_does_not_confuse_the_rest(reposito
     (repository / "old.py").unlink()
     (repository / "old.py").symlink_to("train.py")
     (repository / "train.py").write_text(edited(("used(1)\n", "used(2)")))
-    changed = changed_lines(repository, "HEAD")
-    assert (changed["kernel.cu"], changed["train.py"]) == ({1}, {34})
+    changed = not_executed(diff_in(repository))
+    assert (changed["kernel.cu"], changed["train.py"]) == ([1], [34])
 
 
 def test_an_unchanged_tree_has_no_changed_lines(repository):
     (repository / "train.py").write_text(BASE)
-    assert changed_lines(repository, "HEAD") == {}
+    assert not diff_in(repository).files
+
+
+BRANCHING = """\
+x = 1
+a = 2 if x else 3
+b = x or 4
+c = [5 for _ in range(x - 1)]
+d = lambda: 6
+e = not x and (
+    7
+)
+if not x: f = 8
+"""
+
+
+@pytest.mark.parametrize("number", range(2, 9))
+def test_a_part_of_a_line_that_is_skipped_has_not_run(repository, missed, number):
+    (repository / "train.py").write_text(BRANCHING)
+    commit(repository)
+    changed, unrun = missed(BRANCHING.replace(str(number), "9"))
+    assert len(changed) == 1 and unrun == ([] if number == 2 else changed)
+
+
+@pytest.mark.parametrize(
+    ("statement", "is_code"),
+    [
+        ("raise ValueError(f'OLD {x}')", False),
+        ("assert x, 'OLD %d' % x", False),
+        ("log.warning(\n    'OLD '\n    'more', x)", False),
+        ("parser.add_argument('--lr', help='OLD')", False),
+        ("parser.add_argument('--OLD')", True),
+        ("prompt = 'OLD'", True),
+        ("print(call('OLD'))", True),
+    ],
+)
+def test_a_message_needs_no_test_and_other_text_does(repository, statement, is_code):
+    (repository / "train.py").write_text(statement)
+    commit(repository)
+    (repository / "train.py").write_text(statement.replace("OLD", "caf\u00e9"))
+    assert bool(diff_in(repository).code) == is_code
+
+
+def test_comments_in_other_files_need_no_test(repository):
+    for name, text in {"a.yaml": "lr: 1\n", "b.sh": "echo '#1'\n", "c.txt": "one\n"}.items():
+        (repository / name).write_text(text)
+    commit(repository)
+    edits = {"a.yaml": "# Why.\nlr: 1  # this\n", "b.sh": "echo '#2'\n", "c.txt": "one\n# two\n"}
+    for name, text in (edits | {"kernel.cu": "a // why\nb\nc\n"}).items():
+        (repository / name).write_text(text)
+    assert diff_in(repository).data == {"b.sh": (1,), "c.txt": (2,)}
+
+
+def test_a_config_that_is_loaded_with_exec_has_run(repository, launch):
+    (repository / "config.py").write_bytes(b"lr = 2\r\nif lr > 5:\r\n    lr = 3\r\n")
+    diff = diff_in(repository)
+    found, _ = launch("exec(open('config.py').read())", followed=followed_in(diff))
+    assert not_executed(diff, found.code) == {"config.py": [3]}

@@ -17,7 +17,7 @@ def test_a_trainer_without_torch_runs_as_it_would(launch):
         sys.exit(3)
     """)
     assert (done.stdout, done.stderr, done.returncode) == ("0.13436424411240122 False\n", "", 3)
-    assert (dict(found.history), found.executed, found.files) == ({}, {}, {"train.py"})
+    assert (dict(found.history), found.code.lines, found.code.used) == ({}, {}, {"train.py"})
 
 
 def test_torch_is_hooked_once_it_is_imported_and_a_failure_to_is_reported(launch, tree):
@@ -37,14 +37,14 @@ def test_a_sitecustomize_that_it_shadows_still_runs(launch, tmp_path):
     (tmp_path / "sitecustomize.py").write_text("print('theirs'); mark = 7")
     script = "import sitecustomize; print(sitecustomize.mark)"
     found, done = launch(script, env={"PYTHONPATH": str(tmp_path)})
-    assert (done.stdout, found.files) == ("theirs\n7\n", {"train.py"})
+    assert (done.stdout, found.code.used) == ("theirs\n7\n", {"train.py"})
 
 
 def test_a_log_that_cannot_be_written_costs_only_the_evidence(launch, tmp_path):
     (tmp_path / "run").mkdir()
     (tmp_path / "run/probe").write_text("in the way")
     found, done = launch("print('fine')", lines_of=("train.py",))
-    assert (done.stdout, done.stderr, found.executed) == ("fine\n", "", None)
+    assert (done.stdout, done.stderr, found.code) == ("fine\n", "", None)
 
 
 def test_lines_are_recorded_in_threads_and_children_and_up_to_a_kill(launch, tree):
@@ -70,8 +70,8 @@ def test_lines_are_recorded_in_threads_and_children_and_up_to_a_kill(launch, tre
         lines_of=("pärts.py", "unused.py", "kernel.cu"),
     )
     assert done.returncode == -9, done.stderr
-    assert found.executed == {"pärts.py": {1, 2, 3, 4, 5, 6, 7, 8, 9}}
-    assert found.files == {"train.py", "other.py", "pärts.py"}
+    assert found.code.lines == {"pärts.py": {1, 2, 3, 4, 5, 6, 7, 8, 9}}
+    assert found.code.used == {"train.py", "other.py", "pärts.py"}
 
 
 def test_the_tree_is_followed_through_a_library_and_through_a_link(launch, tree, tmp_path):
@@ -86,14 +86,14 @@ def test_the_tree_is_followed_through_a_library_and_through_a_link(launch, tree,
         next(numbers), next(numbers)
     """
     found, _ = launch(script, env={"PYTHONPATH": str(tmp_path)}, lines_of=("plugin.py",))
-    assert found.executed == {"plugin.py": {1, 2, 3}}
+    assert found.code.lines == {"plugin.py": {1, 2, 3}}
 
 
 def test_a_record_that_a_kill_cut_short_is_passed_over(launch, tmp_path):
     launch("x = 1", lines_of=("train.py",))
     (log,) = (tmp_path / "run/probe").iterdir()
     log.write_text(log.read_text() + '{"file": "tra')
-    assert read_probe(tmp_path / "run").executed == {"train.py": {1}}
+    assert read_probe(tmp_path / "run").code.lines == {"train.py": {1}}
 
 
 def test_the_job_keeps_its_path_and_lists_the_files_to_ship(monkeypatch):
@@ -111,3 +111,13 @@ def test_ray_workers_get_the_probe_beside_what_the_stack_sends_them():
     sent = json.loads(job.env[RAY_CONFIG])["runtime_env"]["env_vars"]
     assert (sent["PYTHONPATH"], sent["KEPT"]) == ("/run/probe-code:/verl", "1")
     assert sent["CONVERGE_PROBE_NUDGE"] == "2"
+
+
+def test_files_outside_the_tree_are_recorded_as_read_or_written(launch, tree, tmp_path):
+    (tmp_path / "rows").write_text("1")
+    (tree / "linked").symlink_to(tmp_path / "rows")
+    (tree / "config.yaml").write_text("a: 1")
+    found, _ = launch("open('linked').read(), open('config.yaml').read(), open('../cache', 'w')")
+    assert found.code.used == {"train.py", "linked", "config.yaml"}
+    assert found.code.read_outside == {str(tmp_path / "rows")}
+    assert found.code.written_outside == {str(tmp_path / "cache")}

@@ -4,10 +4,12 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
 from harness.recipe.project import Project
+from harness.recipe.tree import TreeCopy
 from harness.runs.plan import plan_run
 
 
@@ -15,7 +17,7 @@ from harness.runs.plan import plan_run
 def trees(tmp_path, monkeypatch):
     """The copy lies inside the source, as under the default CONVERGE_HOME."""
     source = tmp_path / "my tr\u00e9e"
-    copy = source / ".converge" / "copy"
+    copy = source / ".converge" / "run-1" / "copy"
     for name in ("CONVERGE_HOME", "PYTHONPATH"):
         monkeypatch.delenv(name, raising=False)
     for tree in (source, copy):
@@ -37,7 +39,10 @@ def job_of(source, copy, root=None, **keys):
     keys = {"stack": "command", "command": ["true"], "metrics": "log.jsonl", "max_steps": 1} | keys
     write(root / "recipes" / "mine.yaml", json.dumps(keys, ensure_ascii=False))
     project = Project(root)
-    return plan_run(project.catalog.one("mine").in_copy(source, copy), project).job
+    # With this run folder, the run's own tree is the prepared one.
+    tree = TreeCopy(source, copy, source / ".converge", ignored=("data",), environments=(".venv",))
+    template = replace(project.catalog.one("mine"), tree=tree)
+    return plan_run(template, project, run_dir=source / ".converge" / "runs" / "1").job
 
 
 @pytest.mark.parametrize(
@@ -50,8 +55,9 @@ def job_of(source, copy, root=None, **keys):
         ("SOURCE/lib/*.py", "COPY/lib/*.py"),
         ("SOURCE/not yet written", "COPY/not yet written"),
         ("cd SOURCE; python SOURCE/train.py a/b", "cd COPY; python COPY/train.py a/b"),
-        ("[SOURCE/data/rows.json,SOURCE/lib]", "[SOURCE/data/rows.json,COPY/lib]"),
-        ("SOURCE/data/cache/new", None),
+        ("[SOURCE/data/rows.json,SOURCE/lib]", "[COPY/data/rows.json,COPY/lib]"),
+        ("SOURCE/data/cache/new", "COPY/data/cache/new"),
+        ("SOURCE/added.py", None),
         ("SOURCE/.venv/bin/python", None),
         ("SOURCE 2/train.py", None),
         ("SOURCE-old/train.py", None),
@@ -59,7 +65,7 @@ def job_of(source, copy, root=None, **keys):
         ("COPY/train.py", None),
     ],
 )
-def test_paths_move_unless_only_the_source_has_them(trees, word, expected):
+def test_paths_move_but_for_environments_and_uncommitted_scripts(trees, word, expected):
     def spelt(text):
         return text.replace("SOURCE", str(trees[0])).replace("COPY", str(trees[1]))
 

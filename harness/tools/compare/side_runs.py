@@ -70,11 +70,7 @@ class SideRuns:
         if run.rollouts == "replay" and recording:
             assert self.switches.replay is not None
             template = _with(template, self.switches.replay(recording / ROLLOUTS))
-        followed = {
-            name: sorted({n for e in edits if e.part for n in range(e.part[0], e.part[2] + 1)})
-            for name, edits in self.diff.code.items()
-        }
-        probe = ProbeSettings(run.nudge, followed, sees_tensors=not run.whole)
+        probe = ProbeSettings(run.nudge, followed_in(self.diff), sees_tensors=not run.whole)
         observing = Observing(probe, None if run.whole else self.steps)
         # Far apart, since trainers add a rank to their seed. Fixed, so that trying again is no use.
         seed = (self.seed + 1009 * run.seed) % 10**9 if run.seed else self.seed
@@ -116,6 +112,14 @@ class SideRuns:
         ends = self.full.recipe.final_steps.items()
         own_axes = {prefix: max(end * self.steps // whole, 1) for prefix, end in ends}
         return {"max_steps": self.steps, **({"final_steps": own_axes} if own_axes else {})}
+
+
+def followed_in(diff: Diff) -> dict[str, list[int]]:
+    """The changed Python files, each with the lines of which only a part may run."""
+    return {
+        name: sorted({n for e in edits if e.part for n in range(e.part[0], e.part[2] + 1)})
+        for name, edits in diff.code.items()
+    }
 
 
 def _with(template: RecipeTemplate, more: Overrides | Sequence[Override]) -> RecipeTemplate:

@@ -47,7 +47,7 @@ def test_a_squashed_acceptance_stands_for_the_commit_that_it_became(accepted):
     git(repo.root, "merge", "--squash", "feature")
     squashed = repo.commit()
     (result,) = json.loads(converge("compare", "a", "--accepted", "--json").out)
-    assert (result["finding"], result["base"]["commit"]) == ("identical", squashed)
+    assert (result["same_sides"], result["base"]["commit"]) == (True, squashed)
 
 
 def test_a_comparison_that_is_due_and_missing_is_no_pass(repo):

@@ -205,13 +205,13 @@ IN_A_WORKTREE = """
 import dataclasses, json, os, time
 from harness.plugins import find_plugin
 from harness.recipe.project import Project
-from harness.recipe.template import TreeCopy
+from harness.recipe.tree import TreeCopy
 from harness.runs.plan import plan_run
 from harness.runs.relocation import relocated
 
 project = Project()
-job = plan_run(project.catalog.one("mine"), project).job
-job = relocated(job, TreeCopy(project.root, project.home / "trees" / "base"))
+job = plan_run(project.catalog.one("mine"), project, run_dir=project.home / "runs/mine/1").job
+job = relocated(job, TreeCopy(project.root, project.home / "trees/run-1/base", project.home))
 hook = job.run_dir / "probe" / "code" / "sitecustomize.py"
 hook.parent.mkdir(parents=True)
 hook.write_text(
@@ -239,7 +239,7 @@ def check_a_probed_worktree():
         lab.recipe(at={1: "import side; print('this is', side.NAME)"})
         (lab.root / "side.py").write_text("NAME = 'base'")
         git = ["git", "-C", str(lab.root), "-c", "user.name=T", "-c", "user.email=t@example.com"]
-        for words in ("init", "add .", "commit -m base", "worktree add .converge/trees/base"):
+        for words in ("init", "add .", "commit -m base", "worktree add .converge/trees/run-1/base"):
             subprocess.run([*git, *words.split()], check=True, capture_output=True)
         (lab.root / "side.py").write_text("NAME = 'head'")
         run_dir, failure, ran_on = lab.python(IN_A_WORKTREE)

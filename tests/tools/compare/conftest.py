@@ -71,6 +71,10 @@ class Lab(Repo):
         assert old in text
         self.write(file, text.replace(old, new))
 
+    def refactor(self):
+        """An edit that runs, and changes nothing."""
+        self.edit("learner.py", "mean", "average")
+
     def git(self, *words):
         return git(self.root, *words)
 

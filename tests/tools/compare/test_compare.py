@@ -1,3 +1,4 @@
+import shlex
 import subprocess
 import sys
 
@@ -20,8 +21,9 @@ def test_a_refactor_is_identical_and_the_base_is_run_once(lab):
     assert (first["status"], first["finding"], first["runs"]) == ("pass", "identical", 2)
     assert (first["last_step"], first["not_executed"]) == (12, {})
     assert lab.compare("bandit", exits=0)["runs"] == 1
-    (line,) = converge("compare", "bandit").out.splitlines()
+    line, sides, *unseen = converge("compare", "bandit").out.splitlines()
     assert "identical: 5 metrics agree bit for bit up to step 12" in line
+    assert lab.git("rev-parse", "HEAD")[:10] in sides and "Steps after 12" in unseen[0]
     assert [run["comparison"]["finding"] for run in lab.stored()] == ["identical"] * 3
     assert lab.git("status", "--porcelain") == "M learner.py"
 
@@ -73,7 +75,8 @@ def test_the_base_is_where_the_branch_left_main(lab):
     lab.edit("learner.py", "lr * g", "lr * g / 2")
     lab.commit()
     lab.git("checkout", "--quiet", "feature")
-    assert lab.compare("bandit", "--base", "main", exits=0)["finding"] == "identical"
+    same = lab.compare("bandit", "--base", "main", exits=3)
+    assert (same["same_sides"], same["finding"], same["runs"]) == (True, None, 0)
     between = lab.compare("bandit", "--base", "feature", "--head", "main", exits=1)
     assert found(between) == ("changed", 1, "update")
 
@@ -83,7 +86,10 @@ def test_each_side_runs_its_own_recipe(lab):
     result = lab.compare("bandit", exits=1)
     assert "params.lr was 1.0 and is 0.5" in " ".join(result["notes"])
     lab.recipe("new", params={"lr": 0.5})
+    lab.refactor()
     assert lab.compare("new", exits=0)["finding"] == "identical"
+    lab.git("mv", "recipes/bandit.yaml", "recipes/renamed.yaml")
+    assert "it ran bandit" in lab.compare("renamed", exits=1)["notes"][0]
 
 
 def test_two_configurations_need_no_git(lab):
@@ -96,6 +102,13 @@ def test_two_configurations_need_no_git(lab):
 def test_changed_lines_that_never_ran_are_reported(lab):
     lab.edit("learner.py", "return 1", "return 2")
     lab.write("README.md", "No run needs this.")
+    untested = lab.compare("bandit", exits=3)
+    assert untested["not_executed"] == {"learner.py": [11]} and not untested["change_ran"]
+    lab.compare("bandit", "--allow-untested", exits=0)
+    lab.write("converge.yaml", "untested_paths: [learn*]")
+    lab.compare("bandit", exits=0)
+    (lab.root / "converge.yaml").unlink()
+    lab.refactor()
     assert lab.compare("bandit", exits=0)["not_executed"] == {"learner.py": [11]}
     strict = lab.compare("bandit", "--require-coverage", exits=3)
     assert (strict["status"], strict["finding"]) == ("incomplete", "identical")
@@ -105,6 +118,8 @@ def test_metrics_that_come_or_go_are_listed_and_a_checked_one_must_stay(lab):
     lab.edit("train.py", '"weight_norm"', '"logit_norm"')
     result = lab.compare("bandit", exits=0)
     assert (result["came"], result["went"]) == (["logit_norm"], ["weight_norm"])
+    lab.edit("train.py", '"logit_norm"', "# ")
+    assert "logs weight_norm, and the head" in lab.compare("bandit", exits=3)["problems"][0]
     lab.edit("train.py", '"reward"', '"score"')
     assert "checks 'reward'" in lab.compare("bandit", exits=3)["problems"][0]
 
@@ -123,6 +138,7 @@ def test_a_side_with_too_little_to_compare_is_incomplete(lab, old, new, complain
     lab.edit("train.py", old, new)
     if side == "both":
         lab.commit()
+        lab.refactor()
     result = lab.compare("bandit", exits=3)
     assert result["finding"] is None and complaint in " ".join(result["problems"])
 
@@ -137,18 +153,33 @@ def test_a_base_that_imports_the_checkout_is_not_identical(lab, monkeypatch):
     assert "lib/learner.py from your checkout" in lab.compare("bandit", exits=3)["problems"][0]
 
 
-def test_a_kept_base_is_made_again_when_the_data_has_changed(lab):
-    lab.compare("bandit", exits=0)
-    lab.write("data/payoffs.json", "[0.2, 0.3, 0.2, 0.9]")
-    assert lab.compare("bandit", exits=0)["finding"] == "identical"
+def test_a_cached_base_is_made_again_when_anything_that_made_it_has_changed(lab, monkeypatch):
+    site = lab.scratch / "site-packages"
+    site.mkdir()
+    (site / "library.py").write_text("")
+    (lab.scratch / "table").write_text("")
+    monkeypatch.setenv("PYTHONPATH", str(site))
+    lab.edit("train.py", "log = ", f"import library; open('{lab.scratch}/table')\nlog = ")
+    lab.commit()
+    lab.refactor()
+    for change in (
+        lambda: None,
+        lambda: lab.write("data/payoffs.json", "[0.2, 0.3, 0.2, 0.9]"),
+        lambda: (lab.scratch / "table").write_text("longer"),
+        lambda: (site / "other.py").touch(),
+        lambda: monkeypatch.setenv("OMP_NUM_THREADS", "7"),
+    ):
+        change()
+        assert lab.compare("bandit", exits=0)["runs"] == 2
     assert lab.compare("bandit", exits=0)["runs"] == 1
 
 
 def test_a_reading_of_the_machine_is_left_out_under_any_name(lab):
     lab.edit("train.py", LOGS, LOGS + '"zork": time.time_ns() % 1009 / 7,')
     lab.commit()
+    lab.refactor()
     result = lab.compare("bandit", exits=0)
-    assert result["finding"] == "identical" and "zork" in result["notes"][0]
+    assert result["finding"] == "identical" and "zork" in " ".join(result["unseen"])
     lab.edit("learner.py", "lr * g", "lr * g / 2")
     assert "zork" not in lab.compare("bandit", exits=1)["metrics"]
 
@@ -163,6 +194,7 @@ def test_a_trainer_that_ignores_max_steps_is_stopped(lab):
 def test_a_trainer_that_logs_seldom_need_not_log_the_last_step(lab):
     lab.edit("train.py", "    print(json", "    if step % 5 == 0: print(json")
     lab.commit()
+    lab.refactor()
     assert lab.compare("bandit", exits=0)["last_step"] == 10
 
 
@@ -175,6 +207,7 @@ def wandering(lab):
         "    if step == 6: rng.seed(os.environ['CONVERGE_RUN_DIR'])\n    weights =",
     )
     lab.commit()
+    lab.refactor()
     return lab
 
 
@@ -196,7 +229,7 @@ def test_what_repeats_is_still_judged(wandering):
 def test_paired_seeds_judge_a_change_that_is_meant(lab, lr, code, sign):
     result = lab.compare("bandit", "--set", f"params.lr={lr}", "--expect", "no-worse", exits=code)
     reward = next(one for one in result["differences"] if one["metric"] == "reward")
-    assert result["finding"] == "changed" and result["runs"] == 3 + 2 * result["pairs"]
+    assert result["finding"] == "changed" and result["runs"] == 4 + 2 * result["pairs"]
     assert reward["low"] < reward["difference"] < reward["high"] and sign * reward["difference"] > 0
 
 
@@ -214,6 +247,7 @@ def controlled(lab):
 
 @pytest.mark.parametrize("factor", [2, 1.00001])
 def test_a_bug_that_only_a_control_runs_is_changed(controlled, factor):
+    controlled.refactor()
     assert controlled.compare("bandit", exits=0)["runs"] == 4
     controlled.edit("train.py", "g * 1.0", f"g * {factor}")
     result = controlled.compare("bandit", "--expect", "no-worse", exits=1)
@@ -223,6 +257,7 @@ def test_a_bug_that_only_a_control_runs_is_changed(controlled, factor):
 def test_a_control_that_already_fails_on_the_base_is_reported_as_that(controlled):
     controlled.edit("train.py", "g * 1.0", "g * 2")
     controlled.commit()
+    controlled.refactor()
     assert "already fails on the base" in controlled.compare("bandit", exits=0)["notes"][0]
 
 
@@ -232,8 +267,66 @@ def test_with_no_name_the_recipes_that_run_the_changed_files_are_chosen(lab):
     lab.recipe("other", command=command)
     lab.commit()
     lab.edit("other.py", "k=32", "k=16 * 2")
-    assert [result["recipe"] for result in lab.compare(exits=0)] == ["bandit", "other"]
+    # The change need run in only one of them.
+    assert [result["change_ran"] for result in lab.compare(exits=0)] == [False, True]
     assert lab.compare(exits=0)["recipe"] == "other"
+
+
+def test_a_config_file_has_run_if_any_program_read_it(lab):
+    lab.write("rate.txt", "1")
+    start = 'exec "$0" train.py "$1" "$2" "$3" "$(cat rate.txt)"'
+    words = ["{{ python }}", "{{ run_dir }}", "{{ seed }}", "{{ max_steps }}"]
+    lab.recipe("other", command=["sh", "-c", start, *words])
+    lab.commit()
+    lab.refactor()
+    lab.compare("*", exits=0)
+    lab.commit()
+    lab.write("rate.txt", "1.0")
+    result = lab.compare(exits=0)
+    assert (result["recipe"], result["change_ran"]) == ("other", True)
+    assert lab.compare("bandit", exits=3)["not_executed"] == {"rate.txt": [1]}
+
+
+def test_no_worse_goes_on_to_a_full_pair_after_equal_steps(lab):
+    lab.refactor()
+    result = lab.compare("bandit", "--expect", "no-worse", exits=0)
+    assert (result["finding"], result["last_step"], result["runs"]) == ("identical", 60, 4)
+    lab.edit("learner.py", "lr * g", "lr * g * (1 if step < 20 else -9)")
+    result = lab.compare("bandit", "--expect", "no-worse", exits=1)
+    assert (result["first_step"], result["change_ran"]) == (20, True) and result["pairs"]
+
+
+def test_an_override_that_nothing_reads_launches_nothing(lab):
+    lab.recipe("bandit", params={"lr": 1.0, "decay": 1})
+    result = lab.compare("bandit", "--set", "params.decay=2", exits=3)
+    assert result["runs"] == 0 and "reads params.decay" in result["problems"][0]
+
+
+def test_a_recipe_that_a_commit_breaks_is_not_replaced_by_the_callers(lab):
+    lab.edit("recipes/bandit.yaml", "stack", "stakc")
+    broken = lab.commit()
+    lab.git("checkout", "--quiet", "HEAD~")
+    done = converge("compare", "bandit", "--base", "HEAD", "--head", broken)
+    assert done.code == 2 and "Its recipe is invalid" in done.err
+
+
+def test_the_reproduce_command_gives_the_same_verdict_from_another_checkout(lab):
+    lab.git("checkout", "--quiet", "-b", "feature")
+    lab.edit("learner.py", "return 1", "return 2")
+    lab.refactor()
+    lab.commit()
+    words = shlex.split(lab.compare("bandit", "--require-coverage", exits=3)["reproduce"])
+    lab.git("checkout", "--quiet", "main")
+    assert lab.compare(*words[2:], exits=3)["not_executed"] == {"learner.py": [11]}
+
+
+def test_the_after_commands_run_and_what_they_log_is_compared(lab):
+    lab.write("score.py", "import sys\nopen(sys.argv[1], 'w').write('{\"score\": 0.5}')")
+    after = ["{{ python }}", "score.py", "{{ run_dir }}/eval.json"]
+    lab.recipe("bandit", after=after, after_metrics="eval.json")
+    lab.commit()
+    lab.edit("score.py", "0.5", "0.25")
+    assert lab.compare("bandit", exits=1)["metrics"] == ["score"]
 
 
 def test_python_and_pytest_compare_too(lab, monkeypatch):
@@ -260,5 +353,6 @@ def test_python_and_pytest_compare_too(lab, monkeypatch):
     ],
 )
 def test_a_bad_call_says_why(lab, words, complaint):
+    lab.refactor()
     done = converge("compare", "bandit", *words)
     assert done.code == 2 and complaint in done.err
