@@ -1,6 +1,6 @@
 """False findings and detection of `converge drift` on real seeds, beside a plain t-test scan.
 
-    python benchmarks/drift_rates.py [RUNS.csv...] [--simulated] [--series N]
+    python benchmarks/drift_rates.py [RUNS.csv...] [--simulated] [--series N] [--seed N]
 
 The files have the columns config,run,metric,step,value. A metric with "loss" or "norm" in its name
 is worse when higher. Each run is reduced to the mean of the last 10% of the steps that all runs of
@@ -11,7 +11,7 @@ the repeats and keeps the outliers.
 """
 
 import argparse
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,7 +20,14 @@ import pandas as pd
 from scipy import stats
 
 from check_metrics.statistics.shift_scan import MIN_BEFORE, MIN_NIGHTS, first_alarm
-from check_metrics.statistics.shifts import Shift, find_shifts
+from check_metrics.statistics.shifts import (
+    SLIDE_NIGHTS,
+    STEP_NIGHTS,
+    Shift,
+    find_shifts,
+    sensitivity,
+    was_ever_clear,
+)
 from harness.tools.drift.series import MAX_NIGHTS, first_kept
 
 NIGHTS, WITHIN, SHIFT, BLUR, MIN_RUNS = 60, 10, 2.0, 0.3, 5
@@ -29,6 +36,8 @@ NIGHTS_BEFORE = (15, 30, 50)
 # A step, and a slide to three deviations on the last night, both begin here.
 ONSET, SLIDE = 30, 3.0
 UNDONE_AT = 45
+# Slides of ten deviations: the healthy nights before, the nights that it takes, and those after.
+STEEP, STEEP_SLIDES = 10, [(0, 20, 0), (0, 20, 5), (5, 20, 0), (10, 20, 0), (0, 40, 0), (30, 10, 0)]
 Draw = Callable[[], np.ndarray]  # healthy nights, in deviations, where higher is worse
 rng = np.random.default_rng(0)
 
@@ -72,7 +81,7 @@ def lasting(values: np.ndarray, worse: int = 1, among: int = 1) -> list[Shift]:
 
 def on_any_morning(values: np.ndarray, worse: int = 1, among: int = 1) -> bool:
     """Undone findings count too. No morning before the first alarm can have a finding."""
-    alarm = first_alarm(values, worse)
+    alarm = was_ever_clear(values, worse, among) and first_alarm(values, worse)
     mornings = range(alarm.seen, len(values) + 1) if alarm else ()
     return any(find_shifts(values[:seen], worse, among=among) for seen in mornings)
 
@@ -179,6 +188,35 @@ def correlated_recipe_row(share: float, count: int) -> list[float]:
     return rates
 
 
+def ramp(before: int, nights: int, after: int) -> np.ndarray:
+    return np.clip((np.arange(before + nights + after) - before + 1) / nights, 0, 1)
+
+
+def share_found(series: Iterable[np.ndarray]) -> float:
+    return np.mean([bool(lasting(values, among=SERIES)) for values in series])
+
+
+def steep_slide_row(draw: Draw, count: int) -> list[float]:
+    harms = [STEEP * ramp(*nights) for nights in STEEP_SLIDES]
+    return [share_found(draw()[: len(harm)] + harm for _ in range(count)) for harm in harms]
+
+
+def stated_row(draw: Draw, count: int) -> list[float]:
+    """Each series is given the step, and the slide, that its healthy nights said would show."""
+
+    def harmed(before: int, which: int, shape: np.ndarray) -> np.ndarray:
+        values = draw()[: len(shape)]
+        return values + sensitivity(values[:before])[which] * shape
+
+    return [
+        share_found(harmed(before, which, shape) for _ in range(count))
+        for before in (MIN_NIGHTS, NIGHTS - SLIDE_NIGHTS)
+        for which, shape in enumerate(
+            [ramp(before, 1, STEP_NIGHTS - 1), ramp(before, SLIDE_NIGHTS, 0)]
+        )
+    ]
+
+
 def show(name: str, cells: list[float] | list[str]) -> None:
     texts = (cell if isinstance(cell, str) else f"{cell:.1%}" for cell in cells)
     print(f"{name:28}" + "".join(f"{text:>8}" for text in texts), flush=True)
@@ -189,11 +227,16 @@ def main() -> None:
     parser.add_argument("runs", nargs="*", type=Path)
     parser.add_argument("--simulated", action="store_true", help="add series from formulas")
     parser.add_argument("--series", type=int, default=2000, help="healthy series for each row")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--tiny", action="store_true", help="only show that the script runs")
     given = parser.parse_args()
+    rng.bit_generator.state = np.random.PCG64(given.seed).state
+    if given.tiny:
+        given.simulated, given.series = True, 40
     if absent := [str(path) for path in given.runs if not path.is_file()]:
         parser.error(f"{', '.join(absent)}: no such file. Give CSV files of runs.")
-    if given.series < 100 or not (given.runs or given.simulated):
-        parser.error("Give files of runs or --simulated, and 100 series or more.")
+    if given.series < 40 or not (given.runs or given.simulated):
+        parser.error("Give files of runs or --simulated, and 40 series or more.")
     draws, sources = dict(SIMULATED) if given.simulated else {}, {}
     for path in given.runs:
         name, pools = path.name.partition(".")[0], pools_of(path)
@@ -203,7 +246,7 @@ def main() -> None:
             draws[name] = lambda pools=pools: redrawn(pools, 0)[:, 0]
             draws[f"{name}, blurred"] = lambda pools=pools: redrawn(pools, BLUR)[:, 0]
     # The peer is given the rate that our limit has on normal series.
-    peer_limit = np.quantile(t_scan(rng.normal(size=(10_000, NIGHTS))).max(axis=1), 0.965)
+    peer_limit = np.quantile(t_scan(rng.normal(size=(5 * given.series, NIGHTS))).max(axis=1), 0.965)
 
     print(f"\nFalse findings, and shifts of {SHIFT:g} deviations found within {WITHIN} nights")
     after = [f"from {before}" for before in NIGHTS_BEFORE]
@@ -228,8 +271,20 @@ def main() -> None:
         show(f"after {MAX_NIGHTS} nights", long_running(given.series // 10))
         print(f"\nA recipe of {SERIES} series: false findings, and shifts found within N nights")
         show("", ["any day", "day 60", "2 in 10", "2 in 20", "3 in 10"])
-        for share in (0.0, 0.2, 0.5):
+        for share in (0.0, 0.2, 0.5, 0.8):
             show(f"correlation {share}", correlated_recipe_row(share, given.series // 2))
+        draws["correlation 0.5"] = lambda: correlated(0.5)
+
+    print(f"\nSlides of {STEEP} deviations found, by the nights before, of and after the slide")
+    show("", [",".join(map(str, nights)) for nights in STEEP_SLIDES])
+    for name, draw in draws.items():
+        show(name, steep_slide_row(draw, given.series // 20))
+
+    print("\nShifts of the size that is said to show, found after so many healthy nights")
+    befores = (MIN_NIGHTS, NIGHTS - SLIDE_NIGHTS)
+    show("", [f"{shape} {before}" for before in befores for shape in ("step", "ramp")])
+    for name, draw in draws.items():
+        show(name, stated_row(draw, given.series // 20))
 
 
 if __name__ == "__main__":

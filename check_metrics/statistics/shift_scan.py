@@ -1,4 +1,4 @@
-"""Says whether a series changed level, by ranks. Pure functions.
+"""Says whether a series changed level. Pure functions.
 
 This is the change point model: after each new value, every split of the values so far gets a
 Mann-Whitney test, and the largest decides (Ross 2015, "Parametric and nonparametric sequential
@@ -7,6 +7,7 @@ false-alarm rate whatever the tails are.
 """
 
 import math
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -20,9 +21,17 @@ ONE_SIDED_LIMIT = 3.3
 TWO_SIDED_LIMIT = 3.5
 # The limits grow with the logarithm of the nights. A long series has power to spare.
 LIMIT_GROWTH, GROWS_FROM = 0.4, 25
-# Set on simulated recipes whose nights have a correlation of up to 0.5 with the last.
-MEMORY_LIMIT = 3.7
-_MEMORY_TAIL = 1.5  # That score's tail is this much wider than the normal's.
+# Correlations with the night before, and their odds in a series that is steady or has risen.
+_MEMORIES = np.array([0, 0.25, 0.5, 0.7, 0.85])
+_ODDS_IF_STEADY = np.array([4, 4, 4, 2, 1]) / 15
+_ODDS_IF_RISEN = np.array([16, 8, 4, 2, 1]) / 31
+# The logarithm of a Bayes factor. It was set on simulated recipes with correlations up to 0.8.
+EVIDENCE_LIMIT = 2.2
+# Nights that start at an earlier cut start at a chosen low, from which a rise is likely anyway.
+AFTER_CUT_PENALTY = 3.0
+# Of a step and of a slide: the size to expect, in deviations, and the odds.
+_USUAL_SIZES, _SHAPE_ODDS = (3.0, 12.0), np.array([1, 2]) / 3
+_SLIDE_NIGHTS = (8, 16, 32, 64)
 
 
 class Alarm(NamedTuple):
@@ -65,31 +74,77 @@ def rank_scores(values: Array) -> Array:
     return np.asarray(np.sign(excess) * np.sqrt(-(seen - 2.5) * np.log1p(-explained)))
 
 
-def is_clear(values: Array, direction: int, two_sided: bool, among: int) -> bool:
+def is_clear(values: Array, direction: int, two_sided: bool, among: int, after_cut: bool) -> bool:
     """Whether a change is beyond chance in a recipe of `among` series whose nights may be alike.
 
-    The series share one false-alarm rate, by Bonferroni's rule on the normal tail.
+    The series share one false-alarm rate, by Bonferroni's rule.
     """
-    further = 2 * math.log(among * (1 + two_sided))
+    tests = among * (1 + two_sided)
     by_ranks = (direction * rank_scores(values)[-1, MIN_BEFORE - 1 :]).max()
-    if by_ranks <= math.sqrt(ONE_SIDED_LIMIT**2 + further):
+    if by_ranks <= math.sqrt(ONE_SIDED_LIMIT**2 + 2 * math.log(tests)):
         return False
-    by_fit = (direction * scores_beyond_memory(values)).max()
-    return bool(by_fit > math.sqrt(MEMORY_LIMIT**2 + _MEMORY_TAIL * further))
+    limit = EVIDENCE_LIMIT + math.log(tests) + AFTER_CUT_PENALTY * after_cut
+    return evidence_of_rise(direction * values) > limit
 
 
-def scores_beyond_memory(values: Array) -> Array:
-    """For a step and a slide from each night: what it explains that the night before does not.
+def evidence_of_rise(values: Array) -> float:
+    """How much likelier the values are after a step or slide up than at one level, as a logarithm.
 
-    A busy week on a shared cluster makes nights alike, and ranks would take that for a change.
-    This is the likelihood ratio of a regression on the last night, as a normal deviate.
+    A busy week on a shared cluster makes nights alike, and ranks would take that for a change. So
+    both accounts allow for a correlation with the night before. It is averaged over and not
+    fitted, because a fitted one comes out near 1 in a slide, and explains the slide away.
     """
-    nights = np.arange(1, len(values))[:, None]
-    since = nights - np.arange(MIN_BEFORE, len(values)) + 1
-    last_night = np.column_stack([np.ones(len(nights)), values[:-1] - values.mean()])
-    columns = np.column_stack([values[1:], since > 0, np.maximum(since, 0)])
-    left = columns - last_night @ np.linalg.lstsq(last_night, columns, rcond=None)[0]
-    sizes = np.linalg.norm(left, axis=0)
-    correlation = left[:, 0] @ left[:, 1:] / np.maximum(sizes[0] * sizes[1:], 1e-300)
-    explained = np.minimum(correlation**2, 1 - 1e-12)
-    return np.asarray(np.sign(correlation) * np.sqrt(-(len(values) - 4.5) * np.log1p(-explained)))
+    if not (size := np.ptp(values)):
+        return -math.inf
+    count = len(values)
+    shapes = _shapes(count)
+    rest = _without_level(_without_memory((values - values.mean()) / size)[:, None], shapes.level)
+    total = (rest**2).sum(axis=2)
+    # The marginal likelihoods of a normal linear model, with a row for each memory.
+    steady = shapes.log_scale - (count - 1) / 2 * np.log(total)
+    along = (shapes.rows @ rest.transpose(0, 2, 1))[..., 0].clip(0)
+    explained = along**2 / shapes.precision / total
+    risen = steady + shapes.log_odds - (count - 1) / 2 * np.log1p(-explained)
+    steady += np.log(_ODDS_IF_STEADY)[:, None]
+    return float(np.logaddexp.reduce(risen, axis=None) - np.logaddexp.reduce(steady, axis=None))
+
+
+class _Shapes(NamedTuple):
+    """What depends only on the number of nights. Each array has a row for each memory."""
+
+    level: Array  # a constant series, of length 1
+    log_scale: Array
+    rows: Array  # every step and slide
+    precision: Array  # of each one's size
+    log_odds: Array  # before the data, less the cost of fitting its size
+
+
+@cache
+def _shapes(count: int) -> _Shapes:
+    nights = np.arange(count)
+    steps = 1.0 * (nights >= np.arange(MIN_BEFORE, count - 2)[:, None])
+    since = nights - np.arange(1, count - 4, 2)[:, None] + 1
+    slides = np.vstack([np.clip(since / length, 0, 1) for length in _SLIDE_NIGHTS])
+    counts = [len(steps), len(slides)]
+    odds = np.repeat(_SHAPE_ODDS / counts, counts)
+    usual = np.repeat(_USUAL_SIZES, counts)
+
+    level = _without_memory(np.ones((1, count)))
+    length = np.linalg.norm(level, axis=2)
+    level /= length[..., None]
+    rows = _without_level(_without_memory(np.vstack([steps, slides / slides[:, -1:]])), level)
+    precision = (rows**2).sum(axis=2) + 1 / usual**2
+    odds = np.outer(_ODDS_IF_RISEN, odds) / (usual * np.sqrt(precision))
+    log_scale = np.log(np.sqrt(1 - _MEMORIES**2)[:, None] / length)
+    return _Shapes(level, log_scale, rows, precision, np.log(odds))
+
+
+def _without_memory(series: Array) -> Array:
+    """For each memory, what is new in each night (the transform of Prais and Winsten)."""
+    memory = _MEMORIES.reshape(-1, *[1] * series.ndim)
+    first = np.sqrt(1 - memory**2) * series[..., :1]
+    return np.concatenate([first, series[..., 1:] - memory * series[..., :-1]], axis=-1)
+
+
+def _without_level(rows: Array, level: Array) -> Array:
+    return np.asarray(rows - (rows * level).sum(axis=2, keepdims=True) * level)

@@ -27,6 +27,7 @@ UNDONE_SHARE = 1 / 3
 # A second change costs a start, an end and a level, at half of log(n) each (Schwarz's criterion).
 _PARAMETERS = 3
 _LEAST_SPREAD = 1e-6
+STEP_NIGHTS, SLIDE_NIGHTS = 15, 20
 
 
 @dataclass(frozen=True)
@@ -59,9 +60,9 @@ def find_shifts(values: Array, worse: int, least: float = 0.0, among: int = 1) -
     `values` are finite. A shift of `least` or less is passed over. The recipe's false-alarm
     rate is shared `among` its series.
     """
-    cuts = _cuts(values, worse)
-    if np.ptp(values) <= least or not _has_clear_cut(values, cuts, worse, among):
+    if np.ptp(values) <= least or not was_ever_clear(values, worse, among):
         return []
+    cuts = _cuts(values, worse)
     shifts = [shift for shift in _confirmed(tamed(values), cuts) if abs(shift.size) > least]
     found, remedies = [], set()
     for index, shift in enumerate(shifts):
@@ -78,8 +79,23 @@ def find_shifts(values: Array, worse: int, least: float = 0.0, among: int = 1) -
     return found
 
 
-def _has_clear_cut(values: Array, cuts: list[tuple[int, int]], worse: int, among: int) -> bool:
+def sensitivity(values: Array) -> tuple[float, float]:
+    """The step, and the slide, that would be found 95 times in 100 if they began tonight.
+
+    That is after STEP_NIGHTS and SLIDE_NIGHTS. The factors were set on simulated recipes of five
+    series, with heavy tails and with correlations up to 0.5.
+    """
+    nightly = spread_in_sequence(values)
+    overall = max(float(tamed(values).std(ddof=1)), nightly)
+    # A series that wanders further than it jumps from night to night hides more.
+    wander = min(overall / nightly, 2) if nightly else 1
+    step = overall * wander * (3 + 60 / len(values))
+    return step, 1.6 * step
+
+
+def was_ever_clear(values: Array, worse: int, among: int) -> bool:
     """Whether some cut for the worse was clear on any morning, from the cut before or the start."""
+    cuts = _cuts(values, worse)
     bounds = [0, *(index for index, _ in cuts)]
     stretches = (
         (start, stop, direction)
@@ -89,7 +105,7 @@ def _has_clear_cut(values: Array, cuts: list[tuple[int, int]], worse: int, among
         for stop in range(max(cut + 1, start + shift_scan.MIN_NIGHTS), len(values) + 1)
     )
     return any(
-        shift_scan.is_clear(tamed(values[start:stop]), direction, not worse, among)
+        shift_scan.is_clear(tamed(values[start:stop]), direction, not worse, among, bool(start))
         for start, stop, direction in stretches
     )
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from check_metrics.statistics.shift_fit import MIN_SLIDE_NIGHTS
 from check_metrics.statistics.shift_scan import MIN_NIGHTS
-from check_metrics.statistics.shifts import Shift
+from check_metrics.statistics.shifts import SLIDE_NIGHTS, STEP_NIGHTS, Shift
 from harness.reports.changes import bisect_command
 from harness.reports.render import day
 from harness.reports.timeline import Line
@@ -159,8 +159,11 @@ class Watched:
             return _too_few(count)
         if not series.spread:
             return f"The same on all {count} nights."
-        shown = amount(max(2 * series.spread, series.tolerance), series)
-        return f"No drift in {count} nights. A lasting shift of {shown} would show in about 15."
+        step, slide = (amount(size, series) for size in series.would_show)
+        return (
+            f"No drift found in {count} nights. From now, a step of {step} would show within "
+            f"{STEP_NIGHTS} nights, and a slide of {slide} within {SLIDE_NIGHTS}."
+        )
 
     def to_dict(self) -> dict[str, Any]:
         series = self.series

@@ -229,5 +229,5 @@ def test_the_pages_list_and_draw_drift_and_keep_names_as_text(nights, project):
     onset = [date.fromisoformat(when[:10]) for when in trend["drifts"][0]["onset"]]
     assert onset == [date(2026, 3, 1) + timedelta(days=ONSET + n) for n in (-1, 0)]
     assert "Undone on Wed 18 Mar" in page("mended")
-    assert "No drift in 20 nights" in page("steady")
+    assert "No drift found in 20 nights" in page("steady")
     assert "Too few nights" in page("young") and "No drift" not in page("young")

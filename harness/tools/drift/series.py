@@ -12,7 +12,7 @@ import numpy as np
 
 from check_metrics.schedule import Schedule
 from check_metrics.statistics.shift_scan import MIN_NIGHTS
-from check_metrics.statistics.shifts import Shift, find_shifts
+from check_metrics.statistics.shifts import Shift, find_shifts, sensitivity
 from check_metrics.statistics.spread import RELATIVE_FLOOR, Array, spread_in_sequence
 from check_metrics.verdict import CheckResult
 from harness.runs.curves.step_time import step_times_of
@@ -81,12 +81,20 @@ class Series:
 
     def shifts(self, among: int) -> list[Shift]:
         """`among` is how many of the recipe's series could have a finding."""
-        if not self.can_drift:
-            return []
+        return find_shifts(self.scaled, self.worse, self._least, among) if self.can_drift else []
+
+    @property
+    def would_show(self) -> list[float]:
+        """The size of a step and of a slide that would be found. They are relative under `log`."""
+        sizes = [size + self._least for size in sensitivity(self.scaled)]
+        return [math.expm1(min(size, 100)) for size in sizes] if self.log else sizes
+
+    @property
+    def _least(self) -> float:
         # What should be 0 is left with the rounding of the numbers it came from, which are near 1.
         size = 1.0 if self.log else max(statistics.median(np.abs(self.scaled).tolist()), 1.0)
         tolerance = math.log1p(self.tolerance) if self.log else self.tolerance
-        return find_shifts(self.scaled, self.worse, max(RELATIVE_FLOOR * size, tolerance), among)
+        return max(RELATIVE_FLOOR * size, tolerance)
 
 
 def comparable(runs: Mapping[date, Sequence[StoredRun]]) -> dict[date, StoredRun]:

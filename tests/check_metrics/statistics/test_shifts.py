@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from check_metrics.statistics.shift_scan import MIN_NIGHTS, first_alarm, rank_scores
-from check_metrics.statistics.shifts import find_shifts
+from check_metrics.statistics.shifts import SLIDE_NIGHTS, STEP_NIGHTS, find_shifts, sensitivity
 
 NIGHTS = np.arange(60)
 
@@ -53,6 +53,37 @@ def test_two_deviations_are_mostly_found_in_fifteen_nights_and_their_start_is_in
     found = [shifts[-1] for values in series if (shifts := find_shifts(values, 1))]
     assert len(found) >= 80
     assert np.mean([shift.earliest <= 30 <= shift.latest for shift in found]) >= 0.9
+
+
+@pytest.mark.parametrize(("before", "after"), [(10, 0), (0, 20)])
+def test_a_slide_of_ten_deviations_is_found_with_few_nights_before_it(before, after):
+    count = before + 20 + after
+    series = np.random.default_rng(0).normal(size=(20, count)) + 10 * ramp(before, 20)[:count]
+    assert np.mean([bool(find_shifts(values, 1, among=5)) for values in series]) >= 0.95
+
+
+def test_a_series_that_does_nothing_but_slide_is_a_finding(noise):
+    (shift,) = find_shifts(0.972 - 0.018 * ramp(0, 20)[:20] + 0.0009 * noise[:20], -1, among=5)
+    assert shift.is_slide and shift.size == pytest.approx(-0.017, abs=0.003)
+
+
+@pytest.mark.parametrize("memory", [0, 0.5])
+def test_the_stated_sensitivity_is_true_and_not_far_too_modest(memory):
+    series = np.random.default_rng(0).normal(size=(20, 60))
+    for night in NIGHTS[1:]:
+        series[:, night] += memory * series[:, night - 1]
+
+    def found(share):
+        for values in series:
+            step, slide = sensitivity(values[:20])
+            for harm, nights in (
+                (step * ramp(20), STEP_NIGHTS),
+                (slide * ramp(20, SLIDE_NIGHTS), SLIDE_NIGHTS),
+            ):
+                yield bool(find_shifts((values + share * harm)[: 20 + nights], 1, among=5))
+
+    assert np.mean(list(found(1))) >= 0.95
+    assert np.mean(list(found(1 / 4))) < 0.5
 
 
 def test_a_step(noise):
