@@ -11,14 +11,16 @@ import re
 import shlex
 import shutil
 import subprocess
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from check_metrics import ConvergeError
+from harness.execution.package_links import link_packages, packages_in
 from harness.recipe.tree import Environment
-from harness.runs.packages import TIMEOUT_SECONDS, canonical_name
+from harness.runs.installed import Installed
+from harness.runs.packages import TIMEOUT_SECONDS
 
 # Python reads these files in order, and what is installed in the layer must come first.
 _PATH_FILE = "zzz_inherited.pth"
@@ -35,7 +37,6 @@ import json, os, sys, sysconfig
 print("\\n" + json.dumps({
     "base": os.path.realpath(sys._base_executable),
     "version": "%d.%d.%d" % sys.version_info[:3],
-    "library": os.path.relpath(sysconfig.get_path("stdlib"), sys.base_prefix),
     "stdlib": sysconfig.get_path("stdlib"),
     "scripts": sysconfig.get_path("scripts"),
     "sites": [p for p in sys.path if p.endswith("-packages") and os.path.isdir(p)],
@@ -46,45 +47,73 @@ print("\\n" + json.dumps({
 class NoEnvironment(ConvergeError):
     """An environment could not be made."""
 
+    def __init__(self, reason: str, log_tail: Sequence[str] = ()) -> None:
+        super().__init__(reason)
+        self.log_tail = list(log_tail)
+
 
 @dataclass(frozen=True)
 class _Parent:
     base: str  # the interpreter itself, outside any virtual environment
     version: str
-    library: str  # such as lib/python3.11
     stdlib: str
     scripts: str
     sites: list[str]
 
+    @property
+    def folders(self) -> list[Path]:
+        return [*map(Path, self.sites)]
+
 
 @contextmanager
-def new_layer(python: Path, folder: Path) -> Iterator[Environment]:
+def new_layer(python: Path, folder: Path, hide: Collection[str] = ()) -> Iterator[Environment]:
     """Makes a layer on `python`, in place of whatever `folder` held. Install inside the block.
 
     The layer cannot be moved, and is out of date once the parent's packages change.
     """
     parent = _describe(python)
-    shutil.rmtree(folder, ignore_errors=True)
-    site = folder / "lib" / Path(parent.library).name / "site-packages"
-    site.mkdir(parents=True)
-    _write_programs(parent, folder)
-    packages = _installed(parent.sites)
-    # An environment that uv made has no pip, and the next one on PATH belongs to another.
-    bundled = Path(parent.stdlib, "ensurepip", "_bundled").glob("pip-*.whl")
-    wheels = [] if "pip" in packages else list(bundled)
-    _inherit(site, parent.sites, wheels)
-    for metadata in packages.values():
-        _write_stub(metadata, site / metadata.name)
+    site = _create(parent, folder)
+    packages = packages_in(parent.folders)
+    stubs = {name: site / info.name for name, info in packages.items() if name not in hide}
+    _inherit(parent, site, parent.folders)
+    if hide:  # pip would otherwise see the parent's copy, and install none.
+        _show_only({name: packages[name] for name in stubs}, parent, site)
+    for name, stub in stubs.items():
+        _write_stub(packages[name], stub)
     try:
         yield layer_in(folder, python)
     finally:
         # uv makes the folder afresh if the project needs another version of Python.
         if (site / _PATH_FILE).exists():
-            gone = [info for info in packages.values() if not _remove_stub(site / info.name)]
-            if gone:
-                view = folder / "inherited" / "site-packages"
-                _link_all_but(gone, packages.values(), parent.sites, view)
-                _inherit(site, [str(view)], wheels)
+            kept = {name: packages[name] for name, stub in stubs.items() if _remove_stub(stub)}
+            if kept != packages:
+                _show_only(kept | packages_in([site]), parent, site)
+
+
+def mixed_layer(python: Path, donor: Path, names: Collection[str], folder: Path) -> None:
+    """A layer on `python` that has these packages as `donor` has them, or lacks them."""
+    parent = _describe(python)
+    own, given = packages_in(parent.folders), packages_in(_describe(donor).folders)
+    chosen = {name: info for name, info in own.items() if name not in names}
+    chosen |= {name: info for name, info in given.items() if name in names}
+    _show_only(chosen, parent, _create(parent, folder))
+
+
+def installed_in(python: Path) -> dict[str, Installed]:
+    """With the interpreter itself, under `python`."""
+    parent = _describe(python)
+    found = packages_in(parent.folders).items()
+    packages = {name: Installed.read(info, parent.version) for name, info in found}
+    return packages | {"python": Installed(parent.version)}
+
+
+def state_of(python: Path) -> list[object]:
+    """It changes when a package is installed or removed."""
+    parent = _describe(python)
+    return [
+        parent.base,
+        [[str(site), sorted(map(str, site.glob("*-info")))] for site in parent.folders],
+    ]
 
 
 def layer_in(folder: Path, parent: Path) -> Environment:
@@ -107,13 +136,21 @@ def _describe(python: Path) -> _Parent:
         raise NoEnvironment(f"{python} does not run as Python 3. Check that path.") from None
 
 
-def _write_programs(parent: _Parent, folder: Path) -> None:
-    """The interpreter, and a copy of each of the parent's scripts that runs under it."""
+def _create(parent: _Parent, folder: Path) -> Path:
+    """Makes an empty virtual environment, and returns its folder for packages."""
+    shutil.rmtree(folder, ignore_errors=True)
+    site = folder / "lib" / Path(parent.stdlib).name / "site-packages"
+    site.mkdir(parents=True)
     home = Path(parent.base).parent
-    (folder / "pyvenv.cfg").write_text(
-        f"home = {home}\ninclude-system-site-packages = false\nversion = {parent.version}\n"
-    )
-    (programs := folder / "bin").mkdir()
+    settings = f"home = {home}\ninclude-system-site-packages = false\nversion = {parent.version}\n"
+    (folder / "pyvenv.cfg").write_text(settings)
+    _write_programs(parent, folder / "bin")
+    return site
+
+
+def _write_programs(parent: _Parent, programs: Path) -> None:
+    """The interpreter, and a copy of each of the parent's scripts that runs under it."""
+    programs.mkdir()
     minor = parent.version.rpartition(".")[0]
     scripts = dict(_python_scripts(Path(parent.scripts)))
     scripts |= {f"pip{suffix}": _RUN_PIP for suffix in ("", "3", minor)}
@@ -138,15 +175,19 @@ def _python_scripts(folder: Path) -> Iterator[tuple[str, bytes]]:
                 yield path.name, start[found.end() :] + file.read()
 
 
-def _installed(sites: list[str]) -> dict[str, Path]:
-    """The metadata folder of each package. Of two copies, the first is the one that is imported."""
-    found = (info for site in reversed(sites) for info in Path(site).glob("*.dist-info"))
-    return {canonical_name(info.name.partition("-")[0]): info for info in found}
+def _show_only(packages: dict[str, Path], parent: _Parent, site: Path) -> None:
+    view = site.parents[2] / "inherited" / "site-packages"
+    shutil.rmtree(view, ignore_errors=True)
+    link_packages(set(packages.values()), parent.folders, view, without=_PATH_FILE)
+    _inherit(parent, site, [view])
 
 
-def _inherit(site: Path, folders: list[str], wheels: list[Path]) -> None:
-    lines = [f"import site; site.addsitedir({folder!a})" for folder in folders]
-    lines += [f"import sys; sys.path.append({str(wheel)!a})" for wheel in wheels]
+def _inherit(parent: _Parent, site: Path, folders: list[Path]) -> None:
+    lines = [f"import site; site.addsitedir({str(folder)!a})" for folder in folders]
+    # An environment that uv made has no pip, and the next one on PATH belongs to another.
+    if not any((folder / "pip").exists() for folder in folders):
+        wheels = Path(parent.stdlib, "ensurepip", "_bundled").glob("pip-*.whl")
+        lines += [f"import sys; sys.path.append({str(wheel)!a})" for wheel in wheels]
     (site / _PATH_FILE).write_text("\n".join(lines) + "\n")
 
 
@@ -166,23 +207,3 @@ def _remove_stub(stub: Path) -> bool:
             shutil.rmtree(stub)
             return True
     return False
-
-
-def _link_all_but(gone: list[Path], packages: Iterable[Path], sites: list[str], view: Path) -> None:
-    """Shows the parent's folders without the packages that were removed or replaced."""
-    needed = {name for info in packages if info not in gone for name in _top_level(info)}
-    hidden = {_PATH_FILE, *(name for info in gone for name in _top_level(info))} - needed
-    view.mkdir(parents=True)
-    for entry in (entry for site in sites for entry in Path(site).iterdir()):
-        if entry.name not in hidden:
-            with suppress(FileExistsError):
-                (view / entry.name).symlink_to(entry)
-
-
-def _top_level(metadata: Path) -> set[str]:
-    """The files and folders that a package has directly under site-packages."""
-    names = {metadata.name}
-    with suppress(FileNotFoundError):
-        record = (metadata / "RECORD").read_text("utf-8", errors="replace")
-        names.update(re.findall(r"^[^/,\n]+", record, re.MULTILINE))
-    return names

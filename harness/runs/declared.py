@@ -1,0 +1,217 @@
+"""Reads the packages that a tree declares: `uv.lock`, `requirements*.txt`, `pyproject.toml`."""
+
+import re
+import tomllib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from packaging.markers import Marker
+from packaging.requirements import InvalidRequirement, Requirement
+
+from check_metrics import ConvergeError
+from harness.runs.packages import canonical_name
+
+MAIN = "main"  # the group that every installation has
+_INCLUDE = re.compile(r"(-r|--requirement|-c|--constraint)[ =]*(.+)")
+_EDITABLE = re.compile(r"^(-e|--editable)[ =]+")
+_NAME_IN_LINK = re.compile(r"[#&]egg=([\w.-]+)|([\w.]+)-[^/]*\.whl\b|([\w.-]+?)-\d[^/]*\.tar\.gz\b")
+_PYPI = "https://pypi.org/simple"
+
+
+class UnreadablePackages(ConvergeError):
+    """A file that declares packages is faulty."""
+
+
+@dataclass(frozen=True)
+class Declaration:
+    name: str
+    text: str  # as a requirements file would have it, with no marker
+    group: str  # MAIN, or an extra, a dependency group or a further requirements file
+    file: str  # its path in the tree
+    options: tuple[str, ...] = ()  # the lines of a requirements file that say where to find it
+    is_direct: bool = True  # Otherwise it holds only if something needs the package.
+    # A lock has resolved what the package needs. With None, the installer must.
+    needs: frozenset[str] | None = field(default=None, compare=False)
+    hashes: str = field(default="", compare=False)
+
+    @property
+    def requirement(self) -> Requirement | None:
+        """None for a link or a path, whose version cannot be known before it is installed."""
+        try:
+            parsed = Requirement(self.text)
+        except InvalidRequirement:
+            return None
+        return None if parsed.url or self.text.endswith((".whl", ".tar.gz")) else parsed
+
+
+@dataclass
+class Declared:
+    packages: list[Declaration] = field(default_factory=list)
+    files: set[str] = field(default_factory=set)  # that were read, by their paths in the tree
+
+
+def declaring_files(tree: Path, subfolder: Path) -> list[Path]:
+    """Those of the folder where the trainer runs, and of the folders above it."""
+    patterns = ("uv.lock", "pyproject.toml", "requirements*.txt", "requirements/*.txt")
+    folders = [tree / folder for folder in (subfolder, *subfolder.parents)]
+    found = (path for at in folders for glob in patterns for path in sorted(at.glob(glob)))
+    return [path for path in found if path.is_file()]
+
+
+def read_declared(tree: Path, subfolder: Path, python: str) -> Declared:
+    """Leaves out what is not for this system or this version of Python, and the tree's own code."""
+    markers = {"python_full_version": python, "python_version": python.rpartition(".")[0]}
+    reader = _Reader(tree.resolve(), markers)
+    for path in declaring_files(reader.tree, subfolder):
+        try:
+            reader.read(path)
+        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+            reason = str(error).partition("\n")[0].rstrip(".")
+            raise UnreadablePackages(f"{reader.name_of(path)} cannot be read: {reason}.") from None
+    return reader.declared
+
+
+@dataclass
+class _Reader:
+    tree: Path
+    markers: dict[str, str]
+    declared: Declared = field(default_factory=Declared)
+
+    def name_of(self, path: Path) -> str:
+        return str(path.relative_to(self.tree) if path.is_relative_to(self.tree) else path)
+
+    def read(self, path: Path) -> None:
+        if path.suffix == ".txt":
+            found = self._requirements(path)
+        else:
+            parse = self._lock if path.name == "uv.lock" else self._project
+            found = parse(tomllib.loads(self._text(path)), self.name_of(path))
+        self.declared.packages += found
+
+    def _text(self, path: Path) -> str:
+        self.declared.files.add(self.name_of(path))
+        content = path.read_bytes()
+        # PowerShell's `pip freeze >` writes UTF-16, which pip reads.
+        return content.decode("utf-16" if content[:2] == b"\xff\xfe" else "utf-8-sig")
+
+    def _applies(self, marker: str | None, extra: str = "") -> bool:
+        return not marker or Marker(marker).evaluate(self.markers | {"extra": extra})
+
+    def _named(self, line: str) -> tuple[str, str] | None:
+        """The package's name, and the requirement without its marker."""
+        text, *marker = re.split(r"\s+;|;\s" if "://" in line else ";", line, maxsplit=1)
+        if not self._applies("".join(marker).strip()):
+            return None
+        text = text.strip()
+        is_link = not re.match(r"[\w.\[\], -]+@", text) and re.search(r"/|^\.|\.whl$", text)
+        if not is_link:
+            parsed = Requirement(text)
+            parsed.name = canonical_name(parsed.name)
+            return parsed.name, str(parsed)
+        if "://" not in text and not text.endswith((".whl", ".tar.gz")):
+            return None
+        found = _NAME_IN_LINK.search(text)
+        repository = re.sub(r"(\.git)?(@[^/]*)?(#.*)?$", "", text).rpartition("/")[2]
+        return canonical_name(found[found.lastindex or 0] if found else repository), text
+
+    def _requirements(self, path: Path) -> Iterator[Declaration]:
+        lines = list(self._lines(path, is_direct=True, above=()))
+        options = tuple(line for line, _, _ in lines if line.startswith("-"))
+        group = MAIN if path.name == "requirements.txt" else self.name_of(path)
+        for line, file, is_direct in lines:
+            text, *flags = re.split(r"\s+(?=--)", line)
+            if not line.startswith("-") and (named := self._named(text)):
+                hashes = " ".join(flags)
+                # A file with hashes must list every package, as a lock does.
+                needs = frozenset[str]() if "--hash" in hashes else None
+                yield Declaration(*named, group, file, options, is_direct, needs, hashes)
+
+    def _lines(
+        self, path: Path, is_direct: bool, above: tuple[Path, ...]
+    ) -> Iterator[tuple[str, str, bool]]:
+        if path in above:
+            raise ValueError(f"{path.name} includes itself")
+        for written in re.sub(r"\\\r?\n", " ", self._text(path)).splitlines():
+            line = _EDITABLE.sub("", re.sub(r"(^|\s)#.*", "", written).strip())
+            if (include := _INCLUDE.fullmatch(line)) and "://" not in line:
+                requires = is_direct and include[1] in ("-r", "--requirement")
+                inner = (path.parent / include[2]).resolve()
+                yield from self._lines(inner, requires, (*above, path))
+            elif line:
+                yield line, self.name_of(path), is_direct
+
+    def _project(self, document: dict[str, Any], file: str) -> Iterator[Declaration]:
+        project = document.get("project", {})
+        groups = project.get("optional-dependencies", {}) | document.get("dependency-groups", {})
+        # The project's own name includes another extra, and uv takes some from other sources.
+        sources = document.get("tool", {}).get("uv", {}).get("sources", {})
+        skipped = set(map(canonical_name, [project.get("name", ""), *sources]))
+        for group, lines in {**groups, MAIN: project.get("dependencies", [])}.items():
+            for line in lines:
+                named = self._named(line) if isinstance(line, str) else None
+                if named and named[0] not in skipped:
+                    yield Declaration(*named, group, file)
+
+    def _lock(self, document: dict[str, Any], file: str) -> Iterator[Declaration]:
+        by_name: dict[str, list[dict[str, Any]]] = {}
+        for package in document.get("package", []):
+            by_name.setdefault(package["name"], []).append(package)
+        for package in document.get("package", []):
+            if "." not in (package["source"].get("editable"), package["source"].get("virtual")):
+                continue
+            own = f"{len(package['name'])}-{package['name']}"
+            yield from self._locked(by_name, package.get("dependencies", []), MAIN, file, "")
+            for kind, key in (("extra", "optional-dependencies"), ("group", "dev-dependencies")):
+                for group, edges in package.get(key, {}).items():
+                    # This is how uv's markers name an extra that conflicts with another.
+                    yield from self._locked(by_name, edges, group, file, f"{kind}-{own}-{group}")
+
+    def _locked(
+        self,
+        by_name: dict[str, list[dict[str, Any]]],
+        direct: list[dict[str, Any]],
+        group: str,
+        file: str,
+        extra: str,
+    ) -> Iterator[Declaration]:
+        """Walks the lock from a group's own dependencies, since it may hold several versions."""
+        queue = [(edge, True) for edge in direct if self._applies(edge.get("marker"), extra)]
+        seen = set()
+        for edge, is_direct in queue:
+            visit = edge["name"], *edge.get("extra", [])
+            if visit in seen:
+                continue
+            seen.add(visit)
+            pinned = {key: edge[key] for key in ("version", "source") if key in edge}.items()
+            package = next(each for each in by_name[edge["name"]] if pinned <= each.items())
+            edges = [*package.get("dependencies", [])]
+            for name in edge.get("extra", []):
+                edges += package.get("optional-dependencies", {}).get(name, [])
+            edges = [each for each in edges if self._applies(each.get("marker"), extra)]
+            pin = _pin(package)
+            queue += [(each, is_direct and not pin) for each in edges]
+            if pin:
+                needs = frozenset(each["name"] for each in edges)
+                yield Declaration(package["name"], pin[0], group, file, pin[1], is_direct, needs)
+
+
+def _pin(package: dict[str, Any]) -> tuple[str, tuple[str, ...]] | None:
+    """A locked package's requirement, and where to find it. None for a folder of source."""
+    name, source = package["name"], package["source"]
+    if registry := source.get("registry"):
+        index = [f"--index-url {registry}"] if registry != _PYPI else []
+        options = index if "://" in registry else ["--no-index", f"--find-links {registry}"]
+        return f"{name}=={package['version']}", tuple(options)
+    if link := source.get("git"):
+        inner = re.search(r"subdirectory=[^&#]+", link)
+        repository, commit = re.split(r"[?#]", link)[0], link.rpartition("#")[2]
+        return f"{name} @ git+{repository}@{commit}{f'#{inner[0]}' if inner else ''}", ()
+    if link := source.get("url"):
+        return f"{name} @ {link}", ()
+    return (
+        (f"./{source['path']}" if source["path"][0] != "/" else source["path"], ())
+        if "path" in source
+        else None
+    )
