@@ -11,6 +11,7 @@ nav:
       - guides/get-started.md
       - guides/your-trainer.md
       - guides/pull-request.md
+      - guides/verify.md
       - guides/nightly.md
       - guides/red-night.md
       - guides/accept.md

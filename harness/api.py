@@ -26,13 +26,24 @@ from harness.recipe.project import Project
 from harness.runs.comparison import Comparison, Expectation
 from harness.runs.plan import plan_first_runs
 from harness.runs.store.listing import HISTORY_COLUMNS, history_rows
+from harness.runs.verification import Verification
 from harness.tools.compare.comparing import compare_recipes
 from harness.tools.compare.request import Request
+from harness.tools.verify.verifying import VerifyRequest, verify_recipes
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-__all__ = ["Comparison", "ConvergeError", "Result", "compare", "history", "run"]
+__all__ = [
+    "Comparison",
+    "ConvergeError",
+    "Result",
+    "Verification",
+    "compare",
+    "history",
+    "run",
+    "verify",
+]
 
 Root = str | os.PathLike[str] | None
 Selectors = str | Iterable[str]
@@ -104,6 +115,30 @@ def compare(
     )
     session = Session(project, make_launcher(project, launcher), trigger="compare", at_once=jobs)
     return compare_recipes(session, _listed(recipes), suite, request)
+
+
+def verify(
+    recipes: Selectors = (),
+    *,
+    suite: str | None = None,
+    features: Selectors = (),
+    controls: Selectors = (),
+    pairs: bool = False,
+    commit: str | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    steps: int | None = None,
+    seed: int | None = None,
+    launcher: str | None = None,
+    jobs: int | None = None,
+    root: Root = None,
+) -> list[Verification]:
+    """As `converge verify`: runs every control under every feature that the globs match."""
+    project, changes = _project(root), tuple(_overrides(overrides))
+    request = VerifyRequest(
+        _listed(features), _listed(controls), pairs, commit, changes, steps, seed
+    )
+    session = Session(project, make_launcher(project, launcher), trigger="compare", at_once=jobs)
+    return verify_recipes(session, _listed(recipes), suite, request)
 
 
 def history(

@@ -23,6 +23,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--suite", metavar="S", help="run only the recipes of this suite")
     add("--fail-on-skip", action="store_true", help="fail a recipe that cannot run here (for CI)")
     add("--compare-base", metavar="REF", help="compare each recipe with REF, as converge compare")
+    add("--verify", action="store_true", help="verify each recipe's features, as converge verify")
     add("--allow-untested", action="store_true", help="pass a comparison that ran no changed code")
     add("--recipe-set", metavar="K=V", action="append", default=[], help="override a recipe key")
     add("--recipe-seed", metavar="N", type=int, help="the seed; a fresh one by default")
@@ -65,6 +66,8 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 
 def pytest_sessionstart(session: pytest.Session) -> None:
+    if session.config.option.verify and session.config.option.compare_base is not None:
+        raise pytest.UsageError("Give --verify or --compare-base, not both.")
     if (suite := session.config.option.suite) is not None:
         with _errors_as(pytest.UsageError):
             project_of(session.config).catalog.select([], suite)

@@ -22,9 +22,11 @@ from harness.recipe.template import RecipeTemplate
 from harness.reports.terminal.comparison import print_comparison
 from harness.reports.terminal.progress import Progress
 from harness.reports.terminal.run import print_attempts
+from harness.reports.terminal.verification import print_verification
 from harness.runs.plan import RunPlan, plan_first_run, plan_run
 from harness.tools.compare.comparing import compare
 from harness.tools.compare.request import Request
+from harness.tools.verify.verifying import VerifyRequest, verify
 
 __all__ = ["Run", "recipe_tests"]
 
@@ -45,8 +47,8 @@ class Run:
 def recipe_tests(*selectors: str, also: Callable[[Run], None] | None = None) -> Callable[..., None]:
     """A test for each recipe that the names, globs or files match; for all, if none is given.
 
-    `also` is called with each run that passes, for plain Python assertions. A comparison
-    (--compare-base) makes no full run, and so does not call it.
+    `also` is called with each run that passes, for plain Python assertions. --compare-base and
+    --verify make no full run, and so do not call it.
     """
 
     @pytest.mark.converge_recipes(*selectors)
@@ -56,6 +58,9 @@ def recipe_tests(*selectors: str, also: Callable[[Run], None] | None = None) -> 
         try:
             if request.config.option.compare_base is not None:
                 _passing_comparison(template, request, about)
+                return
+            if request.config.option.verify:
+                _passing_verification(template, request, about)
                 return
             run = _passing_run(template, request, about)
             if also is not None:
@@ -123,6 +128,22 @@ def _passing_comparison(
     print(report.getvalue())
 
 
+def _passing_verification(
+    template: RecipeTemplate, request: pytest.FixtureRequest, about: dict[str, object]
+) -> None:
+    __tracebackhide__ = True
+    session, report = _session(request), io.StringIO()
+    _require_runnable(plan_run(template, session.project), session, request)
+    asked = VerifyRequest(overrides=template.overrides, seed=request.config.option.recipe_seed)
+    (result,) = verify(session, [template.as_filed()], asked)
+    about |= result.model_dump(include={"status", "seed", "quarantine"}, exclude_none=True)
+    about["run_dir"] = ""
+    print_verification(make_console(report), result)
+    if not result:
+        pytest.fail(f"{result.status}: {result.recipe}\n{report.getvalue()}", pytrace=False)
+    print(report.getvalue())
+
+
 def _require_runnable(plan: RunPlan, session: Session, request: pytest.FixtureRequest) -> None:
     __tracebackhide__ = True
     if lack := missing_requirement(plan, session.launcher):
@@ -146,7 +167,7 @@ def _session(request: pytest.FixtureRequest) -> Session:
             at_once=None,
             max_reruns=options.recipe_max_reruns,
         )
-        if options.suite is not None and options.compare_base is None:
+        if options.suite is not None and options.compare_base is None and not options.verify:
             _hold_to_suite(session, request)
         config.stash[_SESSION] = session
     return config.stash[_SESSION]

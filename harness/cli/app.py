@@ -31,6 +31,7 @@ from harness.cli.publish import publish
 from harness.cli.report import report
 from harness.cli.run import run
 from harness.cli.schema import schema
+from harness.cli.verify import verify
 
 # How `--help` lists the commands.
 _TASKS = {
@@ -109,6 +110,7 @@ def _add_group(name: str, summary: str, commands: list[Callable[..., None]]) -> 
 app.command()(init)
 app.command()(run)
 app.command()(compare)
+app.command()(verify)
 app.command()(accept)
 app.command("list")(list_recipes)
 app.command()(lint)

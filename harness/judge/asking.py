@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from check_metrics.schedule import Schedule
+from harness.recipe.model import Evidence, KnownDifference
 from harness.runs.comparison import Comparison
 from harness.runs.diff import Diff
 from harness.runs.trace import Trace
@@ -23,6 +24,16 @@ class SeedRules:
     false_alarm: float = 0.01
     max_pairs: int = 0
     margin: float | None = None
+
+
+@dataclass(frozen=True)
+class CellRules:
+    """For a cell of `converge verify`. With no control, it asks whether the head has an effect."""
+
+    control: str | None
+    resumes: bool = False
+    evidence: Sequence[Evidence] = ()
+    known: Sequence[KnownDifference] = ()
 
 
 @dataclass(frozen=True)
@@ -47,6 +58,7 @@ class Question:
     allow_untested: bool = False
     confirms: bool = True  # a difference by a second run, before it is red
     seeds: SeedRules = SeedRules()
+    cell: CellRules | None = None
 
 
 @dataclass(frozen=True)

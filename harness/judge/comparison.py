@@ -19,6 +19,7 @@ from check_metrics.judge import Judge
 from check_metrics.rounding import Envelope, Measurements, gaps_between
 from check_metrics.verdict import CheckResult, Status, worst
 from harness.judge.asking import BASE, HEAD, Needs, Question, Run, Runs, SideFailed, SideName
+from harness.judge.cells import cell_status
 from harness.judge.coverage import (
     coverage_of,
     files_used,
@@ -51,7 +52,10 @@ def judge(question: Question, traces: Mapping[Run, Trace]) -> Comparison | Needs
         result.problems.append(question.obstacle)
         return result
     try:
-        status = _status(question, runs, result)
+        if question.cell:
+            status = cell_status(question, question.cell, runs, result)
+        else:
+            status = _status(question, runs, result)
     except Needs as needs:
         return needs
     except SideFailed as failure:

@@ -22,6 +22,11 @@ _MAX_STRETCHES = 12
 
 def headline(comparison: Comparison) -> str:
     """Starts with the finding's own word."""
+    under = f", with {comparison.feature} on" if comparison.feature and not comparison else ""
+    return _finding(comparison) + under
+
+
+def _finding(comparison: Comparison) -> str:
     step, last = comparison.first_step, comparison.last_step
     metrics = counted(comparison.compared, "metric")
     if comparison.saved_files:
@@ -102,6 +107,8 @@ def remarks(comparison: Comparison) -> Iterator[str]:
     if comparison.went:
         yield f"Only the base logs {some(comparison.went)}."
     yield from comparison.notes
+    for name, conditions in comparison.guards.items():
+        yield f"Changed lines of {name} run only if {'; or if '.join(conditions)}."
 
 
 def unseen(comparison: Comparison) -> list[str]:

@@ -9,7 +9,7 @@ from harness.reports.timeline import ReportError
 MARKER = "converge-report.txt"
 INDEX = "index.html"
 ALL_NIGHTS = "nights.html"
-_FOLDERS = ("assets", "bands", "branches", "comparisons", "recipes", "runs")
+_FOLDERS = ("assets", "bands", "branches", "comparisons", "recipes", "runs", "verifications")
 # Only files with such names are removed when a later report no longer has them.
 _GENERATED = re.compile(r"[0-9a-f]{32}\.(html|js)|[a-z0-9-]*-[0-9a-f]{12}\.html")
 

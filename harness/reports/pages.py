@@ -20,6 +20,7 @@ from harness.reports.render import render, sign_of, write_assets
 from harness.reports.run_page import Place, write_run_page
 from harness.reports.timeline import Line, ReportError, Timeline, read_timeline
 from harness.reports.triage import Finding, Triage, triage_of
+from harness.reports.verification_page import write_verification_page
 from harness.reports.workers import spread
 from harness.runs.comparison import Change
 from harness.runs.curves.sketch import Sketch, curves_of
@@ -55,7 +56,8 @@ def write_report(
         write_audit_page(output, audits)
         comparisons = _latest_comparisons(timeline, store)
         for record in comparisons:
-            write_comparison_page(output, record)
+            is_compared = record.comparison is not None
+            (write_comparison_page if is_compared else write_verification_page)(output, record)
         if window:
             known = defaultdict(RecipeNotes, notes or {})
             _Writer(store, output, timeline, triage, window, audits, known).write(comparisons)
@@ -72,9 +74,10 @@ def write_report(
 
 
 def _latest_comparisons(timeline: Timeline, store: Store) -> list[RunRecord]:
-    """Those that are not part of a night."""
+    """Those that are not part of a night, and verifications too."""
     ids = [run.id for run in reversed(timeline.everything) if run.trigger == "compare"]
-    return [one for one in store.records(ids[:MAX_COMPARISONS]) if one.comparison is not None]
+    records = store.records(ids[:MAX_COMPARISONS])
+    return [one for one in records if one.comparison is not None or one.verification is not None]
 
 
 @dataclass

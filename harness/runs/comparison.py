@@ -88,6 +88,7 @@ class Comparison(_Part):
     metrics: list[str] = []  # that moved, the earliest first
     not_executed: dict[str, list[int]] = {}  # changed lines, by file
     runs: int = 0  # launches
+    feature: str | None = None  # that was switched on to reach the change
 
     base: SideFacts = SideFacts()
     head: SideFacts = SideFacts()
@@ -103,6 +104,10 @@ class Comparison(_Part):
     unseen: list[str] = []  # what the finding does not cover, apart from `not_executed`
     moves: list[Move] = []
     weights_moved: bool | None = None  # None if the probe saw no optimizer
+    size: float | None = None  # how far the whole raw gradient is off at `first_step`, as a share
+    waived: str | None = None  # for a control, the known difference that lets it pass
+    logged_only: list[str] = []  # for a control, the metrics that moved though no tensor did
+    guards: dict[str, list[str]] = {}  # by file, the conditions that `not_executed` waits for
     came: list[str] = []
     went: list[str] = []
     commits: list[Change] = []  # between the sides, which a nightly found to change training

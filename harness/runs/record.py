@@ -8,6 +8,7 @@ from check_metrics.verdict import CheckResult, Status, Verdict
 from harness.runs.comparison import Comparison
 from harness.runs.curves.sketch import Sketch
 from harness.runs.explanation import Explanation
+from harness.runs.verification import Verification
 
 FORMAT_VERSION = 1
 
@@ -70,6 +71,7 @@ class RunRecord(BaseModel):
     night: str | None = Field(default=None, max_length=64)  # the plan or suite call that ran it
     ran_on: str | None = None  # the model of GPU, or else of CPU
     comparison: Comparison | None = None  # of which this run was the head
+    verification: Verification | None = None
     own: OwnAccount | None = None
 
     def own_account(self) -> OwnAccount:
@@ -85,8 +87,10 @@ class RunRecord(BaseModel):
 
     def summary(self) -> dict[str, Any]:
         """What commands print as JSON."""
-        kept_apart = {"format_version", "packages", "sketch", "own", "comparison"}
+        kept_apart = {"format_version", "packages", "sketch", "own", "comparison", "verification"}
         compared = {"comparison": self.comparison.summary()} if self.comparison is not None else {}
+        if self.verification is not None:
+            compared["verification"] = self.verification.summary()
         return self.model_dump(mode="json", exclude=kept_apart) | compared
 
 

@@ -8,7 +8,7 @@
 sides of their own, and hand them to `see_through`.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -32,10 +32,11 @@ from harness.runs.store import StoreError, open_store
 from harness.secrets import mask_data
 from harness.tools.compare.choice import choose
 from harness.tools.compare.launching import Launches
-from harness.tools.compare.pair import Pair
+from harness.tools.compare.pair import Pair, see_through
 from harness.tools.compare.question import diff_of
 from harness.tools.compare.request import CompareError, Request
 from harness.tools.compare.sides import Side, make_side
+from harness.tools.verify.reaching import reach_the_change
 
 OnResult = Callable[[Comparison], None]
 
@@ -77,6 +78,7 @@ def compare(
 
         for chosen in (first, spare):
             for pair in see_through(launches, chosen):
+                reach_the_change(launches, pair, request)
                 (untested.append if pair.result.change_ran is False else finish)(pair)
             if is_tested := any(pair.result.change_ran for pair in done):
                 break
@@ -85,17 +87,6 @@ def compare(
                 pair.excuse()
             finish(pair)
     return [pair.result for pair in pairs if pair in done]
-
-
-def see_through(launches: Launches, pairs: Sequence[Pair]) -> Iterator[Pair]:
-    """Makes the runs that the judge asks for, side by side. Yields each pair once it is judged."""
-    while pairs:
-        wanted = {pair: pair.ask(launches) for pair in pairs}
-        yield from (pair for pair in pairs if not wanted[pair])
-        pairs = [pair for pair in pairs if wanted[pair]]
-        finished = iter(launches.get([one for pair in pairs for one in wanted[pair].values()]))
-        for pair in pairs:
-            pair.take({run: next(finished) for run in wanted[pair]})
 
 
 class _PairMaker:

@@ -1,5 +1,6 @@
 """Two sides on their way to a result: it asks the judge, and keeps what the runs show."""
 
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,7 +8,7 @@ from check_metrics import History
 from check_metrics.names import is_machine_quantity
 from harness.execution.budget import Budget
 from harness.execution.cost import estimate_gpu_hours
-from harness.judge.asking import BASE, HEAD, Needs, Run
+from harness.judge.asking import BASE, HEAD, Needs, Question, Run
 from harness.judge.comparison import judge
 from harness.recipe.identity import fingerprint
 from harness.recipe.project import Project
@@ -37,6 +38,7 @@ class Pair:
         request: Request,
         diff: Diff | None = None,
         launches_head: bool = False,
+        question_for: Callable[[SideRuns, SideRuns, Request], Question] = question_of,
     ) -> None:
         base, head = paired(base, head)
         recipe = head.template.outline
@@ -47,7 +49,7 @@ class Pair:
             "base": SideRuns(project, base, steps, seed),
             "head": SideRuns(project, head, steps, seed, diff),
         }
-        self.question = question_of(self.sides["base"], self.sides["head"], request)
+        self.question = question_for(self.sides["base"], self.sides["head"], request)
         self.finished: dict[Run, Finished] = {}
         self.traces: dict[Run, Trace] = {}
         self._launches_head, self._launched = launches_head, 0
@@ -115,6 +117,17 @@ class Pair:
         uses_switch = side.is_short and side.switches.stop_after and side.keeps_schedules
         refuses = base and head and base.fault and not base.history and not head.fault
         return bool(uses_switch and refuses)
+
+
+def see_through(launches: Launches, pairs: Sequence[Pair]) -> Iterator[Pair]:
+    """Makes the runs that the judge asks for, side by side. Yields each pair once it is judged."""
+    while pairs:
+        wanted = {pair: pair.ask(launches) for pair in pairs}
+        yield from (pair for pair in pairs if not wanted[pair])
+        pairs = [pair for pair in pairs if wanted[pair]]
+        finished = iter(launches.get([one for pair in pairs for one in wanted[pair].values()]))
+        for pair in pairs:
+            pair.take({run: next(finished) for run in wanted[pair]})
 
 
 def _digest(trace: Trace) -> str:

@@ -1,0 +1,119 @@
+"""Judges a cell of `converge verify`: a control must leave training as it is, and a feature not.
+
+Tensors decide, where the probe saw them. The two sides have other settings, so a logged figure may
+rightly differ, as a loss does that is the last micro-batch's.
+"""
+
+import glob
+from collections.abc import Iterator
+from dataclasses import replace
+
+from check_metrics.judge import Judge
+from check_metrics.names import is_counter, is_machine_quantity
+from check_metrics.verdict import Status
+from harness.judge.asking import BASE, HEAD, CellRules, Question, Run, Runs
+from harness.judge.describing import describe
+from harness.judge.measurements import measurements_of, says_something, shared_metrics
+from harness.judge.numbers import Examined, examine
+from harness.runs.comparison import Comparison
+from harness.runs.optimizer_log import PREFIX
+from harness.runs.trace import Trace
+
+# A logged figure has moved if it is off by this share of its largest value, and by this much.
+_LOGGED_SHARE, _LOGGED_LEAST = 1e-3, 1e-5
+
+
+def cell_status(question: Question, rules: CellRules, runs: Runs, result: Comparison) -> Status:
+    base, head = runs.need(BASE, HEAD)
+    result.problems += _lacks(question, rules, base, head)
+    if result.problems:
+        return "incomplete"
+    if base.probed:
+        logged = map(glob.escape, base.history.keys() | head.history.keys())
+        question = replace(question, ignore=[*question.ignore, *sorted(logged)])
+    else:
+        result.notes.append("The probe saw no torch optimizer, so logged metrics were compared.")
+    examined = examine(replace(question, confirms=bool(rules.control)), runs)
+    describe(examined, result)
+    if rules.control and question.can_replay and _samples_differ(examined, result):
+        runs.need(Run("base", rollouts="record"))
+        runs = replace(runs, rollouts="replay")
+        result.notes = ["The sides sampled differently, so both trained on the base's rollouts."]
+        describe(examined := examine(question, runs), result)
+        base, head = runs.need(BASE, HEAD)
+    if result.finding == "unrepeatable":
+        result.problems.append(f"The base differs from itself. {question.advice}")
+        return "incomplete"
+    if rules.control is None:
+        return "pass" if result.finding == "changed" else "fail"
+    if result.finding == "changed":
+        return _unless_waived(rules, result)
+    if result.finding == "identical" and not (rules.resumes or _ran_otherwise(base, head)):
+        result.problems.append(
+            f"The control {rules.control} never took effect: nothing that was computed or logged "
+            "differs by a bit. See that the trainer reads its settings."
+        )
+        return "incomplete"
+    if examined.flip_at is not None:
+        result.notes.append(f"From step {examined.flip_at}, rounding changed what was sampled.")
+    elif base.probed:
+        result.logged_only = _logged_moves(base, head)
+    return "pass"
+
+
+def _lacks(question: Question, rules: CellRules, base: Trace, head: Trace) -> Iterator[str]:
+    """Why these runs would show nothing, whatever their numbers."""
+    yield from sorted({*base.unobserved, *head.unobserved})
+    if bool(base.probed) != bool(head.probed):
+        yield f"The probe saw an optimizer only on the {'base' if base.probed else 'head'}."
+    before, after = (measurements_of(one, question.ignore, frozenset()) for one in (base, head))
+    if not any(says_something(before, metric) for metric in shared_metrics(before, after)):
+        yield "The runs log nothing but times, counters and learning rates. Log a loss or a reward."
+    norms = [before.series.get(f"{PREFIX}grad_norm"), after.series.get(f"{PREFIX}grad_norm")]
+    if norms[0] and norms[1] and not any(v > 0 for one in norms for v in (one or {}).values()):
+        yield (
+            "The gradient is zero or NaN at every step. Give a task that the model sometimes gets "
+            "right, or a larger batch, under verify.set."
+        )
+    for evidence in rules.evidence:
+        if Judge(base.schedule).verdict([base.history], [evidence.check]).status != "pass":
+            yield evidence.lacks
+
+
+def _samples_differ(examined: Examined, result: Comparison) -> bool:
+    is_from_sampling = result.finding == "changed" and result.stage == "rollout"
+    return is_from_sampling or result.finding == "unrepeatable" or examined.flip_at is not None
+
+
+def _unless_waived(rules: CellRules, result: Comparison) -> Status:
+    """A difference that began elsewhere than in the gradient has no size, and is never waived."""
+    for known in sorted(rules.known, key=lambda known: known.up_to):
+        if result.size and result.size <= known.up_to:
+            result.waived = known.reason
+            return "pass"
+    if rules.known:
+        widest = max(rules.known, key=lambda known: known.up_to)
+        result.notes.append(f"A difference of up to {widest.up_to:.0%} is known: {widest.reason}")
+    return "fail"
+
+
+def _ran_otherwise(base: Trace, head: Trace) -> bool:
+    """Whether anything shows that two runs with the same numbers got them in other ways."""
+    used = [trace.code and trace.code.used for trace in (base, head)]
+    is_logged = base.history.keys() != head.history.keys() or bool(_logged_moves(base, head))
+    return is_logged or used[0] != used[1]
+
+
+def _logged_moves(base: Trace, head: Trace) -> list[str]:
+    moved = []
+    for metric in sorted(base.history.keys() & head.history.keys()):
+        before, after = base.history[metric], head.history[metric]
+        if not (isinstance(before, dict) and isinstance(after, dict)):
+            continue
+        steps = before.keys() & after.keys()
+        scale = max((abs(before[step]) for step in steps), default=0)
+        allowed = _LOGGED_SHARE * scale + _LOGGED_LEAST
+        is_of_training = not (is_machine_quantity(metric) or is_counter(metric))
+        if is_of_training and any(abs(before[step] - after[step]) > allowed for step in steps):
+            moved.append(metric)
+    return moved

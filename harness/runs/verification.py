@@ -1,0 +1,102 @@
+"""What `converge verify` found for one recipe."""
+
+from collections import Counter
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from check_metrics.names import Stage
+from check_metrics.verdict import Status
+from harness.runs.comparison import Finding
+
+CHECK = "every control holds under every feature"  # what a stored one is called among checks
+# How a command names the row with no feature, and the column with no control.
+PLAIN, EFFECT = "plain", "effect"
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(ser_json_inf_nan="strings")
+
+
+class Cell(_Part):
+    """One feature under one control. With no control, it asks whether the feature has an effect."""
+
+    feature: str | None  # Several that are on together are joined by +.
+    control: str | None
+    set: dict[str, Any] = {}  # all of its overrides
+    status: Status = "incomplete"
+    finding: Finding | None = None
+    first_step: int | None = None
+    stage: Stage | None = None
+    where: dict[str, Any] | None = None
+    size: float | None = None  # how far the gradient moved at that step, as a share of it
+    waived: str | None = None  # the reason of the known difference that lets it pass
+    logged_only: list[str] = []  # metrics that moved, though the tensors did not
+    problems: list[str] = []
+    notes: list[str] = []
+    log_tail: list[str] = []
+    reproduce: str = ""
+
+
+class Cause(_Part):
+    """Cells that did not pass, for what seems to be one reason. `example` is the plainest."""
+
+    status: Status
+    summary: str
+    features: list[str | None]
+    controls: list[str | None]
+    cells: int
+    example: Cell
+
+
+class Verification(_Part):
+    """It is true only if it passed."""
+
+    recipe: str
+    status: Status = "incomplete"
+    causes: list[Cause] = []
+    cells: list[Cell] = []
+    problems: list[str] = []
+    notes: list[str] = []
+    uncovered: dict[str, str] = {}  # settings of the stack that no feature varies, and why
+    unused_waivers: list[str] = []
+    commit: str | None = None
+    seed: int = 0
+    runs: int = 0  # launches
+    quarantine: str | None = None
+    reproduce: str = ""
+
+    def __bool__(self) -> bool:
+        return self.status == "pass"
+
+    @property
+    def tally(self) -> Counter[str]:
+        return Counter("waived" if cell.waived else cell.status for cell in self.cells)
+
+    @property
+    def controls(self) -> list[str | None]:
+        """The columns of its grid. None, for a feature's effect, comes first."""
+        return sorted(dict.fromkeys(cell.control for cell in self.cells), key=bool)
+
+    @property
+    def rows(self) -> dict[str | None, dict[str | None, Cell]]:
+        rows: dict[str | None, dict[str | None, Cell]] = {}
+        for cell in self.cells:
+            rows.setdefault(cell.feature, {})[cell.control] = cell
+        return rows
+
+    def summary(self) -> dict[str, Any]:
+        """What commands print as JSON."""
+        return self.model_dump(mode="json")
+
+
+class Preview(_Part):
+    """What `converge verify` would run. A cell that differs takes a few more runs."""
+
+    recipe: str
+    cells: list[Cell]
+    runs: int  # launches that are not in the cache
+    cached: int
+    seconds: float | None  # of one after another, where past runs or a timeout give a figure
+    gpu_hours: float | None
+    uncovered: dict[str, str] = {}

@@ -1,0 +1,1 @@
+"""`converge verify`: every control under every feature, on one commit."""

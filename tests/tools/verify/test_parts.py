@@ -1,0 +1,150 @@
+"""The parts of `verify` that launch nothing."""
+
+from importlib.util import find_spec
+from itertools import combinations
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from harness.recipe.project import Project
+from harness.runs.verification import Cell
+from harness.stacks.trl_features import config_fields
+from harness.tools.verify.causes import causes_of
+from harness.tools.verify.grid import Grid
+from harness.tools.verify.guards import Guards, likeliest
+from harness.tools.verify.rows import conflict, covering_rows
+
+SETTINGS = st.dictionaries(st.sampled_from("abcdef"), st.integers(0, 2), min_size=1, max_size=2)
+
+
+@settings(max_examples=50, deadline=None, derandomize=True)
+@given(st.lists(SETTINGS, max_size=12))
+def test_rows_hold_every_pair_that_can_be_on_together_and_no_other(listed):
+    features = {str(number): one for number, one in enumerate(listed)}
+    together = {pair for row in covering_rows(features) for pair in combinations(row, 2)}
+    possible = {
+        (a, b) for a, b in combinations(features, 2) if not conflict(*map(features.get, (a, b)))
+    }
+    assert together == possible
+
+
+def test_cells_are_grouped_by_the_setting_that_the_failures_share():
+    features = {
+        None: {},
+        "kl": {"beta": 1},
+        "sync": {"beta": 1, "sync": True},
+        "alpha": {"beta": 1, "sync": True, "alpha": 0.9},
+        "luspo": {"loss": "luspo"},
+    }
+    failing = {"resumed": ["sync", "alpha"], "padded": ["luspo"], "split": ["luspo"]}
+    failing["halves"] = list(features)
+    cells = [
+        Cell(feature=name, control=control, set=own, status="fail" if name in names else "pass")
+        for control, names in failing.items()
+        for name, own in features.items()
+    ]
+    assert [(c.summary, c.cells, c.example.feature) for c in causes_of(cells, features)] == [
+        ("The control halves changes training, even with no feature on.", 5, None),
+        ("With sync=true, the control resumed changes training.", 2, "sync"),
+        ("With loss=luspo, the controls padded, split change training.", 2, "luspo"),
+    ]
+
+
+SOURCE = b"""\
+def loss(self):
+    if self.kind == "grpo":
+        a = 1
+    elif self.kind == "luspo":
+        a = 2
+    else:
+        a = 3
+    if self.beta or self.tau:
+        self.penalty()
+
+def penalty(self):
+    if self.unbiased:
+        return 4
+
+def unused():
+    return 5
+"""
+
+
+@pytest.mark.parametrize(
+    ("line", "condition"),
+    [
+        (5, "self.kind == 'luspo'"),
+        (7, "not self.kind == 'grpo' and not self.kind == 'luspo'"),
+        (13, "(self.beta or self.tau) and self.unbiased"),
+        (16, "unused is called"),
+    ],
+)
+def test_a_line_is_guarded_by_its_branches_and_by_those_of_its_only_call(line, condition):
+    assert Guards(SOURCE).condition(line) == condition
+
+
+def test_the_feature_that_a_condition_speaks_of_is_tried_first():
+    features = {
+        "sapo": {"flags.loss_type": "sapo"},
+        "luspo": {"flags.loss_type": "luspo"},
+        "kl": {"flags.beta": 0.1},
+    }
+    assert likeliest("self.loss_type == 'luspo'", features) == ["luspo", "sapo"]
+    assert likeliest("self.use_vllm", features) == []
+
+
+CONFIG = """
+class GRPOConfig(TrainingArguments):
+    num_generations: int = field(default=8, metadata={"help": "How many."})
+    max_completion_length: int = field(default=256)
+    num_iterations: int = field(default=1)
+    beta: float = field(default=0.0)
+    loss_type: str = field(default="grpo", metadata={"help": "`'grpo'`, or `'novel'` if a='b'."})
+    shiny: list = field(default_factory=list)
+"""
+
+
+def grid_of(name, root):
+    project = Project(root)
+    return Grid(project, project.catalog.one(name), root, seed=1)
+
+
+def test_trl_gets_the_features_of_the_config_class_in_its_tree(tmp_path):
+    assert config_fields(CONFIG)["num_generations"].default == 8
+    (tmp_path / "trl/trainer").mkdir(parents=True)
+    (tmp_path / "trl/trainer/grpo_config.py").write_text(CONFIG)
+    stack = grid_of("trl-cpu", tmp_path).of_stack
+    names = {
+        "beta",
+        "num_iterations",
+        "num_generations",
+        "max_completion_length",
+        "loss_type-novel",
+    }
+    assert stack.features.keys() == names
+    assert stack.features["loss_type-novel"].needs == {"params.flags.num_iterations": 2}
+    assert stack.uncovered == {"shiny": "It is new to this release of converge."}
+
+
+@pytest.mark.skipif(not find_spec("trl"), reason="trl is absent")
+def test_trl_sizes_its_controls_to_the_feature_and_leaves_out_those_that_do_not_hold(tmp_path):
+
+    grid = grid_of("trl-cpu", tmp_path)
+    assert "It is new to this release of converge." not in grid.of_stack.uncovered.values()
+    assert len(grid.cells(None)) == 7
+    cells = grid.cells("steps_per_generation")
+    assert cells.keys() == grid.cells(None).keys() - {"two_ranks", "generated_in_halves"}
+    assert cells["accumulated"].head["params.flags.steps_per_generation"] == 8
+    assert cells["resumed"].stop == {"max_steps": 2, "params.schedule_steps": 200}
+
+
+@pytest.mark.parametrize(
+    "name", ["gsm8k-cpu", "glm-async-cpu", "verl-cpu", "skyrl-dapo*", "miles-qwen*4g"]
+)
+def test_the_stacks_accept_their_own_features(name, tmp_path):
+    project = Project(tmp_path)
+    grid = Grid(project, project.catalog.select([name])[0], tmp_path, seed=1)
+    plans = [*map(grid.effect, grid.features), *grid.cells(None).values()]
+    assert len(plans) > 10
+    assert [plan.refusal for plan in plans if plan.refusal] == []

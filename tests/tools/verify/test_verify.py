@@ -1,0 +1,106 @@
+"""`converge verify` on small trainers, through the real command."""
+
+import shlex
+
+from harness import api
+
+from ...ci.nightly.workbench import converge
+
+
+def test_each_kind_of_cell_gets_its_status_and_spoils_no_other(lab):
+    lab.recipe("decay", "boost", "ignored", "crash")
+    lab.edit("grad *= 1.5", 'grad *= 1.5\n        grad += p["crash"]')
+    found = lab.verify(exits=1)
+    assert lab.statuses == {
+        (None, "split"): "pass",
+        ("decay", None): "pass",
+        ("decay", "split"): "fail",
+        ("boost", None): "pass",
+        ("boost", "split"): "pass",
+        ("ignored", None): "fail",
+        ("ignored", "split"): "incomplete",
+        ("crash", None): "pass",
+        ("crash", "split"): "incomplete",
+    }
+    cell = lab.cells["decay", "split"]
+    assert (cell["finding"], cell["first_step"]) == ("changed", 1)
+    assert cell["set"] == {"params.decay": 1, "params.parts": 4}
+    summaries = [cause["summary"] for cause in found["causes"]]
+    assert "With params.decay=1, the control split changes training." in summaries
+    assert "The feature ignored has no effect on training." in summaries
+    assert "no such combination" in lab.called.err
+
+    lab.call(*shlex.split(cell["reproduce"])[1:], exits=1)
+    assert "2 cells: 1 fail, 1 pass" in lab.called.err
+    assert converge("report", "--out", lab.scratch / "page").code in (0, 1, 3)
+    pages = [path.read_text() for path in lab.scratch.glob("page/verifications/*.html")]
+    assert any("The feature ignored has no effect" in page for page in pages)
+
+
+def test_a_dry_run_counts_the_runs_and_a_second_call_makes_none(lab):
+    lab.recipe("boost")
+    planned = lab.verify("--dry-run", exits=0)
+    assert (len(planned["cells"]), planned["runs"], planned["cached"]) == (3, 4, 0)
+    assert not list(lab.root.glob(".converge/runs/*/*"))
+    assert lab.verify(exits=0)["runs"] >= 4
+    (again,) = api.verify("toy", root=lab.root)
+    assert again
+    assert again.runs == 0
+
+
+def test_pairs_find_what_needs_two_features_and_name_those_two(lab):
+    lab.recipe("boost", "shift", "decay")
+    found = lab.verify("--pairs", "--feature", "boost", "--feature", "shift", exits=1)
+    assert [key for key, status in lab.statuses.items() if status != "pass"] == [
+        ("boost+shift", "split")
+    ]
+    assert found["causes"][0]["summary"].startswith("With boost and shift, the control split")
+
+
+def test_a_cell_that_shows_nothing_says_what_the_recipe_lacks(lab):
+    evidence = [{"check": 'max(data["weight_norm"]) > 100', "lacks": "The weight stays small."}]
+    lab.recipe(
+        features={"late": {"set": {"params.ignored": 1}, "evidence": evidence}},
+        controls={"idle": {"set": {"params.ignored": 2}}, "same": {"set": {"params.parts": 1}}},
+    )
+    lab.verify(exits=3)
+    assert set(lab.statuses.values()) == {"incomplete"}
+    assert lab.cells["late", None]["problems"] == ["The weight stays small."]
+    assert "never took effect" in lab.cells[None, "idle"]["problems"][0]
+    assert "only what the recipe has already" in lab.cells[None, "same"]["problems"][0]
+
+
+def test_mistakes_get_a_clear_message_and_none_is_a_pass(lab):
+    lab.recipe(features={"decay": {"set": {"params.decai": 1}}})
+    lab.verify(exits=2)
+    assert "The feature 'decay' cannot be planned" in lab.called.err
+    assert "Did you mean 'decay'" in lab.called.err
+    lab.recipe("boost")
+    lab.verify("--feature", "bost", exits=2)
+    assert "no feature 'bost'. Did you mean 'boost'" in lab.called.err
+    lab.recipe(controls={})
+    assert "no feature and no control" in lab.verify(exits=3)["problems"][0]
+
+
+def test_compare_switches_on_the_feature_that_reaches_the_change(lab):
+    lab.recipe("boost", "shift")
+    lab.commit()
+    lab.edit("grad *= 1.5", "grad = 1.5 * grad")
+    harmless = lab.call("compare", "toy", exits=0)
+    assert (harmless["feature"], harmless["not_executed"]) == ("boost", {})
+    lab.edit("grad += 0.25", "grad += 0.5")
+    found = lab.call("compare", "toy", exits=1)
+    assert (found["finding"], found["feature"]) == ("changed", "shift")
+
+
+def test_compare_names_the_guard_of_lines_that_no_feature_reaches_and_verifies_a_new_one(lab):
+    lab.recipe("boost")
+    lab.commit()
+    lab.edit('p["decay"] * weight', 'p["decay"] * weight * 2')
+    found = lab.call("compare", "toy", exits=3)
+    assert found["guards"] == {"train.py": ["p['decay']"]}
+    assert "only if p['decay']" in lab.called.err
+    lab.recipe("boost", "decay")
+    found = lab.call("compare", "toy", exits=1)
+    assert found["feature"] == "decay"
+    assert "the control split changes training" in " ".join(found["problems"])
