@@ -8,8 +8,8 @@ from check_metrics import ConvergeError, History, SourceError
 from harness.execution.attempt import log_tail
 from harness.execution.journal import Entry, Journal
 from harness.recipe.project import Project
-from harness.runs.folder import VERDICT_FILE, read_folder, save_history, save_record
-from harness.runs.masking import mask_folder, mask_run
+from harness.runs.folder import VERDICT_FILE, mask_run, read_folder, save_history, save_record
+from harness.runs.masking import mask_folder
 from harness.runs.plan import LOG_FILE, plan_run
 from harness.runs.record import RunRecord
 from harness.runs.store import open_store

@@ -21,8 +21,8 @@ from harness.launchers.base import JobState, Launcher, LauncherError
 from harness.launchers.cluster import ClusterLauncher
 from harness.launchers.local import LocalLauncher, usable_cores
 from harness.launchers.signals import interrupts_deferred
-from harness.runs.folder import create_folder, reopen_folder
-from harness.runs.masking import mask_run, secrets_of
+from harness.runs.folder import create_folder, mask_run, reopen_folder
+from harness.runs.masking import secrets_of
 from harness.runs.packages import trainer_packages
 from harness.runs.plan import RunPlan
 

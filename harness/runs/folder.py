@@ -3,6 +3,7 @@
 import json
 import os
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -10,7 +11,7 @@ from pydantic import ValidationError
 from check_metrics import ConvergeError, History, load
 from harness import yaml_files
 from harness.files import read_stored, write_whole
-from harness.runs.masking import secrets_of
+from harness.runs.masking import mask_file, output_in, secrets_of
 from harness.runs.plan import RunPlan
 from harness.runs.record import FORMAT_VERSION, RunRecord
 from harness.secrets import mask_data
@@ -45,6 +46,31 @@ def create_folder(plan: RunPlan) -> None:
             f"{plan.run_dir} cannot be made: {error.strerror}. "
             "Set CONVERGE_HOME to a folder that you can write to."
         ) from None
+
+
+def mask_run(plan: RunPlan, history: History) -> None:
+    """Masks a run's folder, once no job needs its files. `history` is what the run logged."""
+    secrets, run_dir = secrets_of(plan.recipe), plan.run_dir
+    for name in plan.job.files:
+        mask_file(run_dir / name, secrets)
+    patterns = plan.recipe.checkpoints or plan.invocation.checkpoints
+    checkpoints = {path for pattern in patterns for path in run_dir.glob(pattern)}
+    # A log may also be the source of the metrics, which must read the same afterwards.
+    sparing = secrets.without(partial(_is_in, history))
+    for path in output_in(run_dir, checkpoints):
+        mask_file(path, sparing if path.resolve().is_relative_to(plan.metrics_path) else secrets)
+
+
+def _is_in(history: History, value: str) -> bool:
+    """Whether this is part of a metric's name, or one of its steps or values."""
+    if any(value in name for name in history):
+        return True
+    try:
+        number = float(value)
+    except ValueError:
+        return False
+    series = (logged if isinstance(logged, dict) else {0: logged} for logged in history.values())
+    return any(number in point for points in series for point in points.items())
 
 
 def save_history(run_dir: Path, history: History) -> None:

@@ -9,15 +9,10 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from check_metrics import History
 from harness.recipe.model import Recipe
 from harness.runs.record import OwnAccount, RunRecord
 from harness.secrets import Secrets
-
-if TYPE_CHECKING:
-    from harness.runs.plan import RunPlan
 
 _BLOCK = 2**20
 # The folders in which launchers keep the scripts and output of a job.
@@ -56,22 +51,9 @@ def masked_record(record: RunRecord, secrets: Secrets) -> RunRecord:
     return record.model_copy(update=changes)
 
 
-def mask_run(plan: "RunPlan", history: History) -> None:
-    """Masks a run's folder, once no job needs its files. `history` is what the run logged."""
-    secrets, run_dir = secrets_of(plan.recipe), plan.run_dir
-    for name in plan.job.files:
-        mask_file(run_dir / name, secrets)
-    patterns = plan.recipe.checkpoints or plan.invocation.checkpoints
-    checkpoints = {path for pattern in patterns for path in run_dir.glob(pattern)}
-    # A log may also be the source of the metrics, which must read the same afterwards.
-    sparing = secrets.without(partial(_is_in, history))
-    for path in _output_in(run_dir, checkpoints):
-        mask_file(path, sparing if path.resolve().is_relative_to(plan.metrics_path) else secrets)
-
-
 def mask_folder(run_dir: Path, secrets: Secrets) -> None:
     """For a run whose plan is not known."""
-    for path in _output_in(run_dir, ()):
+    for path in output_in(run_dir, ()):
         mask_file(path, secrets)
 
 
@@ -104,7 +86,7 @@ def logs_in(top: Path, skipped: Collection[Path] = ()) -> Iterator[Path]:
                 yield path
 
 
-def _output_in(run_dir: Path, checkpoints: Collection[Path]) -> list[Path]:
+def output_in(run_dir: Path, checkpoints: Collection[Path]) -> list[Path]:
     """The logs, and the launcher's scripts."""
     paths = [*run_dir.glob("*.log"), *filter(_is_text, logs_in(run_dir, checkpoints))]
     paths += [path for folder in _JOB_FOLDERS for path in (run_dir / folder).rglob("*")]
@@ -116,18 +98,6 @@ def _is_text(path: Path) -> bool:
     with suppress(OSError), path.open("rb") as file:
         return b"\0" not in file.read(8192)
     return False
-
-
-def _is_in(history: History, value: str) -> bool:
-    """Whether this is part of a metric's name, or one of its steps or values."""
-    if any(value in name for name in history):
-        return True
-    try:
-        number = float(value)
-    except ValueError:
-        return False
-    series = (logged if isinstance(logged, dict) else {0: logged} for logged in history.values())
-    return any(number in point for points in series for point in points.items())
 
 
 def _blocks(path: Path) -> Iterable[str]:
