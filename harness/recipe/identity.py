@@ -3,11 +3,13 @@
 import hashlib
 import json
 from collections.abc import Iterator, Mapping
+from itertools import takewhile
 from typing import Any
 
 from harness.recipe.model import Recipe
 from harness.secrets import mask_data
 
+_MAX_SHOWN = 120  # characters of one value
 _TRAINING_KEYS = {"stack", "resources", "max_steps", "params", "command", "env", "setup"}
 # These decide what a logged step or metric means.
 _READING_KEYS = {"metrics", "metrics_patterns", "step_key", "first_step", "after", "after_metrics"}
@@ -29,14 +31,24 @@ def differences(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
     """Secrets are masked on both sides, so a new password is no difference."""
     before, after = mask_data(before), mask_data(after)
 
-    def show(training: dict[str, Any], key: str) -> str:
-        return json.dumps(training[key])[:120] if key in training else "unset"
+    def sentence(key: str) -> str:
+        texts = [json.dumps(side[key]) if key in side else "unset" for side in (before, after)]
+        # Long values are shown from a little before the place where they part.
+        shared = sum(takewhile(bool, map(str.__eq__, *texts)))
+        start = max(shared - _MAX_SHOWN // 3, 0) if max(map(len, texts)) > _MAX_SHOWN else 0
+        old, new = (_excerpt(text, start) for text in texts)
+        return f"{key} was {old} and is {new}"
 
     return [
-        f"{key} was {show(before, key)} and is {show(after, key)}"
+        sentence(key)
         for key in sorted(before.keys() | after.keys())
         if key not in before or key not in after or before[key] != after[key]
     ]
+
+
+def _excerpt(text: str, start: int) -> str:
+    end = start + _MAX_SHOWN
+    return "…" * (start > 0) + text[start:end] + "…" * (end < len(text))
 
 
 def flattened(params: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -48,7 +48,7 @@ def line_of(explanation: Explanation, quote: Quote = on_one_line) -> str:
     dated = [one for one in departures if one.direction not in (*_TIMELESS, "parted")]
     sentences = []
     if explanation.obstacle:
-        sentences.append("Nothing was compared with a baseline.")
+        sentences += ["Nothing was compared with a baseline."] * _wants_baseline(explanation)
     elif dated:
         sentences.append(_sentence(dated, quote))
     elif not explanation.compared:
@@ -80,7 +80,13 @@ def scope_of(explanation: Explanation) -> str:
 
 def remarks_of(explanation: Explanation) -> list[str]:
     """What limits the comparison. These hold users' text."""
-    return [*([explanation.obstacle] if explanation.obstacle else []), *explanation.notes]
+    obstacle = explanation.obstacle if _wants_baseline(explanation) else None
+    return [*([obstacle] if obstacle else []), *explanation.notes]
+
+
+def _wants_baseline(explanation: Explanation) -> bool:
+    """A run that parts from its control is explained by that, and a baseline would add nothing."""
+    return not any(one.direction == "parted" for one in explanation.departures)
 
 
 def rows_of(explanation: Explanation) -> list[Row]:
