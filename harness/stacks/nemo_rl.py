@@ -1,5 +1,6 @@
 """NVIDIA NeMo-RL, started as its own test scripts start it."""
 
+import os
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ from harness import yaml_files
 from harness.errors import BadValue
 from harness.recipe.identity import flattened
 from harness.recipe.model import Recipe, Settings
-from harness.stacks import listed_features
+from harness.stacks import listed_features, nemo_rl_venvs
 from harness.stacks.base import Invocation, ParserCall, Switches, required_max_steps
 from harness.stacks.checkout import (
     CHECKPOINTS,
@@ -24,6 +25,7 @@ from harness.stacks.settings import TrainerSettings, Words, read_params
 from harness.stacks.spelling import hydra_words
 
 PROGRESS = "train/loss"
+VENVS_SCRIPT = "nemo_rl_venvs.py"
 MAX_CONFIGS = 100  # that one config inherits from
 _BACKEND = "policy.generation.backend"
 _INPUTS = {
@@ -71,11 +73,15 @@ class NemoRlStack(CheckoutStack):
     def invocation(self, recipe: Recipe, seed: int, run_dir: Path) -> Invocation:
         call = self.parser_call(recipe, seed, run_dir)
         rewind, files = rewinding(recipe, run_dir, PROGRESS)
+        env = shared_with_ray_workers({"PYTHONPATH": self.python_path()}, recipe)
+        if not os.environ.get("RAY_ADDRESS"):
+            # NeMo-RL would otherwise join any Ray on the node, another run's included.
+            env["RAY_ADDRESS"] = "local"
         return Invocation(
-            [*call.python, *rewind, *call.program, *call.arguments],
+            [*call.python, str(run_dir / VENVS_SCRIPT), *rewind, *call.program, *call.arguments],
             LOGS,
-            env=shared_with_ray_workers({"PYTHONPATH": self.python_path()}, recipe),
-            files=files,
+            env=env,
+            files=files | {VENVS_SCRIPT: Path(nemo_rl_venvs.__file__).read_text()},
             cwd=self.checkout,
             progress=PROGRESS,
             checkpoints=(CHECKPOINTS,),

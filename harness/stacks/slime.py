@@ -1,5 +1,6 @@
 """slime, and miles, which grew from it. Both count from 0, on two step axes."""
 
+import os
 import shutil
 from fractions import Fraction
 from pathlib import Path
@@ -22,6 +23,8 @@ from harness.stacks.features import StackFeatures
 from harness.stacks.settings import TrainerSettings, Words, read_params, shorter_run
 from harness.stacks.spelling import flag_names, flag_words
 
+# Installing Megatron gives only megatron.core, so both trainers' launchers put this on the path.
+_MEGATRON = "/root/Megatron-LM"
 _INPUTS = {"hf_checkpoint": "model", "ref_load": "path", "prompt_data": "path"}
 _NEED_SAVE = ("save-interval", "save-trigger-sentinel", "release-train")
 # Megatron's parser asks which GPU it has, for grouped GEMM and for tensor parallelism.
@@ -61,6 +64,7 @@ class SlimeStack(CheckoutStack):
         env = {"TENSORBOARD_DIR": str(run_dir / LOGS), "PYTHONPATH": self.python_path()}
         if settings.get("train-backend") != "fsdp":
             env["CUDA_DEVICE_MAX_CONNECTIONS"] = "1"  # Megatron's parallelism requires it.
+            env["PYTHONPATH"] += os.pathsep + _MEGATRON
         updates = required_max_steps(recipe) * int(_updates_per_rollout(settings))
         return Invocation(
             [*start, *call.arguments],

@@ -193,6 +193,18 @@ def test_the_supervisor_runs_without_the_harness_and_ignores_the_jobs_path(tmp_p
     assert json.loads(subprocess.check_output(alone))["code"] == 1
 
 
+def test_each_job_has_a_ray_folder_of_its_own_unless_it_joins_a_cluster(tmp_path, monkeypatch):
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    script = "f = os.environ['RAY_TMPDIR']; print(f); os.makedirs(f + '/ray', exist_ok=True)"
+    shared = {"RAY_TMPDIR": str(tmp_path / ("x" * 40))}
+    settings = [{}, {"RAY_ADDRESS": "local"}, shared, shared | {"RAY_ADDRESS": "auto"}]
+    jobs = [replace(job_in(tmp_path / str(n), script), env=env) for n, env in enumerate(settings)]
+    endings_of(*jobs)
+    *own, joined = (job.log.read_text().strip() for job in jobs)
+    assert len(set(own)) == 3 and max(map(len, own)) < 40 and not any(map(os.path.exists, own))
+    assert joined == shared["RAY_TMPDIR"] and Path(joined).exists()
+
+
 def test_a_diagnosis_names_the_fix(tmp_path, monkeypatch):
     class Plugin:
         def missing_requirement(self, job):

@@ -24,6 +24,7 @@ from harness.launchers.node.late_writes import MetricsActivity
 from harness.launchers.node.processes import Descendants
 
 _POLL_SECONDS = 0.05
+_MAX_RAY_FOLDER = 39  # A socket's path may have 107 bytes, and Ray adds up to 68.
 
 
 class Orders(NamedTuple):
@@ -52,6 +53,9 @@ class Supervisor:
         self, command: list[str], env: Mapping[str, str] | None = None, cwd: str | None = None
     ) -> dict[str, Any]:
         activity = MetricsActivity(Path(self.orders.metrics or os.devnull))
+        env = dict(os.environ if env is None else env)
+        if ray_folder := _own_ray_folder(env):
+            env["RAY_TMPDIR"] = ray_folder
         try:
             child = self._start(command, env, cwd)
         except OSError as error:
@@ -64,6 +68,11 @@ class Supervisor:
             record["seconds"] = time.monotonic() - started
         finally:
             self._descendants.end()
+        # After a failure, Ray's logs there may say why.
+        if ray_folder and record.get("code") == 0 and Path(ray_folder).exists():
+            import shutil
+
+            shutil.rmtree(ray_folder, ignore_errors=True)
         if record["ending"] == "exit":
             record["ran_on"] = models_in_use(bool(self.orders.gpus))
         return record
@@ -162,6 +171,18 @@ class SlurmTask(Supervisor):
 
     def _tasks_exited(self) -> int:
         return len(list(self._folder.glob(f"exited-{self._job}-*")))
+
+
+def _own_ray_folder(env: Mapping[str, str]) -> str | None:
+    """In a shared folder, `ray.init()` joins whichever cluster was started last, alive or not.
+
+    Ray makes the folder if it needs it. A job that is told to join a cluster gets none.
+    """
+    if env.get("RAY_ADDRESS", "") not in ("", "local"):
+        return None
+    name = f"cv-{os.urandom(3).hex()}"
+    folder = str(Path(env.get("RAY_TMPDIR") or env.get("TMPDIR") or "/tmp", name))
+    return folder if len(os.fsencode(folder)) <= _MAX_RAY_FOLDER else f"/tmp/{name}"
 
 
 def main() -> int:

@@ -8,6 +8,11 @@ log=$meeting/node-$SLURM_NODEID.log
 host=$(uname -n) # HOSTNAME is inherited from the first node.
 port=$((6380 + SLURM_JOB_ID % 1000))
 mkdir -p "$meeting" && : >"$log" || exit 1
+# `ray start` leaves its address in this folder, where it would mislead the node's next job.
+temporary=${RAY_TMPDIR:-${TMPDIR:-/tmp}}
+((${#temporary} < 30)) || temporary=/tmp # Ray's sockets need a short path.
+mkdir -p "$temporary" && RAY_TMPDIR=$(mktemp -d "$temporary/cv-XXXXXX") || exit 1
+export RAY_TMPDIR
 
 while_ray_runs_await() {
   until "$@"; do
@@ -35,7 +40,7 @@ start_ray() {
   ray start --block --disable-usage-stats "$@" >>"$log" 2>&1 &
   ray=$!
   # Not `ray stop`, which would also end the Ray of other jobs on this node.
-  trap 'keep_ray_logs; kill "$ray" 2>/dev/null; wait "$ray"' EXIT
+  trap 'keep_ray_logs; kill "$ray" 2>/dev/null; wait "$ray"; rm -rf "$RAY_TMPDIR"' EXIT
   while_ray_runs_await grep --quiet "Ray runtime started" "$log"
   echo "$host" >"$meeting/.$SLURM_NODEID"
   mv "$meeting/.$SLURM_NODEID" "$meeting/up-$SLURM_NODEID"

@@ -134,4 +134,4 @@ def _quoted(value: object) -> str:
 
 def _needs_ray_cluster(job: Job) -> bool:
     # On one node, `ray.init` starts its own, unless it is told to join one.
-    return job.drives_ray and (job.nodes > 1 or "RAY_ADDRESS" in job.env)
+    return job.drives_ray and (job.nodes > 1 or job.env.get("RAY_ADDRESS", "local") != "local")
