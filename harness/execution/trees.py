@@ -86,6 +86,8 @@ class Trees:
     home: Path
     part: str = ""
     elsewhere: Path | None = None  # for the copies, if they are not to be under `home`
+    workdir: str = ""  # A patch may name its files from this subfolder, or from the top.
+    keeps_built: bool = False  # All that were set up stay, for a call that will resume this one.
     _copies: dict[tuple[str | None, str], TreeCopy] = field(default_factory=dict)
     _locks: dict[Path, int] = field(default_factory=dict)
 
@@ -179,7 +181,7 @@ class Trees:
             (copy / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(self.source / name, copy / name, follow_symlinks=False)
         if patch:
-            _apply(patch, copy)
+            _apply(patch, copy, self.workdir)
         files = {}
         for name in _names_in(copy):
             self._mend_link(copy, name)
@@ -232,14 +234,15 @@ class Trees:
         """Keeps the latest few that were set up, since that takes long."""
         with contextlib.suppress(OSError):
             built = sorted(self._folder.glob(f"*/{_READ_BY_SETUP}"), key=os.path.getmtime)
-            spent = {marker.parent for marker in built[:-_BUILT_TREES_KEPT]}
+            kept = built if self.keeps_built else built[-_BUILT_TREES_KEPT:]
+            spent = {marker.parent for marker in built}
             spent |= {lock.with_suffix("") for lock in self._locks}
             spent |= {
                 folder
                 for folder in self._folder.glob("*/")
                 if time.time() - folder.stat().st_mtime > _ABANDONED_SECONDS
             }
-            for folder in spent - {marker.parent for marker in built[-_BUILT_TREES_KEPT:]}:
+            for folder in spent - {marker.parent for marker in kept}:
                 if (lock := try_lock(Path(f"{folder}.lock"))) is not None:
                     remove_folder(folder)
                     for suffix in (".lock", ".building"):
@@ -293,15 +296,18 @@ def _build(tree: TreeCopy, setup: Setup, plan: RunPlan, environment: Environment
     return read
 
 
-def _apply(patch: str, copy: Path) -> None:
+def _apply(patch: str, copy: Path, workdir: str) -> None:
     # YAML and editors drop the blank context lines that may end a diff.
     diff = (patch + "\n" * 4).encode(errors="surrogateescape")
     # Inside the user's repository, git would take paths from its root and skip them silently.
     alone = {"GIT_CEILING_DIRECTORIES": str(copy.parent)}
-    applied = run_git(copy, "apply", "--whitespace=nowarn", input=diff, env=alone)
-    if applied.returncode:
-        said = applied.stderr.decode(errors="replace").replace("error: ", "").splitlines()
-        raise NotPrepared(f"Its patch does not apply: {'; '.join(said):.300}.")
+    said = []
+    for folder in dict.fromkeys([workdir, ""]):
+        options = "--whitespace=nowarn", f"--directory={folder}"
+        if not (applied := run_git(copy, "apply", *options, input=diff, env=alone)).returncode:
+            return
+        said += applied.stderr.decode(errors="replace").replace("error: ", "").splitlines()
+    raise NotPrepared(f"Its patch does not apply: {'; '.join(said):.300}.")
 
 
 def _names_in(top: Path) -> Iterator[str]:

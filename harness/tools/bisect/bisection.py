@@ -79,7 +79,7 @@ class Bisection:
             if count > self.limits.affordable(state, self.quote):
                 raise _OverBudget
 
-        launches = Launches(session, before_launching)
+        launches = Launches(session, None, before_launching)
         try:
             state.narrowed = Narrowed(changes=ChangeSearch(question, launches).find())
         except Inconclusive as reason:

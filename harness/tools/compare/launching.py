@@ -8,7 +8,7 @@ from pathlib import Path
 from check_metrics import History
 from harness.execution.controls import joined_legs
 from harness.execution.events import Notice
-from harness.execution.run_cache import RunCache
+from harness.execution.run_cache import RunCache, would_end_alike
 from harness.execution.session import Session
 from harness.runs.disposal import discard_checkpoints
 from harness.runs.folder import reopen_folder, save_history, save_record
@@ -38,9 +38,12 @@ class Launches:
     """`before_launching` is told how many runs are about to start, and may raise to stop that."""
 
     def __init__(
-        self, session: Session, before_launching: Callable[[int], None] | None = None
+        self,
+        session: Session,
+        cache: RunCache | None = None,
+        before_launching: Callable[[int], None] | None = None,
     ) -> None:
-        self.session, self.cache = session, RunCache(session.project, session.launcher)
+        self.session, self.cache = session, cache or RunCache(session.project, session.launcher)
         self.finished: list[Finished] = []  # every run that was launched
         self._before_launching = before_launching
 
@@ -53,7 +56,8 @@ class Launches:
                 continue
             if one.may_reuse and (found := self.cache.find(one.key)):
                 trace = trace_of(one.legs[-1], *found, one.recording)
-                trace = replace(trace, is_cached=one.key not in self.cache.made)
+                is_own = self.cache.series or one.key in self.cache.made
+                trace = replace(trace, is_cached=not is_own)
                 done[one.key] = Finished(one.legs[-1], found[0], trace, 0)
             else:
                 due[one.key] = one
@@ -96,8 +100,10 @@ class Launches:
 
     def _finish(self, one: Launch, plan: RunPlan, record: RunRecord, history: History) -> Finished:
         trace = trace_of(plan, record, history, one.recording)
-        if not trace.fault:
+        # A crash is a finding of its series, which a resumed call should not pay for again.
+        if not trace.fault or (self.cache.series and would_end_alike(record)):
             self.cache.add(one.key, plan, record, self._inputs_of(trace))
+        if not trace.fault:
             for problem in discard_checkpoints(plan):  # The trace has what they held.
                 self.session.listener(Notice(problem, "warning"))
         self.finished.append(Finished(plan, record, trace, 1 + plan.resumes))
