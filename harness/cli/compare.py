@@ -82,16 +82,18 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Say whether a change alters training, from a few steps of both sides at one seed."""
-    from check_metrics.table import make_console
+    from check_metrics.table import make_console, say
     from check_metrics.verdict import EXIT_CODES
     from harness.execution.session import Session, make_launcher
     from harness.execution.trees import Setup
     from harness.judge.verdicts import overall_status
     from harness.recipe.overrides import Override
     from harness.recipe.project import Project
+    from harness.reports.comparison_page import write_lone_page
     from harness.reports.terminal.comparison import print_comparison
     from harness.reports.terminal.progress import Progress
     from harness.reports.terminal.tally import print_total
+    from harness.runs.comparison import Comparison
     from harness.tools.compare.comparing import compare_recipes
     from harness.tools.compare.request import Request
 
@@ -113,13 +115,13 @@ def compare(
     project, errors = Project(), make_console(sys.stderr)
     results = errors if as_json else make_console()
     session = Session(project, make_launcher(project, launcher), Progress(errors), "compare", jobs)
-    comparisons = compare_recipes(
-        session,
-        selectors or [],
-        suite,
-        request,
-        lambda one: print_comparison(results, one, verbose),
-    )
+
+    def show(comparison: Comparison) -> None:
+        print_comparison(results, comparison, verbose)
+        if page := write_lone_page(comparison, project.home / "report"):
+            say(results, f"  Page: {page}", "dim")
+
+    comparisons = compare_recipes(session, selectors or [], suite, request, show)
     if as_json:
         print_json([comparison.summary() for comparison in comparisons])
     elif len(comparisons) > 1:

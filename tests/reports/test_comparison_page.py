@@ -1,0 +1,110 @@
+"""A comparison's page says what the terminal does, and draws each metric's own parting."""
+
+import json
+import math
+import re
+
+import pytest
+
+from harness.reports import comparison_wording as words
+from harness.reports.comparison_page import write_lone_page
+from harness.reports.pages import write_report
+from harness.runs.comparison import Comparison, CurvePair, Move, SideFacts
+from harness.runs.folder import save_record
+
+BASE, HEAD = "a" * 40, "b" * 40
+
+
+def curves(metric, *head):
+    flat = {"steps": [1, 2, 3], "base": [1.0] * 3, "allowed": [1e-6] * 3}
+    return CurvePair(metric=metric, head=list(head), **flat)
+
+
+def move(metric, step):
+    return Move(metric=metric, step=step, stage=None, base=1, head=2, size=0.5)
+
+
+@pytest.fixture
+def stored(nights, project):
+    def store(**fields):
+        (project / "run").mkdir(exist_ok=True)
+        head = SideFacts(commit=HEAD, run_dir=str(project / "run"))
+        comparison = Comparison(recipe="mine", base=SideFacts(commit=BASE), head=head, **fields)
+        about = {"comparison": comparison, "status": comparison.status, "run_dir": head.run_dir}
+        save_record(nights.add("mine", 0, trigger="compare", **about))
+        return comparison
+
+    return store
+
+
+def text_of(page):
+    return " ".join(re.sub(r"<script.*?</script>|<[^>]+>", " ", page.read_text()).split())
+
+
+def plots_of(page):
+    data = json.loads(page.read_text().partition('id="data">')[2].partition("</script>")[0])
+    return [(plot["parts_at"], plot["caption"]) for plot in data["plots"]]
+
+
+@pytest.mark.parametrize("status", ["pass", "fail", "suspect", "incomplete"])
+def test_it_gives_the_status_the_commits_and_what_was_not_checked(stored, project, status):
+    comparison = stored(status=status, unseen=["Steps after 12."], not_executed={"a.py": [3, 4]})
+    text = text_of(write_lone_page(comparison, project / "site"))
+    assert f"mine {status} " in text and f"Base {BASE[:10]} Head {HEAD[:10]}" in text
+    assert "What was not checked Steps after 12." in text and "a.py : 3-4" in text
+    assert ("Nothing to do" in text) == (status == "pass")
+    assert (words.next_step(comparison) or "") in text
+
+
+def test_each_plot_marks_the_step_where_its_own_metric_parts(stored, project):
+    comparison = stored(
+        status="fail",
+        finding="changed",
+        first_step=1,
+        metrics=["loss", "reward", "late"],
+        moves=[move("loss", 1), move("reward", 2)],
+        curves=[
+            curves("loss", 2, 2, 2),
+            curves("reward", 1, 2, 2),
+            curves("late", 1, 1 + 1e-7, math.nan),
+            curves("rounded", 1, 1 + 1e-7, 1),
+            curves("same", 1, 1, 1),
+        ],
+    )
+    assert plots_of(write_lone_page(comparison, project / "site")) == [
+        (1, "Parts at step 1."),
+        (2, "Parts at step 2."),
+        (3, "Parts at step 3."),
+        (None, "Differs only by rounding, from step 2."),
+        (None, "The same at every compared step."),
+    ]
+
+
+def test_rounding_does_not_look_like_a_failure(stored, project):
+    comparison = stored(
+        status="pass",
+        finding="rounding",
+        first_step=1,
+        last_step=2,
+        metrics=["loss"],
+        moves=[move("loss", 1)],
+        curves=[curves("loss", 1 + 1e-7, 1, 5)],
+    )
+    page = write_lone_page(comparison, project / "site")
+    assert plots_of(page) == [(None, "Differs only by rounding, from step 1.")]
+    assert "fail" not in page.read_text() and "What moved first" not in text_of(page)
+
+
+def test_a_lone_page_has_no_dead_link_and_a_report_keeps_its_address(stored, nights, project):
+    page = write_lone_page(stored(), project / "site")
+    for target in re.findall(r'(?:href|src)="(?!#|data:)([^"]+)"', page.read_text()):
+        assert (page.parent / target).is_file(), target
+    write_report(nights.store, project / "site", 90)
+    assert "../index.html" in page.read_text()
+
+
+def test_a_page_that_cannot_be_written_is_left_out(stored, project):
+    (project / "site").mkdir()
+    (project / "site/index.html").write_text("mine")
+    assert write_lone_page(stored(), project / "site") is None
+    assert write_lone_page(Comparison(recipe="mine"), project / "other") is None
