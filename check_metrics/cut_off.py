@@ -1,4 +1,4 @@
-"""A record that a log ends in the middle of is left out. It must not decide a verdict that way."""
+"""A log may end in the middle of a record. Leaving that record out must not decide a verdict."""
 
 import math
 from collections.abc import Callable, Sequence

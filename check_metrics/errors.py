@@ -10,7 +10,7 @@ Place = Literal["command", "recipe"]
 
 
 class Setting(Enum):
-    """Its flag, and its key in a recipe."""
+    """A setting that a message may name: its flag, and its key in a recipe."""
 
     FORMAT = "--format", "metrics_format:"
     PATTERN = "--pattern", "metrics_patterns:"

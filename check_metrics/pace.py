@@ -16,20 +16,21 @@ from operator import sub
 
 # A metric that is logged by the clock has uneven gaps, with no point missing from them.
 JITTER = 1.5
-# So many equal gaps in a row establish an interval.
+# This many equal gaps in a row establish an interval.
 _STRETCH = 3
-# With fewer gaps than this, none can be told from the rest as a hole.
+# With fewer gaps than this, we cannot tell a hole from a long gap.
 _MIN_IRREGULAR = 8
-# A gap is compared with so many on each side of it.
+# A gap is compared with this many on each side of it.
 _NEARBY = 20
 # The two longest gaps may be holes themselves, so the third sets the scale.
 _RANK = 3
+# A gap may pass that scale by this many times the scale's distance from the median.
 _SPREADS = 4
-# A share of the window that is too little to matter to a mean.
-_LITTLE = 0.05
-# Episodes have grown if so many gaps after a place are, on average, twice those before it.
+# A share of the window that is too small to matter to a mean.
+_SMALL_SHARE = 0.05
+# Episodes have grown if this many gaps after a place are, on average, twice those before it.
 _SIDE = 60
-# The pause at such a place may be so many of the later gaps, but only this share of the run.
+# The pause at such a place may last this many of the later gaps, but only this share of the run.
 _ENVIRONMENTS = 32
 _LONGEST_PAUSE = 0.1
 
@@ -108,13 +109,13 @@ class Pace:
         return later >= 2 * earlier and self.gaps[index] <= longest
 
     def _allowed(self, index: int, window: int) -> int:
-        """Episodes have long tails, so a gap that is little of the window gets more room."""
+        """Episode lengths have long tails, so a gap that is small in the window may be longer."""
         allowed = self.longest_gap(index)
         if not self.is_irregular or self._always_allowed < 3 * self._shortest:
             return allowed
-        little = int(_LITTLE * window)
+        small = int(_SMALL_SHARE * window)
         # With many environments, the first episodes all take long to end.
-        return max(allowed, little if index < 0 else min(little, 3 * allowed))
+        return max(allowed, small if index < 0 else min(small, 3 * allowed))
 
     @property
     def _rank(self) -> int:
@@ -143,7 +144,7 @@ class Pace:
 
 
 def commonest(gaps: Sequence[int]) -> int:
-    """On a tie the smallest, which asks for the most evidence."""
+    """On a tie it is the smallest gap, since that asks for the most evidence."""
     counts = Counter(gaps)
     return min(counts, key=lambda gap: (-counts[gap], gap), default=1)
 

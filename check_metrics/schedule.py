@@ -14,9 +14,9 @@ _NEARLY_ALL = 0.99
 
 @dataclass(frozen=True)
 class Schedule:
-    """Whether the run finished is told by the metric `progress`, or else by those `checked`.
+    """The metric `progress` shows whether the run finished. Without one, the `checked` ones do.
 
-    Others may count samples or seconds, and pass the final step long before the run does.
+    Other metrics may count samples or seconds, and pass the final step long before the run does.
     """
 
     max_steps: int | None = None
@@ -40,7 +40,7 @@ class Schedule:
         return None if self.max_steps is None else self.first_step + self.max_steps - 1
 
     def overshoots(self, metric: str, series: Series) -> bool:
-        """Whether its last point stands for the final step: on-policy trainers end a rollout."""
+        """Whether its last point is just past the final step, as when a rollout runs over."""
         final, ending = self.final_step(metric), list(islice(reversed(series), 2))
         if final is None or len(ending) < 2 or not ending[1] < final < ending[0]:
             return False
@@ -68,7 +68,7 @@ class Schedule:
         if any(self._ends_on_time(metric, logged[metric]) for metric in finished):
             return None
         short = [metric for metric in counting if done[metric] < self.max_steps]
-        if any(self._had_no_more_to_log(metric, history) for metric in short):
+        if any(self._was_not_due_again(metric, history) for metric in short):
             return None
         # A metric that runs far past the final step cannot vouch for a checked one that is short.
         if finished and not (short and set(counting) <= set(self.checked)):
@@ -102,7 +102,7 @@ class Schedule:
         return _series_of(history, history if self.progress is None else [self.progress])
 
     def _counting(self, candidates: dict[str, Series]) -> dict[str, Series]:
-        """Those that are checked. With none that has a training step, all of them."""
+        """The checked metrics. If none of them has a training step, all the candidates."""
         checked = {
             metric: series
             for metric, series in candidates.items()
@@ -123,7 +123,7 @@ class Schedule:
     def _ends_on_time(self, metric: str, series: Series) -> bool:
         return _last(series) == self.final_step(metric) or self.overshoots(metric, series)
 
-    def _had_no_more_to_log(self, metric: str, history: History) -> bool:
+    def _was_not_due_again(self, metric: str, history: History) -> bool:
         """Whether a metric that ends before the final step was not due again, in a whole run."""
         final = self.final_step(metric)
         logged = _series_of(history, history)
@@ -148,7 +148,7 @@ class Schedule:
         return is_mid_episode and not any(other.is_due_by(final) for other in steady)
 
     def _pace(self, series: Series) -> Pace:
-        """A lone point is taken to be one interval into the run."""
+        """A single point shows no interval, so we take its distance from the start as one."""
         is_lone = len(series) == 1 and _last(series) >= self.first_step
         return Pace([self.first_step - 1, *series] if is_lone else series)
 

@@ -96,7 +96,8 @@ def depth_of(value: Any) -> int:
 
 def _loader() -> YAML:
     yaml = YAML(typ="safe", pure=True)
-    yaml.Composer, yaml.Constructor = _LimitedComposer, _PlainConstructor
+    yaml.Composer = _LimitedComposer  # type: ignore[assignment]
+    yaml.Constructor = _PlainConstructor
     return yaml
 
 

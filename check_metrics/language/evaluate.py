@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from check_metrics.history import History
-from check_metrics.language import float32, nodes
+from check_metrics.language import nodes
 from check_metrics.language.measure import Measurer
-from check_metrics.language.operators import COMPARISONS, margin
+from check_metrics.language.operators import COMPARISONS, as_written, could_tie_in_float32, margin
 from check_metrics.language.windows import Range, describe_steps, select
 from check_metrics.schedule import Schedule
 from check_metrics.verdict import CheckResult, Status
@@ -102,12 +102,12 @@ def _comparison(node: nodes.Comparison, measurer: Measurer) -> _Truth:
     ):
         if left is None or right is None:
             links.append(
-                _broken_for_good(a, symbol, right, measurer)
-                or _broken_for_good(b, _MIRRORED[symbol], left, measurer)
+                _already_broken(a, symbol, right, measurer)
+                or _already_broken(b, _MIRRORED[symbol], left, measurer)
                 or _Truth(None)
             )
             continue
-        if float32.could_tie(left, right) and _ties_as_written(a, b, (left, right), measurer):
+        if could_tie_in_float32(left, right) and _ties_as_written(a, b, (left, right), measurer):
             left = right
         holds = COMPARISONS[symbol](left, right)
         statement = _statement(left, symbol, right, holds)
@@ -136,7 +136,7 @@ def _ties_as_written(
     return math.isclose(left, right, rel_tol=1e-13)
 
 
-def _broken_for_good(
+def _already_broken(
     node: nodes.Number, symbol: str, bound: float | None, measurer: Measurer
 ) -> _Truth | None:
     """A `max` that is already over its ceiling, or a `min` under its floor, whatever is missing."""
@@ -152,7 +152,7 @@ def _broken_for_good(
     if not points:
         return None
     step = extreme(points, key=points.__getitem__)
-    value = float32.as_written(points[step])
+    value = as_written(points[step])
     if COMPARISONS[symbol](value, bound) or COMPARISONS[symbol](points[step], bound):
         return None
     statement = f"Already at step {step}, {_statement(value, symbol, bound, False)}"

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from check_metrics.errors import CheckError, did_you_mean
 from check_metrics.history import History, Series, json_number
-from check_metrics.language import float32, nodes
-from check_metrics.language.operators import calculate
+from check_metrics.language import nodes
+from check_metrics.language.operators import as_written, calculate, could_tie_in_float32
 from check_metrics.language.windows import Listed, Selection, Window, select
 from check_metrics.schedule import Schedule
 from check_metrics.verdict import Reading
@@ -108,7 +108,7 @@ class Measurer:
         return self._restored(found)
 
     def _count(self, node: nodes.Reduction) -> int | None:
-        # Counting is how a check asks about holes, so only a short run leaves it undecided.
+        # A check counts points to ask about holes, so a hole is no missing evidence here.
         selection = self._select(node.metric, node.window)
         if selection is None:
             return None
@@ -137,7 +137,7 @@ class Measurer:
         return sum(_reaches(value, threshold) for value in values) / len(values)
 
     def _restored(self, value: float) -> float:
-        return float32.as_written(value) if self.as_written else value
+        return as_written(value) if self.as_written else value
 
     def _finite(self, value: float) -> float | None:
         if math.isfinite(value):
@@ -148,5 +148,5 @@ class Measurer:
 
 def _reaches(value: float, threshold: float) -> bool:
     return value >= threshold or (
-        float32.could_tie(value, threshold) and float32.as_written(value) == threshold
+        could_tie_in_float32(value, threshold) and as_written(value) == threshold
     )

@@ -89,7 +89,7 @@ def read_file(path: Path, options: ReadOptions) -> Recorder:
 
 
 def read_pipe(path: Path, options: ReadOptions) -> Recorder:
-    """Telling the format takes a second look, which a pipe does not give."""
+    """A pipe can be read only once, and we read a file twice, so it is copied first."""
     import shutil
     import tempfile
 
@@ -111,7 +111,7 @@ def _binary_format(path: Path, start: bytes) -> str | None:
 
 
 def _text_format(path: Path, step_key: str | None) -> str | None:
-    """None stands for a console log, if it is anything: its metrics may come after megabytes."""
+    """None means that it may be a console log, whose metrics can come after megabytes."""
     with open_text(path) as file:
         head = file.read(_HEAD_CHARS).lstrip()
     named = format_by_name(path)

@@ -85,9 +85,7 @@ def _columns_as_rows(document: dict[str, Any], step_key: str | None) -> list[dic
 
 
 def _is_bare_list(logged: Any) -> bool:
-    if not isinstance(logged, list) or all(value is None for value in logged):
-        return False
-    return all(value is None or number(value) is not None for value in logged)
+    return isinstance(logged, list) and any(number(value) is not None for value in logged)
 
 
 def _with_lists_numbered(document: dict[str, Any], recorder: Recorder) -> dict[str, Any]:

@@ -1,7 +1,8 @@
 """Steps that go back although the run did not restart.
 
-Taking a restart for one of these would let a dead launch borrow the old ending. So each rule
-asks for evidence that the same launch went on, and what fits none of them is a restart.
+If we mistook a restart for one of these, a launch that died early would keep the last launch's
+ending, and could pass. So each rule needs evidence that the same launch went on, and anything
+that fits no rule is a restart.
 """
 
 import re
@@ -12,7 +13,7 @@ from itertools import pairwise
 from check_metrics.readers.track import Rewind, Survivors
 
 EVALUATION = re.compile(r"(?<![a-z])(e?val|valid|validation|evaluation|test)(?![a-z])", re.I)
-# How many of its own points a late one may have been overtaken by.
+# A point that comes late may have been overtaken by this many later points of its metric.
 _MAX_OVERTAKEN = 8
 
 

@@ -13,7 +13,14 @@ from typing import NamedTuple
 
 from check_metrics.history import Series, json_number
 from check_metrics.readers.out_of_order import EVALUATION, is_same_launch
-from check_metrics.readers.track import Purge, Rewind, Survivors, Track, find_rewinds, find_stalls
+from check_metrics.readers.track import (
+    Purge,
+    Rewind,
+    Survivors,
+    Track,
+    find_non_rising,
+    find_rewinds,
+)
 
 # NeMo-RL's GPU monitor counts seconds since the launch, so it starts over even on a clean resume.
 _CLOCKED = "ray/"
@@ -21,7 +28,7 @@ _RESTARTS_NOTED = 3
 
 
 class _Axis(NamedTuple):
-    """A metric that went back stands for its axis."""
+    """A step axis that the restart took back. `metric` is one of the metrics that are on it."""
 
     metric: Survivors
     redone_from: int
@@ -43,12 +50,12 @@ def settle(
     """One value a step for each metric, and notes on what that took."""
     rewinds, survivors = {}, {}
     # Most metrics are logged at the same steps, so what depends on those alone is done once.
-    stalls_of: dict[bytes, list[int]] = {}
+    non_rising_of: dict[bytes, list[int]] = {}
     for name, track in tracks.items():
-        if (steps := track.steps.tobytes()) not in stalls_of:
-            stalls_of[steps] = find_stalls(track)
-        rewinds[name] = find_rewinds(track, file_starts) if stalls_of[steps] else []
-        survivors[name] = Survivors(track, stalls_of[steps], rewinds[name])
+        if (steps := track.steps.tobytes()) not in non_rising_of:
+            non_rising_of[steps] = find_non_rising(track)
+        rewinds[name] = find_rewinds(track, file_starts) if non_rising_of[steps] else []
+        survivors[name] = Survivors(track, non_rising_of[steps], rewinds[name])
     # A restart reaches only the metrics of its own group.
     groups: dict[str | bool, dict[str, Survivors]] = defaultdict(dict)
     for name, metric in survivors.items():
@@ -60,7 +67,7 @@ def settle(
     if len(notes) > _RESTARTS_NOTED:
         notes = [f"There were {len(notes)} restarts, of which the last follows.", notes[-1]]
     series, replaced = _finish(survivors)
-    if late := [(name, metric.excused[0]) for name, metric in survivors.items() if metric.excused]:
+    if late := [(name, metric.late[0]) for name, metric in survivors.items() if metric.late]:
         name, rewind = late[0]
         notes.append(
             f"{name!r} went back from step {rewind.previous_step} to {rewind.step} while the run "
@@ -121,7 +128,7 @@ def _launches(
                 while events and events[0][0] == row:
                     _, name, event = events.popleft()
                     assert isinstance(event, Rewind)
-                    survivors[name].excuse(event)
+                    survivors[name].mark_as_late(event)
                 continue
             launch = _Launch(row, {events.popleft()[1]: opener})
         while events and isinstance(event := events[0][2], Rewind) and event.previous_row < row:
@@ -133,7 +140,7 @@ def _drop_tails(survivors: Mapping[str, Survivors], launch: _Launch, end: float)
     """Applies one restart, whose launch logs until row `end`. Returns the note on it."""
     alive = {name: metric for name, metric in survivors.items() if metric.steps}
     axes = _axes(launch, alive)
-    # Where the axes stand that carry on as if nothing had happened.
+    # The last steps of the metrics that the restart did not affect.
     undisturbed = sorted(
         metric.steps[-1]
         for name, metric in alive.items()
@@ -200,7 +207,7 @@ def _share_axis(rewound: Survivors, other: Survivors) -> bool:
     step = other.steps[-1]
     if other.interval() <= rewound.interval() and other.carries_on():
         return False
-    # The one that stopped first must not have been due again before the other stopped.
+    # On one axis, two metrics stop within one logging interval of each other.
     lead = rewound.steps[-1] - step
     if 0 <= lead <= other.interval() or 0 <= -lead <= rewound.interval():
         return True

@@ -138,7 +138,7 @@ def _likeliest_counter(keys: Collection[str]) -> str | None:
 
 
 def bad_step_error(path: Path, where: str, key: str, value: Any) -> SourceError:
-    # An epoch was only a last resort, so a file with fractional ones is no log by step.
+    # We take the epoch as the step only as a last resort. If it is fractional, there is no step.
     return (NoMetricsError if fold(key) == "epoch" else SourceError)(
         Advice(
             f"{path}, {where}: {key!r} is {value!r:.60}, but steps are whole numbers. "

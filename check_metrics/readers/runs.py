@@ -1,4 +1,4 @@
-"""Which run a source holds. Several are named, never merged, and one that broke says so."""
+"""Errors for a source that holds several runs, and how a run of `converge run` ended."""
 
 import json
 import os

@@ -130,7 +130,7 @@ def _too_wide_error(path: Path, row: int, header: Header) -> SourceError:
 
 
 def _is_trimmed(rows: Rows, width: int) -> bool:
-    """Some writers leave off a row's empty last cells. Then none is written, and several lack."""
+    """Whether its writer leaves off empty last cells: no row ends in one, and several are short."""
     if any(not cells[-1] for cells in rows.values()):
         return False
     return sum(len(cells) < width for cells in rows.values()) > 1

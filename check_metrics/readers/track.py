@@ -38,7 +38,7 @@ class Rewind(NamedTuple):
     previous_step: int
 
 
-def find_stalls(track: Track) -> list[int]:
+def find_non_rising(track: Track) -> list[int]:
     """The positions at which the step does not rise."""
     return list(compress(count(1), map(ge, track.steps, islice(track.steps, 1, None))))
 
@@ -87,17 +87,17 @@ def find_rewinds(track: Track, file_starts: Sequence[int]) -> list[Rewind]:
 class Survivors:
     """The points of a track that stand so far, in step order."""
 
-    def __init__(self, track: Track, stalls: list[int], rewinds: Sequence[Rewind]) -> None:
+    def __init__(self, track: Track, non_rising: list[int], rewinds: Sequence[Rewind]) -> None:
         self.rows = array("q")
         self.steps = array("q")
         self.values = array("d")
         self.replaced: list[int] = []
         # The NaN and infinite points that a restart dropped.
         self.non_finite: list[tuple[int, float]] = []
-        self.excused: list[Rewind] = []
+        self.late: list[Rewind] = []
         self._track = track
         self._rewinds = {rewind.position for rewind in rewinds}
-        self._stalls = stalls
+        self._non_rising = non_rising
         self._position = 0
 
     def advance(self, row: float) -> None:
@@ -109,16 +109,16 @@ class Survivors:
                 self._revisit(start)
                 self._position += 1
                 continue
-            stall = bisect_right(self._stalls, start)
-            stop = min(end, self._stalls[stall]) if stall < len(self._stalls) else end
+            index = bisect_right(self._non_rising, start)
+            stop = min([end, *self._non_rising[index : index + 1]])
             self.rows += track.rows[start:stop]
             self.steps += track.steps[start:stop]
             self.values += track.values[start:stop]
             self._position = stop
 
     def finish(self) -> "tuple[array[int], array[float]]":
-        """The steps and values that stand in the end. A track with no upset is not copied."""
-        if not self._position and not self._stalls:
+        """The steps and values that stand in the end. A track that only rises is not copied."""
+        if not self._position and not self._non_rising:
             return self._track.steps, self._track.values
         self.advance(math.inf)
         return self.steps, self.values
@@ -142,11 +142,11 @@ class Survivors:
         self.steps.append(step)
         self.values.append(value)
 
-    def excuse(self, rewind: Rewind) -> None:
+    def mark_as_late(self, rewind: Rewind) -> None:
         """The step went back there with no restart, so the points before it stay."""
         self._rewinds.discard(rewind.position)
         if self.steps and rewind.step <= self.steps[-1]:
-            self.excused.append(rewind)
+            self.late.append(rewind)
 
     def has_step(self, step: int) -> bool:
         index = bisect_left(self.steps, step)
@@ -170,7 +170,7 @@ class Survivors:
         return any(0 < s - self.steps[-1] <= self.interval() < math.inf for s in self.upcoming(1))
 
     def interval(self) -> float:
-        """The widest of the last few gaps. A lone point could be due again at any time."""
+        """The widest of the last few gaps. With a single point it is unknown, so infinite."""
         recent = self.steps[-4:]
         return max(map(int.__sub__, recent[1:], recent), default=math.inf)
 

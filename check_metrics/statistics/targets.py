@@ -9,7 +9,7 @@ from check_metrics.history import History
 from check_metrics.language import nodes
 from check_metrics.language.windows import Everything, Window
 
-# If no name or check says which metrics measure learning, this many stand in for a two-sided test.
+# If neither names nor checks say which metrics measure learning, a two-sided test takes this many.
 _STAND_INS = 3
 _SIDE_OF_BOUND = {">": -1, ">=": -1, "<": 1, "<=": 1}
 
@@ -34,7 +34,8 @@ def targets_of(
 ) -> list[Target]:
     """The `metrics` if any are named. Otherwise those of the checks, and the base's others."""
     logged = [name for name, values in without_controls(base).items() if values != {}]
-    usable = list(filter(names.is_training_level, logged))
+    read = nodes.metrics_of(*checks)
+    usable = [name for name in logged if names.is_training_level(name, read)]
     sides = {name: names.worse_side(name, logged) for name in [*usable, *metrics]}
     checked = [one for check in checks for one in _of_check(check, sides, two_sided)]
     sides |= {one.metric: one.side for one in checked if one.side}
@@ -57,7 +58,7 @@ def targets_of(
 
 def _of_check(check: nodes.Check, sides: dict[str, int], two_sided: bool) -> Iterator[Target]:
     match check:
-        case nodes.BaselineCheck(metric=metric) if names.is_training_level(metric):
+        case nodes.BaselineCheck(metric=metric) if not names.is_checksum(metric):
             # A change that is meant to alter training may move what near_baseline holds still.
             if two_sided or check.side:
                 side = 0 if two_sided else check.side

@@ -28,7 +28,7 @@ class ClusterLauncher(ABC):
     ran. Time spent behind our own jobs does not count, since that queue is moving.
     """
 
-    # Whether a trainer that this machine lacks is also lacking where the job runs.
+    # Whether jobs run with this machine's software, so that requirements can be checked here.
     runs_our_software = False
 
     def __init__(self, poll_seconds: float, max_wait: float | None = None) -> None:
@@ -67,7 +67,7 @@ class ClusterLauncher(ABC):
                 self._give_up_on_overdue(handles)
                 self._silent_since = None
             except LauncherError as error:
-                self._bear_with(error, handles)
+                self._wait_for_an_answer(error, handles)
             self._next_poll = time.monotonic() + self.poll_seconds
         return [self._states[handle] for handle in handles]
 
@@ -111,8 +111,8 @@ class ClusterLauncher(ABC):
                 )
                 self._states[handle] = endings.ended(endings.CANNOT_RUN, failure, state.seconds)
 
-    def _bear_with(self, error: LauncherError, handles: Sequence[str]) -> None:
-        """A controller that restarts has not lost its jobs."""
+    def _wait_for_an_answer(self, error: LauncherError, handles: Sequence[str]) -> None:
+        """The controller may only be restarting, which loses no job, so we wait for a while."""
         self._silent_since = self._silent_since or time.monotonic()
         if time.monotonic() - self._silent_since >= PATIENCE_SECONDS:
             raise ClusterUnreachable(

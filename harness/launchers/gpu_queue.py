@@ -79,7 +79,7 @@ class GpuQueue:
         with contextlib.suppress(FileExistsError):
             self._folder.mkdir(parents=True)
             self._folder.chmod(0o1777)
-        # It is locked before others can see it, or they would take it for a dead process's.
+        # Others delete an unlocked ticket, so it is locked under another name first.
         draft = self._folder / f"draft-{secrets.token_hex(8)}"
         descriptor = try_lock(draft)
         assert descriptor is not None

@@ -35,7 +35,7 @@ class Project:
         return self.site.suites.get(suite, SuiteSettings())
 
     def require_known_suites(self) -> None:
-        """A budget under a misspelt name would limit nothing."""
+        """Refuses settings for an unknown suite, since their budget would limit nothing."""
         if not self.site.suites or self.catalog.errors:
             return
         unset = self.catalog.suites - self.site.suites.keys()

@@ -53,7 +53,7 @@ def render(
 
 
 class _Blocked(Exception):
-    """A template failed, which it may not once the others are rendered."""
+    """A template failed. It is tried again once the others are rendered."""
 
 
 def _templates(holder: Any, above: KeyPath) -> Iterator[tuple[Any, KeyPath, str]]:

@@ -110,7 +110,7 @@ def compiled(source: str) -> Callable[[dict[str, Any]], Any]:
     tree: Any = _Metered().visit(_SANDBOX.parse(source))
     if not _LONE_EXPRESSION.fullmatch(source):
         text = _SANDBOX.from_string(tree)
-        return lambda scope: _paid(text.render(scope))
+        return lambda scope: _charged(text.render(scope))
     [output] = tree.body
     tree.body = [nodes.Assign(nodes.Name("result", "store"), output.nodes[0], lineno=1)]
     template = _SANDBOX.from_string(tree)
@@ -118,7 +118,7 @@ def compiled(source: str) -> Callable[[dict[str, Any]], Any]:
 
 
 class _Metered(NodeTransformer):
-    """Passes the value of every expression through `_paid`."""
+    """Passes the value of every expression through `_charged`."""
 
     def visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> nodes.Node:
         self.generic_visit(node)
@@ -141,7 +141,7 @@ _LOOKUPS = (nodes.Name, nodes.Getattr, nodes.Getitem)
 _NO_VALUES = (nodes.Slice, nodes.NSRef)
 
 
-def _paid(value: Any) -> Any:
+def _charged(value: Any) -> Any:
     if value is NOT_YET:
         raise Postponed
     items, characters = measure(value, MAX_STEPS)
@@ -160,7 +160,7 @@ def _require_bits(bits: float) -> None:
         raise OverLimit(f"is too large for the limit of {MAX_BITS:,} bits in a number")
 
 
-def _before_call(name: str, arguments: list[Any]) -> None:
+def _charge_for_call(name: str, arguments: list[Any]) -> None:
     """Pays for a filter, or for a method, whose object is the first argument."""
     if name in ("length", "default"):
         return
@@ -172,7 +172,7 @@ def _before_call(name: str, arguments: list[Any]) -> None:
     pieces = len(subject) if isinstance(subject, str | bytes | list | tuple | dict | range) else 1
     match name, subject, others:
         case "format", _, _:
-            _before_percent(str(subject), others)
+            _charge_for_percent(str(subject), others)
         case "round", _, _:
             _require_bits(number)
         case "replace", str(), [str(old), *_]:
@@ -187,7 +187,7 @@ def _before_call(name: str, arguments: list[Any]) -> None:
             _require_size(number)
 
 
-def _before_percent(text: str | bytes, values: Any) -> None:
+def _charge_for_percent(text: str | bytes, values: Any) -> None:
     # A field's width follows its % or its (name), and a name may hold anything.
     text = text if isinstance(text, str) else text.decode("latin-1")
     fields = _PERCENT_FIELD.findall(text)
@@ -208,10 +208,10 @@ def _metered_filter(name: str, function: Callable[..., Any]) -> Callable[..., An
 
     @wraps(function)
     def metered(*args: Any, **kwargs: Any) -> Any:
-        _before_call(name, [*args[skipped:], *kwargs.values()])
+        _charge_for_call(name, [*args[skipped:], *kwargs.values()])
         result = function(*args, **kwargs)
         # A lazy result would hide its size.
-        return [*map(_paid, result)] if isinstance(result, Iterator) else result
+        return [*map(_charged, result)] if isinstance(result, Iterator) else result
 
     return metered
 
@@ -228,7 +228,7 @@ def _lipsum(n: int = 5, html: bool = True, min: int = 20, max: int = 100) -> str
 class _Formatter(SandboxedFormatter):
     def format_field(self, value: Any, format_spec: str) -> Any:
         _require_size(_widths(format_spec))
-        return _paid(super().format_field(value, format_spec))
+        return _charged(super().format_field(value, format_spec))
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
@@ -244,7 +244,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
         if operator == "%" and isinstance(left, str | bytes):
-            _before_percent(left, right)
+            _charge_for_percent(left, right)
         elif operator == "**" and isinstance(left, int) and isinstance(right, int):
             _require_bits((abs(left).bit_length() - 1) * right)
         elif operator == "*":
@@ -257,7 +257,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         given = [*args, *(value for key, value in kwargs.items() if not key.startswith("_"))]
         if isinstance(owner := getattr(obj, "__self__", None), str | bytes | int | list):
             subject = [*given, owner] if obj.__name__ == "join" else [owner, *given]
-            _before_call(obj.__name__, subject)
+            _charge_for_call(obj.__name__, subject)
         return super().call(context, obj, *args, **kwargs)
 
     def wrap_str_format(self, value: Any) -> Callable[..., str] | None:
@@ -277,6 +277,6 @@ _SANDBOX = _Sandbox(
     comment_end_string="#}}",
 )
 _SANDBOX.filters = {name: _metered_filter(name, found) for name, found in _SANDBOX.filters.items()}
-_SANDBOX.filters["paid"] = jinja2.pass_context(lambda _, value: _paid(value))
+_SANDBOX.filters["paid"] = jinja2.pass_context(lambda _, value: _charged(value))
 _SANDBOX.globals["range"] = _range
 _SANDBOX.globals["lipsum"] = _lipsum

@@ -43,7 +43,7 @@ def applies(block: Layer, suites: Iterable[object]) -> bool:
 
 
 def with_shared(own: dict[str, Any], blocks: Sequence[Layer]) -> dict[str, Any]:
-    """The recipe's keys win, and then those of the last block."""
+    """The recipe's own keys win over the blocks', and a later block wins over an earlier one."""
     values: dict[str, Any] = {}
     sources = [*(block.values for block in blocks), own]
     for source in sources:

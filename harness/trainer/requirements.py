@@ -26,7 +26,13 @@ def missing_requirement(config: TrainerConfig) -> str | None:
         if find_spec(module) is None:
             return f"{module} is not installed; install convergence-harness[{extra}]"
     for policy in config.by_policy().values():
-        for look in (_missing_recording, _missing_server, _missing_data, _missing_model, _misfit):
+        for look in (
+            _missing_recording,
+            _missing_server,
+            _missing_data,
+            _missing_model,
+            _bad_tensor_parallel_size,
+        ):
             if missing := look(policy):
                 return missing
     return None
@@ -82,7 +88,7 @@ def _missing_model(config: TrainerConfig) -> str | None:
     )
 
 
-def _misfit(config: TrainerConfig) -> str | None:
+def _bad_tensor_parallel_size(config: TrainerConfig) -> str | None:
     """SGLang would stop at a bare assertion, minutes into the run."""
     shards, name = config.sglang.layout.head_shards, config.model.name
     if not config.starts_sglang or shards == 1:

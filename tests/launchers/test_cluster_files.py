@@ -13,7 +13,7 @@ from harness.launchers.node.ray_agent import Sender
 from harness.launchers.ray_jobs.package import pack
 from harness.launchers.ray_jobs.receiver import Receiver
 from harness.launchers.slurm.chain import Chain
-from harness.launchers.slurm.commands import Listed
+from harness.launchers.slurm.commands import ListedJob
 from harness.launchers.slurm.scripts import Scripts, folder_of
 from harness.recipe.site import read_site
 from harness.recipe.site.clusters import SlurmSettings
@@ -50,12 +50,12 @@ def test_a_slurm_job_ends_well_only_by_its_own_record(job, record, state, log, c
         written = {"format_version": 1, "job": "7"} | record
         (folder_of(job) / "segment-1").write_text(json.dumps(written))
     job.log.write_text(log)
-    ending = Chain(job, [Listed("7", state, 5)] if state else []).state()
+    ending = Chain(job, [ListedJob("7", state, 5)] if state else []).state()
     assert (ending.phase, ending.cause, ending.failure is None) == ("ended", cause, cause is None)
 
 
 def test_an_unknown_slurm_state_is_unfinished(job):
-    assert Chain(job, [Listed("7", "SOMETHING_NEW", 0)]).state().phase == "queued"
+    assert Chain(job, [ListedJob("7", "SOMETHING_NEW", 0)]).state().phase == "queued"
 
 
 def test_container_settings_reach_srun_as_whole_words(job, tmp_path):

@@ -16,7 +16,7 @@ from harness.launchers.base import Job, JobState, LauncherError, diagnose
 from harness.launchers.ray_jobs.launcher import RayLauncher
 from harness.launchers.slurm import commands
 from harness.launchers.slurm.chain import Chain
-from harness.launchers.slurm.commands import Listed, sinfo
+from harness.launchers.slurm.commands import ListedJob, sinfo
 from harness.launchers.slurm.requests import request_for
 from harness.launchers.slurm.scripts import Scripts, folder_of
 from harness.recipe.project import Project
@@ -104,8 +104,11 @@ def test_variables_to_pass_on_get_through_a_sites_export_list_and_pyxis(ask, job
     ],
 )
 def test_only_a_pending_reason_that_cannot_pass_is_hopeless(job, reason, partition, is_hopeless):
-    listed = [Listed("8", "PENDING", 0, "Dependency"), Listed("7", "PENDING", 0, reason, partition)]
-    assert bool(Chain(job, listed).hopeless) == is_hopeless
+    listed = [
+        ListedJob("8", "PENDING", 0, "Dependency"),
+        ListedJob("7", "PENDING", 0, reason, partition),
+    ]
+    assert bool(Chain(job, listed).why_it_cannot_start) == is_hopeless
 
 
 def test_a_container_runs_its_own_python(job):

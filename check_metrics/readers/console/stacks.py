@@ -95,7 +95,7 @@ def _slime_items(text: str) -> Items:
 
 
 def stops_short(items: Items, recent: deque[Items]) -> bool:
-    """A line with no closing mark and no newline is judged by the lines before it."""
+    """Whether a last line with no newline was cut off, to judge by the lines before it."""
     name, value = next(reversed(items.items()))
     alike = [earlier for earlier in recent if name in earlier]
     if alike and all(next(reversed(earlier)) != name for earlier in alike):

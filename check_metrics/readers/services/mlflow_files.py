@@ -27,7 +27,7 @@ _STATES: dict[str, State] = {
 _FIELD = re.compile(r"^(\w+): *['\"]?(.*?)['\"]?$", re.MULTILINE)
 
 
-class Point(NamedTuple):
+class LoggedValue(NamedTuple):
     time: int  # in milliseconds
     step: int
     metric: str
@@ -85,7 +85,7 @@ def tracked_run(
     )
 
 
-def record_points(points: Mapping[str, Sequence[Point]], recorder: Recorder) -> None:
+def record_points(points: Mapping[str, Sequence[LoggedValue]], recorder: Recorder) -> None:
     """MLflow keeps each metric apart. Their times restore the order that shows a restart."""
     recorder.note_unused_step_key("MLflow's metrics")
     recorder.unproven_ending = "MLflow also marks a run as FINISHED after an uncaught exception."
@@ -106,16 +106,16 @@ def record_points(points: Mapping[str, Sequence[Point]], recorder: Recorder) -> 
         recorder.add(point.step, [(point.metric, point.value)])
 
 
-def _split_off_stepless(points: Sequence[Point]) -> tuple[list[Point], list[float]]:
+def _split_off_stepless(points: Sequence[LoggedValue]) -> tuple[list[LoggedValue], list[float]]:
     """MLflow gives step 0 to a value that was logged with no step.
 
     A return to step 0 is a restart only if the metric then logs its earlier steps again.
     """
     if len(points) > 1 and not any(point.step for point in points):
         return [], [point.value for point in points]
-    stepped: list[Point] = []
+    stepped: list[LoggedValue] = []
     stepless: list[float] = []
-    zeros: list[Point] = []
+    zeros: list[LoggedValue] = []
     for point in points:
         if point.step == 0 and stepped and stepped[-1].step > 0:
             zeros.append(point)
@@ -133,7 +133,7 @@ def _log_into(folder: Path, recorder: Recorder) -> None:
     record_points({name: list(_points(name, path, recorder)) for name, path in files}, recorder)
 
 
-def _points(metric: str, path: Path, recorder: Recorder) -> Iterator[Point]:
+def _points(metric: str, path: Path, recorder: Recorder) -> Iterator[LoggedValue]:
     """A line holds a time, a value and a step. Old ones lack the step, and some name a dataset."""
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         for position, line in enumerate(file, 1):
@@ -145,7 +145,7 @@ def _points(metric: str, path: Path, recorder: Recorder) -> Iterator[Point]:
                 recorder.cut_off(path, f"line {position}", None, known)
                 return
             try:
-                point = Point(int(time), int(step), metric, float(value))
+                point = LoggedValue(int(time), int(step), metric, float(value))
             except ValueError:
                 point = None
             if point is None or len(words) < 2 or whole_step(point.step) is None:

@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 
 from check_metrics.errors import SourceError, did_you_mean
 from check_metrics.readers.recorder import Recorder
-from check_metrics.readers.services.mlflow_files import Point, record_points, tracked_run
+from check_metrics.readers.services.mlflow_files import LoggedValue, record_points, tracked_run
 from check_metrics.readers.services.tracked import TrackedRun, asked_in_turn, using_client
 
 RUNS_PER_PAGE = 200
@@ -105,7 +105,7 @@ def _log_into(client: Any, run: Any, recorder: Recorder) -> None:
     with _asking(run_id):
         for name in run.data.metrics:
             logged = client.get_metric_history(run_id, name)
-            found = (Point(m.timestamp, m.step, name, _unclamped(m.value)) for m in logged)
+            found = (LoggedValue(m.timestamp, m.step, name, _unclamped(m.value)) for m in logged)
             points[name] = sorted(found, key=lambda point: (point.time, point.step))
     record_points(points, recorder)
 

@@ -52,7 +52,7 @@ class Descendants:
     def __init__(self) -> None:
         if sys.platform == "linux":
             ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-        self._strangers: set[int] = set()
+        self._unrelated: set[int] = set()
         self._tripwires: dict[int, Tripwire] = {}
         self.exit_codes: dict[int, int] = {}
 
@@ -84,7 +84,7 @@ class Descendants:
             time.sleep(0.02)
 
     def _reap(self) -> bool:
-        """Whether any child is left. Orphans become our children, so it speaks for them all."""
+        """Whether any child is left. We adopt orphans, so that covers all descendants."""
         try:
             while True:
                 pid, status = os.waitpid(-1, os.WNOHANG)
@@ -98,15 +98,15 @@ class Descendants:
         table = self._from_proc() if sys.platform == "linux" else _from_ps()
         table.pop(os.getpid(), None)
         ours = _offspring({os.getpid()}, table)
-        # A stranger never becomes ours, so a busy machine's processes are each read only once.
-        self._strangers |= _offspring({0, *self._strangers}, table)
+        # A process that is not our descendant never becomes one, so we read it only once.
+        self._unrelated |= _offspring({0, *self._unrelated}, table)
         return {pid: table[pid] for pid in ours}
 
     def _from_proc(self) -> dict[int, ProcessStatus]:
         pids = {int(name) for name in os.listdir("/proc") if name.isdecimal()}  # noqa: PTH208
-        self._strangers &= pids
+        self._unrelated &= pids
         table = {}
-        for pid in pids - self._strangers:
+        for pid in pids - self._unrelated:
             with contextlib.suppress(OSError, IndexError):
                 fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
                 used = (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")

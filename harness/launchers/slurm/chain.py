@@ -10,13 +10,13 @@ from check_metrics.versioned import StoredFileError, read_versioned
 from harness.launchers import endings
 from harness.launchers.base import Job, JobState
 from harness.launchers.logs import tail_of
-from harness.launchers.slurm.commands import Listed
+from harness.launchers.slurm.commands import ListedJob
 from harness.launchers.slurm.scripts import folder_of
 
 RECORD_VERSION = 1
 _LOG_BYTES = 262_144
 _NO_RECORD = "The job is gone from Slurm, and left no record of how it ended."
-# Slurm's word on these outranks the segment's own: srun can exit with 0 when a node fails.
+# For these states we believe Slurm and not the segment, since srun can exit with 0 on a lost node.
 _BY_STATE = {
     "PREEMPTED": (endings.PREEMPTED, "Slurm preempted the job."),
     "NODE_FAIL": (endings.NODE_LOST, "A node of the job failed."),
@@ -51,25 +51,25 @@ def stop_file(job: Job) -> Path:
 @dataclass(frozen=True)
 class Chain:
     job: Job
-    listed: Sequence[Listed]
+    listed: Sequence[ListedJob]
 
     @property
-    def unfinished(self) -> list[Listed]:
+    def unfinished(self) -> list[ListedJob]:
         return [listed for listed in self.listed if not listed.is_over]
 
     @property
     def was_cancelled(self) -> bool:
-        """By someone else: the harness and the segments make the stop file before they cancel."""
+        """Whether someone else cancelled it. We always make the stop file before we cancel."""
         states = {listed.state for listed in self.listed}
         return "CANCELLED" in states and not stop_file(self.job).exists()
 
     @property
     def ended_itself(self) -> bool:
-        """A segment signs the stop file. It may come into view later than what it cancelled."""
+        """Whether a segment wrote the stop file. NFS may show that later than Slurm's cancel."""
         return bool(tail_of(stop_file(self.job), _LOG_BYTES))
 
     @property
-    def hopeless(self) -> str | None:
+    def why_it_cannot_start(self) -> str | None:
         """Why Slurm will never start the next segment, if its pending reason says so."""
         if not self.unfinished or any(listed.state != "PENDING" for listed in self.unfinished):
             return None
@@ -85,7 +85,7 @@ class Chain:
         return any(folder_of(self.job).glob("segment-*"))
 
     @property
-    def _next(self) -> Listed:
+    def _next(self) -> ListedJob:
         return min(self.unfinished, key=lambda listed: listed.reason == "Dependency")
 
     def state(self) -> JobState:

@@ -17,7 +17,7 @@ _FINAL_STATES = {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "N
 _FINAL_STATES |= {"OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"}
 _WHERE_SLURM_IS = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")
 # From slurm_errno.c and job_state_reason.c: the controller is away or busy, or the queue is full.
-_PASSING = re.compile(
+_TRANSIENT = re.compile(
     r"Unable to contact slurm controller|timed out|Zero Bytes were|standby mode|Rate limit"
     r"|Communication (connection|shutdown) failure|Message (send|receive) failure"
     r"|temporarily unavailable|MaxJobCount|nodes are busy|ports are in use|submissions disabled"
@@ -31,7 +31,7 @@ class SlurmBusy(LauncherError):
 
 
 @dataclass(frozen=True)
-class Listed:
+class ListedJob:
     """A job, as squeue shows it."""
 
     id: str
@@ -57,7 +57,7 @@ class NodeKind:
 
 
 @dataclass(frozen=True)
-class Request:
+class SbatchRequest:
     """What sbatch is given."""
 
     script: str
@@ -65,7 +65,7 @@ class Request:
     unset: Collection[str] = ()  # variables that would override it
 
 
-def sbatch(request: Request, *more: str, cwd: Path) -> str:
+def sbatch(request: SbatchRequest, *more: str, cwd: Path) -> str:
     """The new job's id."""
     command = ["sbatch", *request.options, *more, "--parsable"]
     printed = _call(command, request.script, cwd, request.unset)
@@ -74,7 +74,7 @@ def sbatch(request: Request, *more: str, cwd: Path) -> str:
     raise LauncherError(f"sbatch printed no job id, but {printed.strip()[:200]!r}.")
 
 
-def sbatch_test(request: Request) -> None:
+def sbatch_test(request: SbatchRequest) -> None:
     """Raises LauncherError if Slurm would refuse the job, or could never start it."""
     _call(["sbatch", *request.options, "--test-only"], request.script, unset=request.unset)
 
@@ -97,7 +97,7 @@ def literal_pattern(path: Path) -> str:
     return text.replace("\\", "\\\\") if "\\" in text else text.replace("%", "%%")
 
 
-def squeue() -> dict[str, list[Listed]]:
+def squeue() -> dict[str, list[ListedJob]]:
     """This user's jobs by name, with those that ended in the last few minutes."""
     options = ["--me", "--all", "--states=all", "--noheader", "--format=%i|%T|%M|%r|%P|%j"]
     jobs = defaultdict(list)
@@ -105,7 +105,7 @@ def squeue() -> dict[str, list[Listed]]:
         if len(fields := line.strip().split("|")) >= 5:
             id_, state, used, reason = fields[:4]
             state = state.partition(" ")[0]
-            jobs[fields[-1]].append(Listed(id_, state, _seconds(used), reason, fields[-2]))
+            jobs[fields[-1]].append(ListedJob(id_, state, _seconds(used), reason, fields[-2]))
     return jobs
 
 
@@ -156,6 +156,6 @@ def _call(
         raise LauncherError(f"{program} cannot be run: {error.strerror}.") from None
     if answer.returncode:
         said = " ".join(answer.stderr.replace(f"{program}: ", "").split())[:400].rstrip(".")
-        kind = SlurmBusy if _PASSING.search(answer.stderr) else LauncherError
+        kind = SlurmBusy if _TRANSIENT.search(answer.stderr) else LauncherError
         raise kind(f"{program} said: {said or f'exit status {answer.returncode}'}.")
     return answer.stdout

@@ -16,8 +16,8 @@ from harness.launchers.signals import interrupts_deferred
 from harness.launchers.slurm.chain import Chain, stop_file
 from harness.launchers.slurm.commands import (
     PROGRAMS,
-    Listed,
-    Request,
+    ListedJob,
+    SbatchRequest,
     SlurmBusy,
     literal_pattern,
     sbatch,
@@ -33,7 +33,7 @@ from harness.recipe.project import Project
 # A network file system may show a job's last files some time after Slurm shows its end.
 POLLS_FOR_LATE_FILES = 6
 POLLS_FOR_A_LASTING_REASON = 3
-_FOR_WANT_OF_A_RECORD = (endings.VANISHED, endings.KILLED, endings.NOT_STARTED)
+_CAUSES_WITH_NO_RECORD = (endings.VANISHED, endings.KILLED, endings.NOT_STARTED)
 
 
 class SlurmLauncher(ClusterLauncher):
@@ -45,7 +45,7 @@ class SlurmLauncher(ClusterLauncher):
         self._jobs: dict[str, Job] = {}
         self._refusal: SlurmBusy | None = None  # since the last look
         self._polls_without_record: Counter[str] = Counter()
-        self._polls_without_hope: Counter[str] = Counter()
+        self._polls_unable_to_start: Counter[str] = Counter()
         self._cancelled_by_others: set[str] = set()
         self.runs_our_software = not (
             self._settings.container or self._settings.template or self._settings.python
@@ -95,11 +95,11 @@ class SlurmLauncher(ClusterLauncher):
         listed = squeue()
         self._stop([Chain(self._jobs[handle], listed[handle]) for handle in handles])
 
-    def _request(self, job: Job) -> Request:
+    def _request(self, job: Job) -> SbatchRequest:
         script = self._scripts.for_sbatch(job, 1)
         return request_for(job, script, self._settings, self._node_kinds)
 
-    def _send_rest(self, handle: str, listed: Sequence[Listed]) -> None:
+    def _send_rest(self, handle: str, listed: Sequence[ListedJob]) -> None:
         """Submits the segments that Slurm lacks. After a refusal, all wait for the next look."""
         if self._refusal:
             return
@@ -114,7 +114,7 @@ class SlurmLauncher(ClusterLauncher):
                 scancel(f"--name={handle}")
             raise
 
-    def _submit_chain(self, handle: str, listed: Sequence[Listed]) -> None:
+    def _submit_chain(self, handle: str, listed: Sequence[ListedJob]) -> None:
         job = self._jobs[handle]
         request, unsent = self._request(job), _unsent_file(job)
         options = [
@@ -129,7 +129,7 @@ class SlurmLauncher(ClusterLauncher):
         sent = list(dict.fromkeys([*unsent.read_text().split(), *(each.id for each in listed)]))
         previous = max((each.id for each in listed if not each.is_over), key=int, default=None)
         for segment in range(len(sent) + 1, job.segments + 1):
-            # With singleton it also waits for a twin of the segment before, which a repeat made.
+            # A repeated sbatch may have queued a segment twice, and singleton waits for both.
             after = [f"--dependency=afterany:{previous},singleton"] if previous else []
             script = self._scripts.for_sbatch(job, segment)
             previous = sbatch(replace(request, script=script), *options, *after, cwd=job.run_dir)
@@ -145,10 +145,10 @@ class SlurmLauncher(ClusterLauncher):
             return held
         state = chain.state()
         if state.phase != "ended":
-            return self._unless_hopeless(handle, chain, state)
+            return self._ended_if_it_cannot_start(handle, chain, state)
         if handle in self._cancelled_by_others and not chain.ended_itself:
             return replace(state, cause=endings.CANCELLED, failure="The Slurm job was cancelled.")
-        if state.cause in _FOR_WANT_OF_A_RECORD and not stop_file(chain.job).exists():
+        if state.cause in _CAUSES_WITH_NO_RECORD and not stop_file(chain.job).exists():
             self._polls_without_record[handle] += 1
             if self._polls_without_record[handle] <= POLLS_FOR_LATE_FILES:
                 return JobState("queued", seconds=state.seconds, waiting_for="its exit record")
@@ -169,10 +169,10 @@ class SlurmLauncher(ClusterLauncher):
         why = f" ({self._refusal})" if self._refusal else ""
         return JobState("queued", waiting_for=f"Slurm to take it{why}") if is_untouched else None
 
-    def _unless_hopeless(self, handle: str, chain: Chain, state: JobState) -> JobState:
-        why = chain.hopeless
-        self._polls_without_hope[handle] = self._polls_without_hope[handle] + 1 if why else 0
-        if why is None or self._polls_without_hope[handle] < POLLS_FOR_A_LASTING_REASON:
+    def _ended_if_it_cannot_start(self, handle: str, chain: Chain, state: JobState) -> JobState:
+        why = chain.why_it_cannot_start
+        self._polls_unable_to_start[handle] = self._polls_unable_to_start[handle] + 1 if why else 0
+        if why is None or self._polls_unable_to_start[handle] < POLLS_FOR_A_LASTING_REASON:
             return state
         self._stop([chain])
         return endings.ended(endings.CANNOT_RUN, why, state.seconds)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from check_metrics.english import counted
 from harness.durations import format_duration
 from harness.launchers.base import Job, LauncherError
-from harness.launchers.slurm.commands import NodeKind, Request, SlurmBusy, sbatch_test
+from harness.launchers.slurm.commands import NodeKind, SbatchRequest, SlurmBusy, sbatch_test
 from harness.recipe.site.clusters import SlurmSettings
 
 # Slurm may keep some of a node's cores and memory for itself, and sinfo does not say how much.
@@ -29,7 +29,7 @@ _NEVER_INHERITED = re.compile(
 
 def request_for(
     job: Job, script: str, settings: SlurmSettings, node_kinds: Callable[[], list[NodeKind]]
-) -> Request:
+) -> SbatchRequest:
     """sbatch ranks SBATCH_* variables above a script. Here they only fill in what is not set."""
     options = [_with_exports(option, job.pass_env) for option in settings.options]
     given = _by_family([*_directives(script), *options])
@@ -50,14 +50,14 @@ def request_for(
     has_one_task = given.get("ntasks-per-node", "1") == "1" and "ntasks" not in given
     wants_cpus = cpus is None and has_one_task and not given.keys() & {"cpus", "exclusive"}
     wants_memory = memory is None and "memory" not in given
-    plain = Request(script, options, unset)
+    plain = SbatchRequest(script, options, unset)
     if not job.gpus or not (wants_cpus or wants_memory):
         return plain
     try:
         share_cpus, share_megabytes = _share(job.gpus, given.get("partition"), node_kinds())
         share = [f"--cpus-per-task={share_cpus}"] * (wants_cpus and share_cpus > 1)
         share += [f"--mem={share_megabytes}M"] * (wants_memory and share_megabytes > 0)
-        sized = Request(script, [*share, *options], unset)
+        sized = SbatchRequest(script, [*share, *options], unset)
         if share:
             sbatch_test(sized)
     except SlurmBusy:
@@ -67,7 +67,7 @@ def request_for(
     return sized
 
 
-def over_partition_limit(job: Job, request: Request, kinds: Sequence[NodeKind]) -> str | None:
+def over_partition_limit(job: Job, request: SbatchRequest, kinds: Sequence[NodeKind]) -> str | None:
     """Unless the site sets EnforcePartLimits, `sbatch --test-only` accepts such a job."""
     given = _by_family([*_directives(request.script), *request.options])
     ours = _in_partition(given.get("partition") or os.environ.get("SBATCH_PARTITION"), kinds)

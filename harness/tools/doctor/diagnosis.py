@@ -7,7 +7,7 @@ from typing import Literal
 from check_metrics.verdict import EXIT_CODES
 
 Subject = Literal["site", "store", "recipe", "launcher", "checkout", "inputs", "baseline", "parser"]
-# "unchecked" could not be checked from here. "skipped" has nothing to be checked by, anywhere.
+# "unchecked" could be checked on another machine, and "skipped" could not be checked anywhere.
 Health = Literal["ok", "skipped", "warning", "unchecked", "problem"]
 
 

@@ -52,12 +52,12 @@ def examine(
         return [Diagnosis(None, *row) for row in rows]
     found = [Diagnosis(None, *row) for row in (_home(project, name), _store(project))]
     with tempfile.TemporaryDirectory(prefix="converge-doctor-") as scratch:
-        cases = [_Case(template, project, launcher, Path(scratch)) for template in templates]
-        rehearse_all([each for case in cases for each in case.rehearsals.values()], timeout)
-        return found + [diagnosis for case in cases for diagnosis in case.diagnoses()]
+        recipes = [_Examination(one, project, launcher, Path(scratch)) for one in templates]
+        rehearse_all([each for recipe in recipes for each in recipe.rehearsals.values()], timeout)
+        return found + [diagnosis for recipe in recipes for diagnosis in recipe.diagnoses()]
 
 
-class _Case:
+class _Examination:
     """One recipe. Its `rehearsals`, by the name of their control, are run before `diagnoses`."""
 
     def __init__(

@@ -51,7 +51,7 @@ class Rehearsal:
         return self.plan.run_dir / "rehearsal.json"
 
     @property
-    def last_words(self) -> str:
+    def last_line(self) -> str:
         lines = tail_of(self.plan.job.log, 8192).strip().splitlines()
         return _quoted(lines[-1] if lines else "It printed nothing.")
 
@@ -67,7 +67,7 @@ def rehearse_all(rehearsals: Sequence[Rehearsal], timeout: float) -> None:
         while waiting:
             _rehearse_some(waiting, timeout)
             if waiting[0].result["outcome"] in ("absent", "unimportable", "unstarted", "late"):
-                # The others would meet the same, and take as long to.
+                # The other commands would fail in the same way, after the same wait.
                 for rehearsal in waiting[1:]:
                     rehearsal.result = waiting[0].result | {"inputs": None}
             waiting = [rehearsal for rehearsal in waiting if not rehearsal.result]
@@ -89,7 +89,7 @@ def parser_finding(rehearsal: Rehearsal, is_elsewhere: bool) -> tuple[Health, st
     if outcome == "ended":
         ends = " or ".join([*rehearsal.call.ends_after, *rehearsal.call.ends_before])
         return "unchecked", f"The program ended before it called {ends}. Check params.entrypoint."
-    said = _quoted(result["error"]) if "error" in result else rehearsal.last_words
+    said = _quoted(result["error"]) if "error" in result else rehearsal.last_line
     said += f" ({result['where']})" if "where" in result else ""
     if _NO_GPU.search(said) and rehearsal.plan.job.gpus and not shutil.which("nvidia-smi"):
         return "unchecked", f"{stack} needs a GPU to get that far. Run this on a GPU node. {said}"
@@ -188,7 +188,7 @@ def _rehearse_some(waiting: Sequence[Rehearsal], timeout: float) -> None:
         with suppress(OSError, ValueError):
             rehearsal.result = json.loads(rehearsal.result_file.read_text())
     if not first.result and in_time:
-        first.result = {"outcome": "unstarted", "error": first.last_words}
+        first.result = {"outcome": "unstarted", "error": first.last_line}
     elif not first.result:
         first.result = {"outcome": "late", "error": f"{timeout:g} seconds"}
 

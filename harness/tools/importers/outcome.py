@@ -49,7 +49,7 @@ class SkippedScript:
 
 
 @dataclass
-class Outcome:
+class ImportOutcome:
     recipes: list[ImportedRecipe] = field(default_factory=list)
     skipped: list[SkippedScript] = field(default_factory=list)
     stray: list[Omission] = field(default_factory=list)  # of no script, such as a suite's line

@@ -9,13 +9,13 @@ from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.scalarstring import LiteralScalarString
 
 from check_metrics.readers.recorder import printable
-from harness.tools.importers.outcome import ImportedRecipe, ImporterError, Omission, Outcome
+from harness.tools.importers.outcome import ImportedRecipe, ImporterError, ImportOutcome, Omission
 
 REPORT_FILE = "import-report.txt"
 _QUOTED_LENGTH = 120
 
 
-def write_outcome(outcome: Outcome, folder: Path) -> None:
+def write_outcome(outcome: ImportOutcome, folder: Path) -> None:
     texts = {folder / recipe.file: recipe_text(recipe) for recipe in outcome.recipes}
     texts[folder / REPORT_FILE] = report_text(outcome)
     files = {path: text.encode(errors="backslashreplace") for path, text in texts.items()}
@@ -59,7 +59,7 @@ def recipe_text(recipe: ImportedRecipe) -> str:
     return "".join(f"# {printable(comment)}\n" for comment in comments) + text.getvalue()
 
 
-def report_text(outcome: Outcome) -> str:
+def report_text(outcome: ImportOutcome) -> str:
     partial = sum(bool(recipe.left_out) for recipe in outcome.recipes)
     scripts = len(outcome.recipes) + len(outcome.skipped)
     lines = [

@@ -24,7 +24,7 @@ _RANK = {"min": 0, "mean": 1, "median": 1, "max": 2}
 def cannot_fail(draft: Draft) -> Repair | None:
     if not isinstance(draft.check, nodes.Condition):
         return None
-    for tree in _demands(draft.tree):
+    for tree in _conjuncts(draft.tree):
         condition = draft.condition(tree)
         assert isinstance(condition, nodes.Condition)
         metrics = nodes.metrics_of(condition)
@@ -34,7 +34,7 @@ def cannot_fail(draft: Draft) -> Repair | None:
         if strict := _made_strict(draft, tree, condition):
             return Repair("cannot-fail", message, draft.replaced(tree, strict))
         if isinstance(draft.tree, ast.BoolOp) and tree is not draft.tree:
-            rest = [part for part in _demands(draft.tree) if part is not tree]
+            rest = [part for part in _conjuncts(draft.tree) if part is not tree]
             return Repair("cannot-fail", message, " and ".join(_operand(draft, p) for p in rest))
         # Any fixed bound that lint offered would be made up.
         return Repair("cannot-fail", message, baseline_check(metrics[0]))
@@ -47,11 +47,11 @@ def baseline_check(metric: str) -> str:
     return f"{function}({series(metric)})"
 
 
-def _demands(tree: ast.expr) -> Iterator[ast.expr]:
+def _conjuncts(tree: ast.expr) -> Iterator[ast.expr]:
     """The parts that must each hold."""
     if isinstance(tree, ast.BoolOp) and isinstance(tree.op, ast.And):
         for part in tree.values:
-            yield from _demands(part)
+            yield from _conjuncts(part)
     else:
         yield tree
 
@@ -102,8 +102,8 @@ def _cover_everything(one: nodes.Condition, other: nodes.Condition) -> bool:
             nodes.Comparison((left, nodes.Constant(a)), (first,)),
             nodes.Comparison((right, nodes.Constant(b)), (second,)),
         ) if left == right:
-            probes = (-math.inf, a, (a + b) / 2, b, math.inf)
-            return all(COMPARISONS[first](x, a) or COMPARISONS[second](x, b) for x in probes)
+            samples = (-math.inf, a, (a + b) / 2, b, math.inf)
+            return all(COMPARISONS[first](x, a) or COMPARISONS[second](x, b) for x in samples)
     return False
 
 

@@ -14,7 +14,7 @@ from check_metrics.language.syntax import one_line, syntax_tree
 from check_metrics.language.windows import Everything, First, Last, Listed, Range, Window
 from check_metrics.schedule import Schedule
 
-Reading = nodes.Point | nodes.Reduction | nodes.BaselineCheck | nodes.Logged
+SeriesNode = nodes.Point | nodes.Reduction | nodes.BaselineCheck | nodes.Logged
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Term:
     """One reading of a series, such as `data["m"][200]` or `mean(data["m"], last=20)`."""
 
     tree: ast.expr
-    reading: Reading
+    reading: SeriesNode
     schedule: Schedule
 
     @property
@@ -110,7 +110,7 @@ class Draft:
                     reading = self._number(tree)
                 case ast.Compare(_, [ast.In()], [ast.Subscript()]):
                     reading = self.condition(tree)
-            if isinstance(tree, ast.expr) and isinstance(reading, Reading):
+            if isinstance(tree, ast.expr) and isinstance(reading, SeriesNode):
                 yield Term(tree, reading, self.schedule)
 
     def _number(self, tree: ast.expr) -> nodes.Number:

@@ -4,7 +4,7 @@ import math
 
 from check_metrics import names
 
-# No loss, reward or norm gets here and is still a number.
+# A loss, reward or norm that grows this large overflows soon after, so it is no useful bound.
 ABSURD = 1e6
 
 _SHARES = {"acc", "accuracy", "frac", "fraction", "clipfrac"}

@@ -71,10 +71,10 @@ class PastRuns:
         return message, f"timeout: {format_duration(math.ceil(each / unit) * unit)}"
 
     def _seconds_needed(self, run: StoredRun, history: History, allowed: float) -> float | None:
-        """For all of today's max_steps, at this run's pace."""
+        """How long today's max_steps would take at this run's pace."""
         if run.whole and run.fingerprint == self.plan.template.fingerprint:
             return run.seconds
-        # Where other runs have finished, one that used up its time hung, and shows no pace.
+        # If other runs finished, one that timed out probably hung, and says nothing of the pace.
         ran_out = run.seconds >= allowed and not any(other.whole for other, _ in self.runs)
         if not (run.whole or ran_out):
             return None

@@ -70,7 +70,7 @@ def drifted_window(draft: Draft, others: Sequence[Draft]) -> Repair | None:
                     f"of the run's {length} steps."
                 )
                 return Repair("drifted-window", message, _at_the_end(draft, term, 0))
-        # Beside a check of the run's end, an earlier window is a milestone.
+        # If another check reads the end of the run, this one is a deliberate milestone.
         elif skipped > 1 and not _reads_the_end(term.metric, [draft, *others]):
             message = (
                 f"This reads {describe_span(start, end)}, but the run goes on to step "
@@ -87,7 +87,7 @@ def single_step(draft: Draft) -> Repair | None:
         first, final = term.schedule.first_step, term.final or MAX_STEP
         start, end = term.span(final)
         average, width = metric_names.average_for(term.metric), _usual_width(term)
-        # Nothing stands in for the first step, which alone sees the untrained model.
+        # Only the first step sees the untrained model, so no window could replace it.
         if start == end > first:
             message = f"One step of {term.metric!r} decides, so noise can fail it or pass it."
             window = f"range_start={max(end - width + 1, first)}, range_end={end + 1}"
@@ -116,7 +116,7 @@ def _could_be_steadier(term: Term) -> bool:
 
 
 def _is_best_step(draft: Draft, term: Term) -> bool:
-    """`max(reward) > 0.5`, or `min(loss) < 0.1`. A bound of 0 asks only for a sign of life."""
+    """`max(reward) > 0.5`, or `min(loss) < 0.1`. A bound of 0 asks only that it ever moves."""
     best = {"higher": ("max", ">"), "lower": ("min", "<")}
     match draft.check, direction_of(term.metric):
         case nodes.Comparison((nodes.Reduction() as left, nodes.Constant(bound)), (symbol,)), str(

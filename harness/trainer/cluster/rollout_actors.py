@@ -22,7 +22,7 @@ class Published(NamedTuple):
     weights: Any  # an object reference, which is fetched only by those that lack this version
 
 
-class Noticeboard:
+class NewestWeights:
     """Holds the newest weights, where a busy actor can look between rounds."""
 
     def post(self, published: Published) -> None:
@@ -33,15 +33,15 @@ class Noticeboard:
 
 
 class RolloutActor:
-    def start(self, config: TrainerConfig, noticeboard: Any) -> None:
-        """Not the constructor, whose errors Ray would report as a death, without their type."""
+    def start(self, config: TrainerConfig, newest_weights: Any) -> None:
+        """Ray reports a constructor's error as a death and loses its type, so we start here."""
         with lasting_imports():
             from harness.trainer.models.loading import set_up_torch
             from harness.trainer.rollout.engine import RolloutEngine
 
         set_up_torch(config)
-        self._noticeboard = noticeboard
-        self._engine = RolloutEngine(config, self._catch_up if noticeboard else None)
+        self._newest_weights = newest_weights
+        self._engine = RolloutEngine(config, self._catch_up if newest_weights else None)
 
     def rollout(self, step: int, published: Published) -> Rollout:
         self._load(published)
@@ -55,7 +55,7 @@ class RolloutActor:
         self._engine.sampler.close()
 
     def _catch_up(self) -> None:
-        self._load(ray.get(self._noticeboard.newest.remote()))
+        self._load(ray.get(self._newest_weights.newest.remote()))
 
     def _load(self, published: Published) -> None:
         if self._engine.version is None or published.version > self._engine.version:
@@ -67,15 +67,15 @@ class ActorSource:
 
     def __init__(self, config: TrainerConfig) -> None:
         self._config = config
-        self._noticeboard: Any = None
+        self._newest_weights: Any = None
         if not config.rollout.fixed_lag:
-            self._noticeboard = ray.remote(Noticeboard).options(num_cpus=0).remote()
+            self._newest_weights = ray.remote(NewestWeights).options(num_cpus=0).remote()
         actor_class = ray.remote(RolloutActor).options(num_cpus=0, num_gpus=config.sampler_gpus)
         self._actors: dict[str, Any] = {
             f"rollout actor {index}": actor_class.remote() for index in range(config.rollout.actors)
         }
         self._starting = {
-            name: actor.start.remote(config, self._noticeboard)
+            name: actor.start.remote(config, self._newest_weights)
             for name, actor in self._actors.items()
         }
         self._in_flight: dict[int, tuple[str, Any]] = {}
@@ -84,8 +84,11 @@ class ActorSource:
         results(self._starting)
         self._starting = {}
         self._published = Published(version, ray.put(weights))
-        if self._noticeboard:
-            result("the noticeboard", self._noticeboard.post.remote(self._published))
+        if self._newest_weights:
+            result(
+                "the holder of the newest weights",
+                self._newest_weights.post.remote(self._published),
+            )
         last = min(version + 1 + self._config.rollout.max_staleness, self._config.last_step)
         for step in range(version + 1, last + 1):
             if step not in self._in_flight:

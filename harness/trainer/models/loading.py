@@ -36,7 +36,7 @@ def load_codec(config: ModelConfig, problems: Sequence[Problem]) -> Codec:
         architecture = transformers.AutoConfig.from_pretrained(config.name)
         stops = _stop_tokens(config.name)
         size = architecture.get_text_config().vocab_size
-        if not _sees(architecture):
+        if not _has_vision(architecture):
             return Codec(transformers.AutoTokenizer.from_pretrained(config.name), None, stops, size)
         is_qwen = architecture.model_type == "qwen2_5_vl"
         loader: Any = Qwen2_5_VLProcessor if is_qwen else transformers.AutoProcessor
@@ -72,12 +72,12 @@ def load_skeleton(config: ModelConfig, codec: Codec) -> PreTrainedModel:
     return skeleton
 
 
-def _sees(architecture: PreTrainedConfig) -> bool:
+def _has_vision(architecture: PreTrainedConfig) -> bool:
     return hasattr(architecture, "vision_config")
 
 
 def _auto_class(architecture: PreTrainedConfig) -> Any:
-    if _sees(architecture):
+    if _has_vision(architecture):
         return transformers.AutoModelForImageTextToText
     return transformers.AutoModelForCausalLM
 

@@ -43,7 +43,7 @@ def warm_start(
         return
     _train(model, codec, batches, config)
     if entry:
-        weight_cache.keep(model, entry)
+        weight_cache.save(model, entry)
 
 
 def _unfinished(problem: Problem) -> Problem:
@@ -53,7 +53,7 @@ def _unfinished(problem: Problem) -> Problem:
 def _inputs(
     model: PreTrainedModel, codec: Codec, batches: list[list[Problem]], config: ModelConfig
 ) -> Iterator[bytes]:
-    """All that decides the result, so that a kept one cannot hide a change."""
+    """All that decides the result, so that cached weights cannot hide a change."""
     yield config.model_dump_json().encode()
     for problem in (problem for batch in batches for problem in batch):
         yield repr((problem.question, problem.solution)).encode()

@@ -1,4 +1,4 @@
-"""Keeps warm-started toy weights between runs, under a key that any change to them changes."""
+"""Caches warm-started toy weights between runs, keyed by all that could change them."""
 
 import hashlib
 import os
@@ -10,7 +10,7 @@ import torch
 import transformers
 
 FOLDER_VARIABLE = "CONVERGE_CACHE_DIR"
-KEPT = 40  # about 500 kB each
+MAX_ENTRIES = 40  # about 500 kB each
 # A warm start runs no trainer code but this folder's, so a patch elsewhere need not repeat it.
 SOURCE_FOLDER = Path(__file__).parent
 
@@ -35,7 +35,7 @@ def entry_for(inputs: Iterable[bytes]) -> Path | None:
 def restore(model: torch.nn.Module, entry: Path) -> bool:
     try:
         weights = torch.load(entry, weights_only=True)
-    except Exception:  # It is absent, or damaged, of which torch tells in many ways.
+    except Exception:  # It is absent or damaged, and torch raises many kinds of error for that.
         return False
     model.load_state_dict(weights)
     with suppress(OSError):
@@ -43,12 +43,12 @@ def restore(model: torch.nn.Module, entry: Path) -> bool:
     return True
 
 
-def keep(model: torch.nn.Module, entry: Path) -> None:
+def save(model: torch.nn.Module, entry: Path) -> None:
     """A cache that cannot be written costs only time."""
     partial = entry.with_suffix(f".{os.getpid()}.partial")
     with suppress(OSError, RuntimeError):
         entry.parent.mkdir(parents=True, exist_ok=True)
         torch.save(model.state_dict(), partial)
         partial.replace(entry)
-        for old in sorted(entry.parent.iterdir(), key=os.path.getmtime)[:-KEPT]:
+        for old in sorted(entry.parent.iterdir(), key=os.path.getmtime)[:-MAX_ENTRIES]:
             old.unlink()

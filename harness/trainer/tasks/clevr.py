@@ -49,9 +49,9 @@ class Clevr:
 
     def _problems(self, scenes: Sequence[Scene]) -> Sequence[Problem]:
         questions = [question for scene in scenes for question in _questions(scene)]
-        return LazyProblems(questions, self._pose)
+        return LazyProblems(questions, self._problem_of)
 
-    def _pose(self, question: Question) -> Problem:
+    def _problem_of(self, question: Question) -> Problem:
         solution = f"{question.lead_in} {question.answer}"
         return Problem(question.text, question.answer, solution, _draw(question.scene, self._size))
 

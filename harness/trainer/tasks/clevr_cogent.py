@@ -49,7 +49,7 @@ class ClevrCogent:
 
     def _problems(self, name: str) -> Sequence[Problem]:
         files = _shards(self._folder, name) if self._folder else _download(name)
-        return LazyProblems([place for file in files for place in _places(file)], _pose)
+        return LazyProblems([place for file in files for place in _places(file)], _problem_of)
 
 
 def require_data(folder: Path | None) -> None:
@@ -121,7 +121,7 @@ def _opened(file: Path) -> Iterator[Any]:
         raise ConfigError(f"cannot read {file} ({one_line(error)}). Download it again.") from None
 
 
-def _pose(place: RowPlace) -> Problem:
+def _problem_of(place: RowPlace) -> Problem:
     from PIL import Image
 
     (row,) = _row_group(place.file, place.row_group).slice(place.row, 1).to_pylist()

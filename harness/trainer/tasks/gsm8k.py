@@ -28,7 +28,7 @@ class Gsm8k:
 
     def _read(self, split: str) -> list[Problem]:
         if self._files is None:
-            return [_pose(row) for row in _download(split)]
+            return [_problem_of(row) for row in _download(split)]
         return [problem for path in self._files[split] for problem in _read_lines(path)]
 
 
@@ -52,7 +52,7 @@ def _read_lines(path: Path) -> list[Problem]:
     for number, line in enumerate(path.read_bytes().splitlines(), start=1):
         try:
             if line.strip():
-                problems.append(_pose(json.loads(line)))
+                problems.append(_problem_of(json.loads(line)))
         except (ValueError, KeyError, TypeError, AttributeError):
             raise ConfigError(
                 f'{path}:{number} is not of the form {{"question": "...", "answer": "... #### 7"}}'
@@ -71,6 +71,6 @@ def _download(split: str) -> list[dict[str, Any]]:
     return list(parquet.read_table(path).to_pylist())
 
 
-def _pose(row: dict[str, Any]) -> Problem:
+def _problem_of(row: dict[str, Any]) -> Problem:
     _, answer = row["answer"].rsplit("####", 1)
     return Problem(f"{row['question']}\n{INSTRUCTION}", answer.strip(), row["answer"])

@@ -20,7 +20,7 @@ class WordProblems:
     def __init__(self, data: DataConfig) -> None:
         rng = random.Random(0)
         stories = itertools.product(NAMES, THINGS, GAINS + LOSSES, range(4, 9), range(1, 5))
-        self._problems = [_pose(rng, *story) for story in stories]
+        self._problems = [_problem_of(rng, *story) for story in stories]
         rng.shuffle(self._problems)
 
     def train(self) -> Sequence[Problem]:
@@ -30,7 +30,9 @@ class WordProblems:
         return self._problems[:HELD_OUT]
 
 
-def _pose(rng: random.Random, name: str, things: str, verb: str, had: int, change: int) -> Problem:
+def _problem_of(
+    rng: random.Random, name: str, things: str, verb: str, had: int, change: int
+) -> Problem:
     sign, left = ("+", had + change) if verb in GAINS else ("-", had - change)
     working = f"{had} {sign} {change} = {left}"
     reasoning = rng.choice(["", f"{working} ", f"{working} so {left} now "])

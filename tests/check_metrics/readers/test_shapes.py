@@ -183,6 +183,8 @@ def test_bare_lists_are_numbered_from_1(read, tmp_path):
     assert "numbered from 1" in history.notes[0]
     (tmp_path / "train.log").write_text("step 1: b 0.5\n")
     assert list(load(tmp_path)) == ["b"]
+    with pytest.raises(SourceError, match="'loss' at step 2 is 'n/a'"):
+        read("a.json", '{"loss": [1.5, "n/a"]}')
     with pytest.raises(SourceError, match="not all as long as 'step'"):
         read("a.json", '{"step": [10, 20], "loss": [1.5]}')
 

@@ -123,7 +123,7 @@ def test_merged_summaries_negative_steps_and_fields_in_any_order(tmp_path, event
 
 
 def test_no_point_is_lost_between_batches_or_around_a_large_record(tmp_path, events, monkeypatch):
-    monkeypatch.setattr("check_metrics.readers.event_records._BATCH_BYTES", 1000)
+    monkeypatch.setattr("check_metrics.readers.tensorboard.records._BATCH_BYTES", 1000)
     monkeypatch.setattr("check_metrics.readers.tensorboard._SLICE_POINTS", 64)
     rows = [(step, {"loss": step}) for step in range(500)]
     rows.insert(250, Event(graph_def=b"x" * 5000))

@@ -1,4 +1,4 @@
-"""From the commands of one script to the keys of its recipe."""
+"""From one script's commands and its config to the keys of its recipe."""
 
 import posixpath
 import re
@@ -10,22 +10,55 @@ from typing import Any
 from check_metrics.errors import CheckError
 from check_metrics.language.parser import parse
 from check_metrics.schedule import Schedule
+from harness import yaml_files
+from harness.errors import BadValue
 from harness.recipe.model import MAX_SEED
 from harness.stacks.nemo_rl import PROGRESS, fixed_overrides
+from harness.tools.importers.bash_syntax import read_inside
 from harness.tools.importers.bash_words import Word, known, spelled, whole_number, with_defaults
-from harness.tools.importers.nemo_rl import conventions, stages, values
+from harness.tools.importers.nemo_rl import commands, conventions, values
 from harness.tools.importers.nemo_rl.commands import PythonCall, python_call
-from harness.tools.importers.nemo_rl.configs import Configs
-from harness.tools.importers.nemo_rl.trace import Step, Trace
+from harness.tools.importers.nemo_rl.trace import ScriptTrace, ShellStep
 from harness.tools.importers.outcome import CannotImport, Omission
 
+MAX_PARENTS = 20
 _CHECKER = "check_metrics.py"
 _ALGORITHM = re.compile(r"(?<![a-z])(grpo|sft|dpo|ppo|rm|distillation)(?![a-z])")
 
 
+class Configs:
+    def __init__(self, checkout: Path) -> None:
+        self._checkout = checkout
+        self._documents: dict[str, dict[str, Any]] = {}
+        self._blocks: dict[tuple[str, str], dict[str, Any]] = {}
+
+    def block(self, config: str, name: str, depth: int = 0) -> dict[str, Any]:
+        """One block's own keys, after inheritance through `defaults`."""
+        if depth > MAX_PARENTS:
+            raise CannotImport(f"{config} inherits through over {MAX_PARENTS} files, or a cycle.")
+        if config not in self._documents:
+            self._documents[config] = self._document(config)
+        if (config, name) not in self._blocks:
+            document = self._documents[config]
+            parents, own = document.get("defaults") or [], document.get(name)
+            block: dict[str, Any] = {}
+            for parent in parents if isinstance(parents, list) else [parents]:
+                path = posixpath.normpath(posixpath.join(posixpath.dirname(config), str(parent)))
+                block |= self.block(path, name, depth + 1)
+            self._blocks[config, name] = block | (own if isinstance(own, dict) else {})
+        return self._blocks[config, name]
+
+    def _document(self, config: str) -> dict[str, Any]:
+        try:
+            document = yaml_files.parse(read_inside(self._checkout, config))
+        except BadValue as fault:
+            raise CannotImport(f"{config}: {fault}") from None
+        return document if isinstance(document, dict) else {}
+
+
 @dataclass
 class Conversion:
-    trace: Trace
+    trace: ScriptTrace
     configs: Configs
     left_out: list[Omission] = field(default_factory=list)
     seed_override: int | None = None
@@ -75,7 +108,7 @@ class Conversion:
             )
         return seed if type(seed) is int and 0 <= seed <= MAX_SEED else None
 
-    def _training(self) -> tuple[Step, PythonCall]:
+    def _training(self) -> tuple[ShellStep, PythonCall]:
         calls = [(step, python_call(step)) for step in self.trace.steps]
         found = [(step, call) for step, call in calls if call and call.trains]
         if not found:
@@ -95,9 +128,9 @@ class Conversion:
         raise CannotImport("It passes no ALGORITHM.max_num_steps.")
 
     def _params(
-        self, step: Step, call: PythonCall, algorithm: str, max_steps: int
+        self, step: ShellStep, call: PythonCall, algorithm: str, max_steps: int
     ) -> dict[str, Any]:
-        if not stages.ends_at_the_root(self.trace.steps[: self.trace.steps.index(step)]):
+        if not commands.ends_at_the_root(self.trace.steps[: self.trace.steps.index(step)]):
             raise CannotImport("It trains from another folder than the checkout's root.")
         arguments, config = iter(call.arguments), None
         overrides: dict[str, Any] = {}
@@ -127,7 +160,7 @@ class Conversion:
             "overrides": overrides,
         }
 
-    def _cluster(self, step: Step, config: str, resources: dict[str, int]) -> dict[str, Any]:
+    def _cluster(self, step: ShellStep, config: str, resources: dict[str, int]) -> dict[str, Any]:
         """The stack trains on all of `resources`, unless told that the config uses other."""
         try:
             cluster = self.configs.block(config, "cluster")
@@ -142,7 +175,7 @@ class Conversion:
             if isinstance(cluster.get(key), int) and cluster[key] != count
         }
 
-    def _env(self, step: Step, max_steps: int) -> dict[str, str]:
+    def _env(self, step: ShellStep, max_steps: int) -> dict[str, str]:
         env = {}
         for name, word in step.env.items():
             if name in conventions.BOOKKEEPING:
@@ -154,12 +187,16 @@ class Conversion:
                 self._omit(step, reason, f"{name}={spelled(word)}")
         return env
 
-    def _setup(self, steps: list[Step]) -> list[list[str]]:
-        for step in filter(stages.changes_the_shell, steps):
+    def _setup(self, steps: list[ShellStep]) -> list[list[str]]:
+        for step in filter(commands.changes_the_shell, steps):
             self._omit(step, "A change to the trainer's own shell. Make it at the site, or in env.")
-        return stages.bash_command([step for step in steps if not stages.changes_the_shell(step)])
+        return commands.bash_command(
+            [step for step in steps if not commands.changes_the_shell(step)]
+        )
 
-    def _after_training(self, training: Step, steps: list[Step], max_steps: int) -> dict[str, Any]:
+    def _after_training(
+        self, training: ShellStep, steps: list[ShellStep], max_steps: int
+    ) -> dict[str, Any]:
         """Checks of the metrics and of the log become the recipe's. The other steps are run."""
         checks, others, other_file = [], [], None
         searches: dict[str, list[Any]] = {}
@@ -172,20 +209,20 @@ class Conversion:
             elif call and name and name.startswith("/") and other_file in (None, name[1:]):
                 other_file = name[1:]
                 checks += self._checks(step, call.arguments[1:], max_steps)
-            elif search := stages.log_search(step):
+            elif search := commands.log_search(step):
                 searches.setdefault(search[0], []).append(search[1])
             else:
                 others.append(step)
         if not checks:
             self._omit(training, "The recipe has no check, so it cannot pass. Add one.", "")
         return {
-            "after": stages.bash_command(others),
+            "after": commands.bash_command(others),
             "after_metrics": other_file and values.as_template(other_file),
             "checks": checks,
             "log_checks": searches,
         }
 
-    def _checks(self, step: Step, words: list[Word], max_steps: int) -> list[str]:
+    def _checks(self, step: ShellStep, words: list[Word], max_steps: int) -> list[str]:
         checks, remaining = [], iter(words)
         for word in remaining:
             if (option := known(word) or "").startswith("--table-width"):
@@ -215,5 +252,5 @@ class Conversion:
             raise CannotImport(f"It does not set {name}.")
         return default
 
-    def _omit(self, step: Step, reason: str, text: str | None = None) -> None:
+    def _omit(self, step: ShellStep, reason: str, text: str | None = None) -> None:
         self.left_out.append(Omission(step.place, step.source if text is None else text, reason))

@@ -8,22 +8,21 @@ from harness.errors import RecipeError
 from harness.recipe.project import Project
 from harness.runs.plan import plan_run
 from harness.tools.importers.bash_syntax import read_inside
-from harness.tools.importers.nemo_rl.configs import Configs
 from harness.tools.importers.nemo_rl.conventions import DIFFERENCES, SUITES_FOLDER
-from harness.tools.importers.nemo_rl.convert import Conversion
+from harness.tools.importers.nemo_rl.convert import Configs, Conversion
 from harness.tools.importers.nemo_rl.trace import trace_script
 from harness.tools.importers.nemo_rl.values import as_template
 from harness.tools.importers.outcome import (
     CannotImport,
     ImportedRecipe,
     ImporterError,
+    ImportOutcome,
     Omission,
-    Outcome,
     SkippedScript,
 )
 
 
-def import_checkout(given: Path, project: Project) -> Outcome:
+def import_checkout(given: Path, project: Project) -> ImportOutcome:
     """Touches no file."""
     checkout = given.resolve()
     found = sorted((checkout / SUITES_FOLDER).rglob("*.sh"))
@@ -32,7 +31,7 @@ def import_checkout(given: Path, project: Project) -> Outcome:
         raise ImporterError(
             f"{given} has no script under {SUITES_FOLDER}. Name the root of a NeMo-RL checkout."
         )
-    outcome, configs = Outcome(differences=DIFFERENCES), Configs(checkout)
+    outcome, configs = ImportOutcome(differences=DIFFERENCES), Configs(checkout)
     suites = _suites(checkout, scripts, outcome.stray)
     names: dict[str, str] = {}
     for script in scripts:

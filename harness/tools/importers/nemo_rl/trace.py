@@ -47,7 +47,7 @@ class Guard:
 
 
 @dataclass(frozen=True)
-class Step:
+class ShellStep:
     """A command. One with no words is a construct that was not followed, such as a loop."""
 
     place: str
@@ -60,20 +60,20 @@ class Step:
 
 
 @dataclass
-class Trace:
-    steps: list[Step] = field(default_factory=list)
+class ScriptTrace:
+    steps: list[ShellStep] = field(default_factory=list)
     scopes: list[Scope] = field(default_factory=list)  # the script's, then those it hands over to
     progress: str | None = None
     left_out: list[Omission] = field(default_factory=list)
-    required: dict[str, Step] = field(default_factory=dict)  # variables that must be set
+    required: dict[str, ShellStep] = field(default_factory=dict)  # variables that must be set
     files_read: int = 0
     # Functions, and variables whose value only a command can tell, by name.
     computed: dict[str, Definitions] = field(default_factory=dict)
 
 
-def trace_script(checkout: Path, script: str) -> Trace:
-    trace = Trace()
-    _Reader(checkout, trace, Scope(), script).run([])
+def trace_script(checkout: Path, script: str) -> ScriptTrace:
+    trace = ScriptTrace()
+    _ScriptReader(checkout, trace, Scope(), script).run([])
     return trace
 
 
@@ -82,9 +82,9 @@ class _Exit(Exception):
 
 
 @dataclass(frozen=True)
-class _Reader:
+class _ScriptReader:
     checkout: Path
-    trace: Trace
+    trace: ScriptTrace
     scope: Scope
     file: str
     conventional: frozenset[str] = frozenset()  # set already, if this is a shared file
@@ -212,7 +212,7 @@ class _Reader:
 
     def _hand_over(self, file: str, arguments: list[Word], env: dict[str, Word]) -> None:
         scope = Scope({name: [word] for name, word in env.items()}, set(env))
-        _Reader(self.checkout, self.trace, scope, self._located(file)).run(arguments)
+        _ScriptReader(self.checkout, self.trace, scope, self._located(file)).run(arguments)
 
     def _conditional(self, node: Node) -> None:
         then, otherwise = branches(node)
@@ -261,14 +261,16 @@ class _Reader:
                     Omission(place_of(node, self.file), source_of(node), reason)
                 )
 
-    def _step(self, node: Node) -> Step:
+    def _step(self, node: Node) -> ShellStep:
         whole = node
         while whole.parent and whole.parent.type in ("redirected_statement", "pipeline"):
             whole = whole.parent
         statement = textwrap.dedent(" " * whole.start_point[1] + source_of(whole)).lstrip()
         if "<<" in statement:
             statement = source_of(whole)  # The indentation of a here-document is part of it.
-        return Step(place_of(node, self.file), source_of(node), statement, self._definitions(whole))
+        return ShellStep(
+            place_of(node, self.file), source_of(node), statement, self._definitions(whole)
+        )
 
     def _located(self, file: str) -> str:
         """Scripts name their neighbours by $SCRIPT_DIR, or else as if run from their folder."""

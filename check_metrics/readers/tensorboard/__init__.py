@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from check_metrics.readers.event_file import PURGE, EventFile
 from check_metrics.readers.recorder import Recorder
 from check_metrics.readers.runs import several_runs_error
+from check_metrics.readers.tensorboard.event_file import PURGE, EventFile
 from check_metrics.readers.track import Purge
 
 # NeMo-RL gives each launch of a run a numbered folder.

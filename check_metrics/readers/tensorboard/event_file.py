@@ -13,8 +13,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from check_metrics.readers.event_layout import STEP, WALL_TIME, Layout, Slot, layout_of
-from check_metrics.readers.event_records import (
+from check_metrics.readers.recorder import Recorder
+from check_metrics.readers.tensorboard.layout import STEP, WALL_TIME, Layout, Slot, layout_of
+from check_metrics.readers.tensorboard.records import (
     Batch,
     Bytes,
     Ints,
@@ -24,7 +25,6 @@ from check_metrics.readers.event_records import (
     damage_error,
     rows_at,
 )
-from check_metrics.readers.recorder import Recorder
 from check_metrics.readers.wire import WireError, fields, integer
 
 Floats = NDArray[np.float64]
