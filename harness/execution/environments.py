@@ -33,7 +33,9 @@ _PYTHON_SHEBANG = re.compile(
 _RUN_PIP = b"import runpy\nrunpy.run_module('pip', run_name='__main__')\n"
 
 _DESCRIBE = """
-import json, os, sys, sysconfig
+import sys
+sys.path[:] = filter(None, sys.path)
+import json, os, sysconfig
 print("\\n" + json.dumps({
     "base": os.path.realpath(sys._base_executable),
     "version": "%d.%d.%d" % sys.version_info[:3],
@@ -90,6 +92,12 @@ def new_layer(python: Path, folder: Path, hide: Collection[str] = ()) -> Iterato
                 _show_only(kept | packages_in([site]), parent, site)
 
 
+def bare_layer(python: Path, folder: Path) -> None:
+    """A layer with no stubs, for a job that both installs and trains. uv may install more there."""
+    parent = _describe(python)
+    _inherit(parent, _create(parent, folder), parent.folders)
+
+
 def mixed_layer(python: Path, donor: Path, names: Collection[str], folder: Path) -> None:
     """A layer on `python` that has these packages as `donor` has them, or lacks them."""
     parent = _describe(python)
@@ -125,7 +133,6 @@ def _describe(python: Path) -> _Parent:
     try:
         printed = subprocess.run(
             [python, "-E", "-c", _DESCRIBE],
-            cwd="/",
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=TIMEOUT_SECONDS,

@@ -3,17 +3,21 @@
 import os
 import shutil
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from check_metrics.versioned import StoredFileError
+from harness.execution.environments import bare_layer, layer_in
 from harness.execution.ignored import Placed, place_ignored
 from harness.files import read_stored, remove_folder, write_whole
 from harness.launchers.overlay import Overlay, can_overlay
 from harness.recipe.layers import shown
 from harness.recipe.tree import TreeCopy
+from harness.runs.environment import in_environment
 from harness.runs.folder import RunFolderError
+from harness.runs.packages import syncs_as_it_starts, trainer_python
 from harness.runs.plan import RunPlan
 from harness.runs.relocation import run_tree_of
 from harness.runs.saved_files import FilesSeen, write_files_seen
@@ -101,6 +105,23 @@ def open_run_tree(plan: RunPlan, may_overlay: bool) -> Overlay | None:
             "Set CONVERGE_HOME to a disk with room."
         ) from None
     return filled.overlay
+
+
+def in_own_layer(plan: RunPlan) -> RunPlan:
+    """A side's job that may install packages does so in a layer, which goes when its tree does."""
+    if (tree := plan.template.tree) is None:
+        return plan
+    shared = Path((os.environ | plan.job.env).get("UV_PROJECT_ENVIRONMENT", ""))
+    if not (plan.recipe.setup or (shared.is_absolute() and syncs_as_it_starts(plan.job))):
+        return plan
+    python, folder = trainer_python(plan.job), run_tree_of(tree, plan.run_dir).with_name(".layer")
+    if not folder.exists():
+        bare_layer(python, folder)
+    layer = layer_in(folder, python)
+    # The recipe's own commands still name the user's interpreter.
+    named = replace(layer, parent=tree.environment.parent) if tree.environment else layer
+    template = replace(plan.template, tree=replace(tree, environment=named))
+    return replace(plan, job=in_environment(plan.job, layer), template=template)
 
 
 def close_run_tree(plan: RunPlan, sees_files: bool, ended_well: bool) -> None:

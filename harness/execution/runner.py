@@ -13,7 +13,7 @@ from harness.execution.attempt import Attempt, collect
 from harness.execution.crash import with_cause
 from harness.execution.events import Launched, Listener, Notice, Polled
 from harness.execution.journal import Entry, Journal
-from harness.execution.run_trees import close_run_tree, open_run_tree
+from harness.execution.run_trees import close_run_tree, in_own_layer, open_run_tree
 from harness.execution.watch import Watch
 from harness.judge.certainty import broken_check
 from harness.launchers import endings
@@ -30,13 +30,18 @@ POLL_SECONDS = 0.05
 CLUSTER_POLL_SECONDS = 0.25  # The launcher asks the cluster itself less often still.
 
 
+def runs_our_software(launcher: Launcher) -> bool:
+    """Whether its jobs see this machine's programs, and not a container's or another machine's."""
+    return not isinstance(launcher, ClusterLauncher) or launcher.runs_our_software
+
+
 def missing_requirement(plan: RunPlan, launcher: Launcher) -> str | None:
     """Why this run cannot start here, if so."""
     for name in plan.recipe.pass_env:
         if name not in os.environ:
             return f"The recipe passes on the environment variable {name}. Set it."
     lack = launcher.missing_requirement(plan.job)
-    if lack or (isinstance(launcher, ClusterLauncher) and not launcher.runs_our_software):
+    if lack or not runs_our_software(launcher):
         return lack
     return plan.stack.missing_requirement(plan.recipe, plan.invocation)
 
@@ -104,13 +109,15 @@ class Runner:
         """Its job has ended for good, so nothing needs the secrets in its files any more."""
         plan, launcher = attempt.plan, self._launcher
         mask_run(plan, attempt.history)
-        is_here = isinstance(launcher, LocalLauncher) or (
-            isinstance(launcher, ClusterLauncher) and launcher.runs_our_software
-        )
+        is_known = isinstance(launcher, LocalLauncher | ClusterLauncher)
+        is_here = is_known and runs_our_software(launcher)
         has_run = attempt.cause != endings.CANNOT_RUN
-        packages = trainer_packages(plan, is_here) if has_run else {}
+        packages = trainer_packages(self._as_launched(plan), is_here) if has_run else {}
         close_run_tree(plan, getattr(launcher, "shares_folders", True), not attempt.problems)
         return replace(attempt, packages=packages)
+
+    def _as_launched(self, plan: RunPlan) -> RunPlan:
+        return in_own_layer(plan) if runs_our_software(self._launcher) else plan
 
     def _has_room_for(self, flight: _Flight) -> bool:
         if flight.entry.started:
@@ -135,10 +142,11 @@ class Runner:
         return self._launch(flight)
 
     def _launch(self, flight: _Flight) -> Attempt | None:
-        job, entry = flight.plan.job, flight.entry
-        job = replace(job, launch=entry.launch, segments=job.segments - entry.segments)
-        job = replace(job, overlay=open_run_tree(flight.plan, self._mounts_overlays))
-        job = (stages.finishing if entry.finishing else stages.staged)(flight.plan, job)
+        overlay, entry = open_run_tree(flight.plan, self._mounts_overlays), flight.entry
+        plan = self._as_launched(flight.plan)
+        segments = plan.job.segments - entry.segments
+        job = replace(plan.job, launch=entry.launch, segments=segments, overlay=overlay)
+        job = (stages.finishing if entry.finishing else stages.staged)(plan, job)
         try:
             with interrupts_deferred():
                 self._journal.save(entry)

@@ -112,11 +112,28 @@ def trainer_python(job: Job) -> Path:
     """The interpreter that the job starts. Where its command hides that, the one on its PATH."""
     env = os.environ | job.env
     words = _interpreter(list(job.command), job.cwd, env) or []
-    if len(words) != 1:
+    if _has_uv_run(job):
+        words = [f"{env.get('UV_PROJECT_ENVIRONMENT', '.venv')}/bin/python", "python", "python3"]
+    elif len(words) != 1:
         mentioned = any(sys.executable in word for word in job.command)
         words = [sys.executable] if mentioned else ["python", "python3"]
     found = (_located(word, job.cwd, env) for word in words)
     return next(filter(None, found), Path(sys.executable))
+
+
+def names_its_python(job: Job) -> bool:
+    """False where a script or a tool such as conda chooses the interpreter."""
+    return len(_interpreter(list(job.command), job.cwd, os.environ | job.env) or []) == 1
+
+
+def syncs_as_it_starts(job: Job) -> bool:
+    """`uv run` first installs what the project declares."""
+    told_not_to = "--no-sync" in job.command or (os.environ | job.env).get("UV_NO_SYNC")
+    return _has_uv_run(job) and not told_not_to
+
+
+def _has_uv_run(job: Job) -> bool:
+    return "run" in job.command and any(Path(word).name == "uv" for word in job.command)
 
 
 def canonical_name(name: str) -> str:

@@ -186,7 +186,8 @@ def _foreign(code: CodeSeen, tree: TreeCopy, followed: Mapping[str, object]) -> 
         if installed_as:
             name = import_paths.get(installed_as)
             is_unused = name and name not in code.used
-            is_own = tree.environment and path.is_relative_to(tree.environment.folder)
+            # A set-up installs into a layer beside the trees, which links to what it inherits.
+            is_own = path.resolve().is_relative_to(tree.copy.parents[1].resolve())
             foreign |= {text: name} if name and is_unused and not is_own else {}
         elif path.is_relative_to(tree.source / tree.part) and path.is_file():
             name = str(path.relative_to(tree.source))
