@@ -4,7 +4,7 @@ import contextlib
 import copy
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 from harness import yaml_files
@@ -23,19 +23,13 @@ class Override:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        name, equals, value = text.partition("=")
-        key = tuple(name.strip().split("."))
-        if not equals or not all(key) or len(key) > yaml_files.MAX_DEPTH:
-            raise RecipeError(f"--set {text}: Write it as key=value, such as params.lr=1e-6.")
-        if key[0] in _FILE_ONLY:
-            raise RecipeError(f"--set {text}: {key[0]} can be set only in the recipe's file.")
-        return cls(text, key, _scalar(value))
+        return cls(text, _key_of(text), _scalar(text.partition("=")[2]))
 
     @classmethod
     def of(cls, name: str, value: Any) -> Self:
         """From a file, where a value has its type already, and may be a list."""
-        override = cls.parse(f"{name}={json.dumps(value, ensure_ascii=False)}")
-        return replace(override, value=Verbatim(value) if isinstance(value, str) else value)
+        text = f"{name}={json.dumps(value, ensure_ascii=False)}"
+        return cls(text, _key_of(text), Verbatim(value) if isinstance(value, str) else value)
 
     def touches(self, key: KeyPath) -> bool:
         shared = min(len(key), len(self.key))
@@ -64,6 +58,16 @@ class Override:
 def overrides_in(block: Mapping[str, Any]) -> tuple[Override, ...]:
     """From a file, where keys may be nested or dotted."""
     return tuple(Override.of(key, value) for key, value in flattened(block))
+
+
+def _key_of(text: str) -> tuple[str, ...]:
+    name, equals, _ = text.partition("=")
+    key = tuple(name.strip().split("."))
+    if not equals or not all(key) or len(key) > yaml_files.MAX_DEPTH:
+        raise RecipeError(f"--set {text}: Write it as key=value, such as params.lr=1e-6.")
+    if key[0] in _FILE_ONLY:
+        raise RecipeError(f"--set {text}: {key[0]} can be set only in the recipe's file.")
+    return key
 
 
 def _scalar(text: str) -> Any:

@@ -97,6 +97,7 @@ class Preview(_Part):
     cells: list[Cell]
     runs: int  # launches that are not in the cache
     cached: int
-    seconds: float | None  # of one after another, where past runs or a timeout give a figure
+    seconds: float | None  # of training, as the cells' share of a full run's steps
+    basis: str | None  # for the time of a full run: past runs, or its timeout
     gpu_hours: float | None
     uncovered: dict[str, str] = {}

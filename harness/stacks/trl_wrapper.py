@@ -101,7 +101,7 @@ class Rollouts:
         # A reward function may generate with a model of its own.
         if self._trainer is None or model not in self._trainer.model.modules():
             return generate(model, *args, **kwargs)
-        prompts = args[0] if args else kwargs.get("input_ids", kwargs.get("inputs"))
+        prompts: Any = args[0] if args else kwargs.get("input_ids", kwargs.get("inputs"))
         keys = self._keys(prompts, kwargs.get("attention_mask"))
         if self._replay and not self._recorded.keys() >= set(keys):
             sys.exit(

@@ -48,7 +48,7 @@ def print_preview(console: Console, preview: Preview, verbose: bool = False) -> 
     cost = [f"{counted(len(preview.cells), 'cell')} in {counted(preview.runs, 'short run')}"]
     cost += [f"{preview.cached:,} more are in the cache"] * bool(preview.cached)
     if preview.seconds:
-        cost.append(f"about {format_duration(preview.seconds)} one after another")
+        cost.append(f"{format_duration(preview.seconds)} of training by its {preview.basis}")
     if preview.gpu_hours:
         cost.append(format_gpu_hours(preview.gpu_hours))
     say(console, f"{preview.recipe}: {', '.join(cost)}. A cell that differs takes a few more runs.")

@@ -13,7 +13,7 @@ SettingsOf = Mapping[str | None, Overrides]  # what switches each feature on
 
 def causes_of(cells: Sequence[Cell], settings: SettingsOf) -> list[Cause]:
     """Failures first, and among them those of the most cells."""
-    groups: dict[tuple[str, ...], list[Cell]] = defaultdict(list)
+    groups: dict[tuple[str, str], list[Cell]] = defaultdict(list)
     by_control: dict[str, list[Cell]] = defaultdict(list)
     for cell in cells:
         if cell.status == "incomplete":

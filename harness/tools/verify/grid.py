@@ -168,7 +168,9 @@ class Grid:
         return self._with(settings | steps).resolve(self.seed, Path(_RUN_DIR))
 
     def _with(self, settings: Overrides) -> RecipeTemplate:
-        return replace(self.template, overrides=(*self.template.overrides, *overrides(settings)))
+        """Pointing a plan at its tree takes most of the time, and these are never launched."""
+        own = self.template.overrides
+        return replace(self.template, overrides=(*own, *overrides(settings)), tree=None)
 
     def _unless_given(self, settings: Overrides) -> Overrides:
         given = {".".join(override.key) for override in self.template.overrides}

@@ -14,7 +14,7 @@ from check_metrics import ConvergeError
 from check_metrics.english import counted
 from check_metrics.verdict import worst
 from harness.execution.budget import BudgetError, limit_of
-from harness.execution.cost import estimate_seconds, format_gpu_hours, gpu_hours
+from harness.execution.cost import estimate, format_gpu_hours, gpu_hours
 from harness.execution.events import Notice
 from harness.execution.runner import missing_requirement
 from harness.execution.session import Session
@@ -216,15 +216,16 @@ class Verifier:
             plans += self._row_plans([c.model_copy(update={"status": "pass"}) for c in runnable])
         wanted = {one.key: one for plan in plans for one in runner.first_launches(plan)}
         due = [one for key, one in wanted.items() if not runner.launches.cache.find(key)]
-        whole = estimate_seconds(replace(grid.plan, controls={}), self._session.project)
+        whole = estimate(replace(grid.plan, controls={}), self._session.project)
         steps = sum(one.legs[-1].observing.steps or 0 for one in due if one.legs[-1].observing)
-        seconds = whole and whole * steps / (grid.recipe.max_steps or steps or 1)
+        seconds = whole.seconds * steps / (grid.recipe.max_steps or steps or 1) if whole else None
         return Preview(
             recipe=grid.recipe.name,
             cells=list(map(runner.unjudged, plans)),
             runs=sum(len(one.legs) for one in due),
             cached=len(wanted) - len(due),
             seconds=seconds,
+            basis=whole.basis if whole else None,
             gpu_hours=seconds and gpu_hours(grid.plan, seconds),
             uncovered=self._uncovered(),
         )
