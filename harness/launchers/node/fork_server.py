@@ -30,10 +30,10 @@ from harness.launchers.node.fork_client import NAMESPACES
 from harness.launchers.node.processes import Descendants, send_signal
 
 PER_RUN_VARIABLE = "CONVERGE_FORK_PER_RUN"  # names of variables that differ for each run
-# A shell or torchrun sets these for each process, and libraries read them only once they run.
+# Our supervisor, a shell or torchrun sets these, and no library reads them as it is imported.
 _LATE_VARIABLES = (
     *("PYTHONPATH", "PWD", "OLDPWD", "SHLVL", "_", "RANK", "WORLD_SIZE"),
-    *("TORCH_NCCL_ASYNC_ERROR_HANDLING", "TORCHELASTIC_ERROR_FILE"),
+    *("TORCH_NCCL_ASYNC_ERROR_HANDLING", "RAY_TMPDIR"),
 )
 _LATE_PREFIXES = ("CONVERGE_", "TORCHELASTIC_", "MASTER_", "LOCAL_", "GROUP_", "ROLE_")
 
