@@ -1,9 +1,8 @@
 """Writes files so that a crash never leaves half of one, and reads stored ones back."""
 
 import contextlib
-import os
 import secrets
-import shutil
+import subprocess
 from pathlib import Path
 from typing import TypeVar
 
@@ -35,11 +34,14 @@ def write_whole(path: Path, text: str) -> None:
 
 
 def remove_folder(folder: Path) -> None:
-    """Also where a job has left folders that their owner may not enter. It never raises."""
-    shutil.rmtree(folder, ignore_errors=True)
-    for parent, names, _ in os.walk(folder):
-        for inner in (Path(parent, name) for name in names):
-            with contextlib.suppress(OSError):
-                if not inner.is_symlink():
-                    inner.chmod(0o700)
-    shutil.rmtree(folder, ignore_errors=True)
+    """Its name is free at once. Deleting a large tree takes seconds, so that may end later.
+
+    It copes with folders that their owner may not enter, which an overlay leaves. It never raises.
+    """
+    with contextlib.suppress(OSError):
+        aside = folder.rename(folder.with_name(f".removed-{secrets.token_hex(6)}"))
+        script = 'rm -rf "$0" || { chmod -R u+rwx "$0"; rm -rf "$0"; }'
+        # The shell leaves it running and exits, so that nobody has to wait for it.
+        command = ["/bin/sh", "-c", f"({script}) &", aside]
+        quiet = subprocess.DEVNULL
+        subprocess.run(command, stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True)

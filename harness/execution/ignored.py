@@ -7,7 +7,7 @@ the recipe lists it under `compare.inputs`.
 
 import os
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -55,11 +55,11 @@ class Placed:
 
 
 def place_ignored(
-    tree: TreeCopy, target: Path, inputs: Sequence[str], protect: Callable[[Path], bool]
+    tree: TreeCopy, target: Path, protect: Callable[[Path], bool]
 ) -> Placed:
     """`protect` is given a path of the user's, and says whether the job is kept from writing it."""
     placed, entries = Placed(), sorted(_entries(tree), key=lambda entry: entry.size)
-    listed = [Path(os.path.normpath(name)) for name in inputs]
+    listed = [Path(os.path.normpath(name)) for name in tree.inputs]
     copied_bytes = copied_files = 0.0
 
     def link(name: str, real: Path) -> None:

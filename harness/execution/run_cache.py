@@ -79,7 +79,7 @@ class RunCache:
             {
                 "code": [tree.key, tree.shares_builds, tree.shares_environments],
                 "environment": str(tree.environment and tree.environment.python),
-                "data": [self._data[data], outline.compare.inputs],
+                "data": [self._data[data], tree.inputs],
                 "recipe": [outline.name, training_of(outline), outline.check_texts(False)],
                 "reading": [outline.metrics_format, outline.final_steps, outline.progress],
                 "run": [plan.seed if plan.seed_was_given else None, repr(plan.observing)],

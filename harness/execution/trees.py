@@ -266,7 +266,7 @@ def _build(tree: TreeCopy, setup: Setup, plan: RunPlan, environment: Environment
     write_whole(log, "")
     # It builds and installs for itself, so it gets none of what the user has built.
     bare = replace(tree, shares_builds=False, environments=())
-    filled = fill(bare, tree.copy, plan.recipe.compare.inputs, may_overlay=True)
+    filled = fill(bare, tree.copy, may_overlay=True)
     cwd = tree.copy / plan.job.cwd.resolve().relative_to(tree.source)
     cwd.mkdir(parents=True, exist_ok=True)
     env = {"CONVERGE_CHECKOUT": str(tree.source), "CONVERGE_COMMIT": tree.commit or "HEAD"}

@@ -44,19 +44,30 @@ def enter(overlay: Overlay) -> None:
     mount("none", "/", "", _RECURSIVE | _FOLLOWS_HOST)
     for folder in overlay.folders:
         upper = overlay.writes_to(folder)
-        work, view = upper.with_name("work"), upper.with_name("view")
+        work, view = upper.with_name(f"work-{os.urandom(4).hex()}"), upper.with_name("view")
         for made in (upper, work, view):
             made.mkdir(parents=True, exist_ok=True)
         # By descriptor, since a path may hold the commas and colons that separate the options.
         layers = [os.open(path, os.O_RDONLY) for path in (folder, upper, work)]
-        options = "userxattr,lowerdir={0}{1},upperdir={0}{2},workdir={0}{3}"
+        # Without `volatile`, the end of the job would wait for the whole disk to be written out.
+        options = "userxattr,volatile,lowerdir={0}{1},upperdir={0}{2},workdir={0}{3}"
         mount("overlay", view, "overlay", 0, options.format("/proc/self/fd/", *layers))
         if (home := Path(overlay.home)).is_relative_to(folder):
             mount(home, view / home.relative_to(folder), "", _BIND)
         mount(view, folder, "", _BIND | _RECURSIVE)
 
 
+_answers: dict[str, bool] = {}
+
+
 def can_overlay(overlay: Overlay) -> bool:
+    """It is tried once for each set of folders."""
+    if (key := json.dumps([overlay.folders, overlay.home])) not in _answers:
+        _answers[key] = _try(overlay)
+    return _answers[key]
+
+
+def _try(overlay: Overlay) -> bool:
     import subprocess
 
     if sys.platform != "linux":

@@ -39,6 +39,7 @@ class TreeCopy:
     # What each launch is given from the source, as far as that is safe.
     ignored: tuple[str, ...] = ()
     environments: tuple[str, ...] = ()
+    inputs: tuple[str, ...] = ()  # those that the user vouches for
     shares_builds: bool = True
     shares_environments: bool = True
     read_by_setup: tuple[str, ...] = ()

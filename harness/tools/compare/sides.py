@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from check_metrics import ConvergeError
 from harness.execution.trees import NotPrepared, Setup, Trees
 from harness.recipe.identity import training_of
+from harness.recipe.layers import shown
 from harness.recipe.overrides import Override
 from harness.recipe.project import Project
 from harness.recipe.template import RecipeTemplate
@@ -44,7 +45,7 @@ def make_side(
     `template` is the caller's recipe. A commit runs its own version of that, with the same
     overrides, since a change to a recipe is a change.
     """
-    tree = trees.copy_of(commit, patch)
+    tree = replace(trees.copy_of(commit, patch), inputs=tuple(template.outline.compare.inputs))
     if setup:
         tree = trees.set_up(tree, setup, plan_run(template, project))
     own = _as_committed(project, template, tree) if commit else template
@@ -58,6 +59,7 @@ def paired(base: Side, head: Side) -> tuple[Side, Side]:
     shares = {
         "shares_builds": all(tree.shares_builds for tree in trees),
         "shares_environments": all(tree.shares_environments for tree in trees),
+        "inputs": tuple(sorted({*head.tree.inputs, *head.template.outline.compare.inputs})),
     }
     first, second = (
         replace(side, template=replace(side.template, tree=replace(side.tree, **shares)))  # type: ignore[arg-type]
@@ -76,10 +78,11 @@ def _as_committed(
     there = tree.copy / path.relative_to(tree.source)
     try:
         in_its_file = catalog.read(there) if there.is_file() else []
+        own = next((one for one in in_its_file if one.name == template.name), None)
     except ConvergeError as error:
-        message = str(error).replace(str(there), str(path.relative_to(tree.source)))
+        message = str(error).replace(f"{shown(tree.copy)}/", "")
         raise NotPrepared(f"Its recipe is invalid. {message}") from None
-    if own := next((one for one in in_its_file if one.name == template.name), None):
+    if own:
         return own
     committed = [one for one in catalog.readable() if one.path.is_relative_to(tree.copy)]
     if moved := next((one for one in committed if one.name == template.name), None):

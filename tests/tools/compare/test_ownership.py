@@ -56,7 +56,7 @@ def test_no_side_changes_the_users_ignored_files(lab, request, fixtures):
     assert difference["file"] == "out/last.txt"
     assert [path.read_text() for path in (lab.root / "out").iterdir()] == ["three weeks"]
     assert (lab.root / "data/payoffs.json").read_text().startswith("[0.1")
-    assert [path.name for path in (lab.root / ".converge/trees").iterdir()] == [".gitignore"]
+    assert not list((lab.root / ".converge/trees").glob("[!.]*"))
 
 
 def test_a_path_into_the_checkout_that_is_written_in_the_code_harms_nothing(lab, overlays):
