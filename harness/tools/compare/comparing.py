@@ -113,11 +113,6 @@ class _PairMaker:
             request.base_overrides
         )
         head = self._side("head", source, template, commits[1]).with_overrides(request.overrides)
-        if not base.has_own_recipe:
-            base = replace(
-                base,
-                template=replace(head.template, tree=base.tree, overrides=base.template.overrides),
-            )
         if (keys := (base.tree.key, head.tree.key)) not in self._diffs:
             self._diffs[keys] = diff_of(project, base, head)
         pair = Pair(project, base, head, request, self._diffs[keys], launches_head=True)
