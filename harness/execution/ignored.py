@@ -54,9 +54,7 @@ class Placed:
     withheld: dict[str, str] = field(default_factory=dict)
 
 
-def place_ignored(
-    tree: TreeCopy, target: Path, protect: Callable[[Path], bool]
-) -> Placed:
+def place_ignored(tree: TreeCopy, target: Path, protect: Callable[[Path], bool]) -> Placed:
     """`protect` is given a path of the user's, and says whether the job is kept from writing it."""
     placed, entries = Placed(), sorted(_entries(tree), key=lambda entry: entry.size)
     listed = [Path(os.path.normpath(name)) for name in tree.inputs]
@@ -66,6 +64,9 @@ def place_ignored(
         if _make_room(target, name):
             (target / name).symlink_to(real)
             placed.linked[name] = str(real)
+        elif real.is_dir() and (target / name).is_dir() and not (target / name).is_symlink():
+            for child in real.iterdir():  # The side has files of its own in that folder.
+                link(f"{name}/{child.name}", child)
 
     for entry in entries:
         is_listed = any(Path(entry.name).is_relative_to(name) for name in listed)

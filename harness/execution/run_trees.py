@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -36,7 +36,7 @@ class Filled(BaseModel):
     files: dict[str, tuple[int, int]]  # each one's size, and when it was last written
 
 
-def fill(tree: TreeCopy, target: Path, inputs: Sequence[str], may_overlay: bool) -> Filled:
+def fill(tree: TreeCopy, target: Path, may_overlay: bool) -> Filled:
     """Adds the ignored files to a copy of the tree, and prepares to see what its job does there."""
     overlay = Overlay([], str(target.parent / "overlay"), str(tree.home))
 
@@ -51,11 +51,11 @@ def fill(tree: TreeCopy, target: Path, inputs: Sequence[str], may_overlay: bool)
 
     if not tree.part:
         protect(tree.source)  # for a trainer or a script that has the checkout's path written in it
-    placed = place_ignored(tree, target, inputs, protect)
+    placed = place_ignored(tree, target, protect)
     files = {}
     for name, status in _files_in(target):
         # Linux notes the first read of a file whose time of access is older than its content.
-        os.utime(target / name, ns=(0, status.st_mtime_ns))
+        os.utime(f"{target}/{name}", ns=(0, status.st_mtime_ns))
         files[name] = status.st_size, status.st_mtime_ns
     return Filled(placed=placed, overlay=overlay if overlay.folders else None, files=files)
 
@@ -95,7 +95,7 @@ def open_run_tree(plan: RunPlan, may_overlay: bool) -> Overlay | None:
     try:
         remove_folder(target.parent)
         _copy_prepared(tree, target)
-        filled = fill(tree, target, plan.recipe.compare.inputs, may_overlay)
+        filled = fill(tree, target, may_overlay)
         plan.job.cwd.mkdir(parents=True, exist_ok=True)
         write_whole(target.parent / _RECORD, filled.model_dump_json())
     except OSError as error:
@@ -146,34 +146,30 @@ def _filled(target: Path) -> Filled | None:
 
 
 def _copy_prepared(tree: TreeCopy, target: Path) -> None:
-    """What the set-up built is the side's own, so its large parts can simply be linked."""
-    environments: list[Path] = []
-
-    def without_environments(folder: str, names: list[str]) -> list[str]:
-        found = [name for name in names if Path(folder, name, "pyvenv.cfg").exists()]
-        environments.extend(Path(folder, name) for name in found)
-        return found
-
-    def copy(source: str, made: str) -> None:
-        is_built = str(Path(source).relative_to(tree.copy)) not in tree.files
-        if is_built and Path(source).stat().st_size > _LINKED_BYTES:
-            Path(made).symlink_to(source)
-        else:
-            shutil.copy2(source, made)
-
-    shutil.copytree(tree.copy, target, True, without_environments, copy)
-    for environment in environments:
-        (target / environment.relative_to(tree.copy)).symlink_to(environment)
+    """What the set-up built is the side's own, so its environments and large files are linked."""
+    folders = [""]
+    for folder in folders:
+        (target / folder).mkdir(parents=True)
+        for entry in list(os.scandir(tree.copy / folder)):
+            name, made = folder + entry.name, f"{target}/{folder}{entry.name}"
+            is_built = name not in tree.files
+            if entry.is_symlink():
+                shutil.copy(entry.path, made, follow_symlinks=False)
+            elif entry.is_dir() and not Path(entry.path, "pyvenv.cfg").exists():
+                folders.append(f"{name}/")
+            elif entry.is_dir() or (is_built and entry.stat().st_size > _LINKED_BYTES):
+                Path(made).symlink_to(entry.path)
+            else:
+                shutil.copy2(entry.path, made)
 
 
 def _files_in(top: Path) -> Iterator[tuple[str, os.stat_result]]:
     """The plain files, but for git's own and those of environments."""
-    for folder, subfolders, names in os.walk(top):
-        subfolders[:] = [name for name in subfolders if name not in (".git", "__pycache__")]
-        if "pyvenv.cfg" in names:
-            subfolders.clear()
-            continue
-        inner = Path(folder).relative_to(top)
-        for name in names:
-            if (path := Path(folder, name)).is_file() and not path.is_symlink():
-                yield str(inner / name), path.stat()
+    folders = [""] if top.is_dir() else []
+    for folder in folders:
+        entries = list(os.scandir(f"{top}/{folder}"))
+        for entry in () if any(entry.name == "pyvenv.cfg" for entry in entries) else entries:
+            if entry.is_file(follow_symlinks=False):
+                yield folder + entry.name, entry.stat()
+            elif entry.is_dir(follow_symlinks=False) and entry.name not in (".git", "__pycache__"):
+                folders.append(f"{folder}{entry.name}/")

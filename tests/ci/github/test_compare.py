@@ -17,7 +17,8 @@ def edit_trainer(repo, old, new):
 
 
 def test_a_refactor_passes_and_a_change_fails_with_its_step(flow, repo):
-    repo.recipe("a", suites=["smoke"], checks=['max(data["reward"]) > 2'])
+    command = ["{{ python }}", "train.py", "{{ run_dir }}"]
+    repo.recipe("a", suites=["smoke"], command=command, checks=['max(data["reward"]) > 2'])
     flow.open_pull(edit_trainer(repo, "run_dir", "folder"))
     assert "identical" in compare(flow) and flow.replied.code == 0
     flow.push(edit_trainer(repo, "0.95", "0.96"))

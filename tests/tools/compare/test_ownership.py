@@ -170,3 +170,10 @@ def test_a_submodule_brings_its_ignored_files_and_its_edits_are_followed(lab):
     in_the_trainer(lab, "from lib.rate import rate; lr *= rate()")
     lab.edit("lib/rate.py", "return ", "return 1 * ")
     assert lab.compare("bandit", exits=0)["change_ran"]
+
+
+def test_a_set_up_that_adds_to_shared_data_hides_none_of_it(lab, overlays, all_is_large):
+    in_the_trainer(lab, "open('data/prepared')")
+    lab.refactor()
+    lab.compare("bandit", "--setup", "cp data/payoffs.json data/prepared", exits=0)
+    assert not (lab.root / "data/prepared").exists()
