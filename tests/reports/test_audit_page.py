@@ -9,9 +9,9 @@ from harness.tools.audit.stored import (
     AuditedRecipe,
     AuditResult,
     Cell,
-    Control,
     FailedCheck,
     FaultResult,
+    HealthyRun,
     write_result,
 )
 
@@ -41,7 +41,7 @@ def store_audit(project, recipe_count=1, **fields):
         finished=datetime(2026, 3, 1, tzinfo=UTC),
         recipes=[AuditedRecipe(name=name, checks=[HOSTILE, "idle"]) for name in names],
         faults=[caught, missed],
-        controls=[Control(recipe=name, status="pass") for name in names],
+        controls=[HealthyRun(recipe=name, status="pass") for name in names],
         **fields,
     )
     return write_result(result, project / ".converge/audits")

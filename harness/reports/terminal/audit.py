@@ -11,7 +11,7 @@ from rich.text import Text
 from check_metrics.table import plain, plain_table, status_label
 from check_metrics.terminal import STYLES
 from harness.reports.audit_view import MEANINGS, AuditView, comparison_text, harmless_status
-from harness.tools.audit.stored import Cell, Control, FaultResult
+from harness.tools.audit.stored import Cell, FaultResult, HealthyRun
 
 MAX_NAME_WIDTH = 46
 MIN_CELL_WIDTH = len("not applied")
@@ -63,7 +63,7 @@ def print_audit(console: Console, view: AuditView) -> None:
 
 def _row_names(view: AuditView) -> list[str]:
     groups = [group for group in view.groups if group]
-    return ["Healthy controls", *groups, *(f"  {fault.name}" for fault in view.result.faults)]
+    return ["Healthy runs", *groups, *(f"  {fault.name}" for fault in view.result.faults)]
 
 
 def _grid(view: AuditView, name_width: int, width: int) -> tuple[Table, Table | None]:
@@ -82,7 +82,7 @@ def _grid(view: AuditView, name_width: int, width: int) -> tuple[Table, Table | 
             table.add_row(*_heading(fault), *cells)
     if view.result.controls:
         tallies = (_tally(view, view.controls_of(recipe)) for recipe in recipes)
-        table.add_row(Text("Healthy controls", "bold"), "", *tallies)
+        table.add_row(Text("Healthy runs", "bold"), "", *tallies)
     return table, None if is_named else _recipe_key(view)
 
 
@@ -109,7 +109,7 @@ def _listing(view: AuditView, name_width: int) -> Table:
 
 
 def _recipe_key(view: AuditView) -> Table:
-    table = plain_table("", "Recipe", "Catches", "Healthy controls")
+    table = plain_table("", "Recipe", "Catches", "Healthy runs")
     table.columns[2].justify = "right"
     for number, recipe in enumerate(view.result.recipes, 1):
         healthy = _tally(view, view.controls_of(recipe))
@@ -175,10 +175,10 @@ def _cell(view: AuditView, cell: Cell | None, width: int) -> Text:
     return _word(cell.status)
 
 
-def _tally(view: AuditView, controls: Sequence[Control]) -> Text:
-    counts = Counter(control.status for control in controls)
+def _tally(view: AuditView, healthy: Sequence[HealthyRun]) -> Text:
+    counts = Counter(run.status for run in healthy)
     parts = [Text(f"{count} {status}", STYLES[status]) for status, count in counts.items()]
-    alarms = dict.fromkeys(view.mark(failure) for control in controls for failure in control.failed)
+    alarms = dict.fromkeys(view.mark(failure) for run in healthy for failure in run.failed)
     return Text(" ").join([Text(", ").join(parts), *map(Text, alarms)])
 
 

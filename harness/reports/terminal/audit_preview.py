@@ -14,9 +14,8 @@ from harness.execution.budget import limit_of
 from harness.execution.cost import Estimate, estimate, format_gpu_hours
 from harness.launchers.base import Launcher
 from harness.recipe.project import Project
-from harness.tools.audit.planning import Scope, Slot, plan_slots
-from harness.tools.audit.resume import Ledger, code_of
-from harness.tools.audit.trees import Scratch
+from harness.tools.audit.planning import Scope, Slot, cache_of, plan_slots
+from harness.tools.audit.sources import Sources
 
 MAX_RECIPES_NAMED = 4
 
@@ -54,12 +53,10 @@ class Preview:
 
 def preview_of(scope: Scope, project: Project, launcher: Launcher, fresh: bool) -> Preview:
     """Tries each patch in a temporary copy, and leaves nothing behind."""
-    with tempfile.TemporaryDirectory() as folder, Scratch(project.home, Path(folder)) as scratch:
-        slots = plan_slots(scope, project, launcher, scratch)
-    ledger = Ledger(scope, project)
-    earlier = None if fresh else ledger.earlier_code()
-    resumes = earlier is not None and not code_of(scope, project).change_since(earlier)
-    due = [slot for slot in slots if slot.plan and not (resumes and ledger.find(slot))]
+    cache = cache_of(scope, project, launcher)
+    with tempfile.TemporaryDirectory() as folder, Sources(project, Path(folder)) as sources:
+        slots = plan_slots(scope, project, launcher, sources, cache)
+    due = [slot for slot in slots if slot.plan and (fresh or slot.is_due)]
     costs = [estimate(slot.costed, project) for slot in due]
     return Preview(scope, slots, due, costs, limit_of(scope.suite, project))
 

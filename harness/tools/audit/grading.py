@@ -1,41 +1,39 @@
 """What a run says about its fault, and what a fault's runs say together."""
 
+import bisect
+import math
 from collections.abc import Sequence
 from typing import Any
 
-from check_metrics import CheckResult
+from check_metrics import CheckResult, History
+from check_metrics.language import nodes
+from check_metrics.schedule import Schedule
 from harness.execution.trial import Outcome
+from harness.judge.certainty import fails_for_good
 from harness.judge.verdicts import counts
-from harness.launchers import endings
 from harness.runs.plan import RunPlan
 from harness.tools.audit.faults import Fault
-from harness.tools.audit.onset import onset
 from harness.tools.audit.stored import (
     Cell,
     CellStatus,
-    Control,
     FailedCheck,
     FaultResult,
     FaultStatus,
+    HealthyRun,
 )
 
 # The fault was in a run that trained to its end, and no check can be credited with it.
 _SURVIVED = ("missed", "suspect", "incomplete", "unproven")
 
 
-def is_worth_keeping(outcome: Outcome) -> bool:
-    """For a later call. What kills an audit may kill its runs a moment sooner."""
-    return _was_tried(outcome) and all(r.cause != endings.KILLED for r in outcome.records)
-
-
 def _was_tried(outcome: Outcome) -> bool:
     return all(map(counts, outcome.records))
 
 
-def control_of(plan: RunPlan, outcome: Outcome) -> Control:
+def healthy_run_of(plan: RunPlan, outcome: Outcome) -> HealthyRun:
     record = outcome.record
-    return Control(
-        **_about_run(plan, outcome),
+    return HealthyRun(
+        **_about_run(outcome),
         status=record.status,
         failed=_failures(plan, outcome),
         held=[result.check for result in _gating(outcome, "pass")],
@@ -44,7 +42,7 @@ def control_of(plan: RunPlan, outcome: Outcome) -> Control:
 
 
 def cell_of(plan: RunPlan, outcome: Outcome) -> Cell:
-    """As the run alone has it. `vouched` then holds it against the healthy controls."""
+    """As the run alone has it. `vouched` then holds it against the healthy runs."""
     record, from_crash = outcome.record, _only_in_crash_logs(outcome)
     failed = [failure for failure in _failures(plan, outcome) if failure.check not in from_crash]
     status: CellStatus
@@ -59,7 +57,7 @@ def cell_of(plan: RunPlan, outcome: Outcome) -> Cell:
     else:
         status = "suspect" if record.status == "suspect" else "incomplete"
     return Cell(
-        **_about_run(plan, outcome),
+        **_about_run(outcome),
         status=status,
         failed=failed,
         suspected=[result.check for result in _gating(outcome, "suspect")],
@@ -68,20 +66,20 @@ def cell_of(plan: RunPlan, outcome: Outcome) -> Cell:
     )
 
 
-def vouched(cell: Cell, controls: Sequence[Control]) -> Cell:
+def vouched(cell: Cell, healthy: Sequence[HealthyRun]) -> Cell:
     """A failure counts if its check held on a healthy run of the recipe, and failed on none."""
-    own = [control for control in controls if control.recipe == cell.recipe]
+    own = [run for run in healthy if run.recipe == cell.recipe]
     if not own or not cell.failed:
         return cell
-    alarms = {failure.check for control in own for failure in control.failed}
-    held = {check for c in own if c.in_copy or not cell.in_copy for check in c.held} - alarms
+    alarms = {failure.check for run in own for failure in run.failed}
+    held = {check for run in own for check in run.held} - alarms
     failed = [f.model_copy(update={"counts": f.check in held}) for f in cell.failed]
     if any(failure.counts for failure in failed):
         return cell.model_copy(update={"failed": failed})
     reason = (
-        "What failed here fails on a healthy control too."
+        "What failed here fails on a healthy run too."
         if all(failure.check in alarms for failure in failed)
-        else "No healthy control passed the checks that failed here."
+        else "No healthy run passed the checks that failed here."
     )
     return cell.model_copy(update={"failed": failed, "status": "unproven", "reason": reason})
 
@@ -100,12 +98,12 @@ def fault_result(fault: Fault, cells: list[Cell], out_of_reach: str | None) -> F
     return FaultResult(**about, status=status, reason=reason, cells=cells)
 
 
-def _about_run(plan: RunPlan, outcome: Outcome) -> dict[str, Any]:
+def _about_run(outcome: Outcome) -> dict[str, Any]:
     return {
         "recipe": outcome.record.recipe,
         "seed": outcome.record.seed,
         "seconds": round(sum(record.seconds for record in outcome.records), 2),
-        "in_copy": plan.template.tree is not None,
+        "in_copy": True,
         "run_dir": outcome.record.run_dir,
     }
 
@@ -142,3 +140,53 @@ def _what_it_lacks(outcome: Outcome) -> str:
     if record.status == "suspect":
         return " ".join(["It looks worse than its baseline, unconfirmed.", *record.notes[-1:]])
     return next((result.message for result in _gating(outcome, "incomplete")), "")
+
+
+def onset(
+    result: CheckResult, check: nodes.Check | None, outcome: Outcome, schedule: Schedule
+) -> int | None:
+    """From which step the check had failed. None for a check of a lone number."""
+    if result.parted_at is not None:
+        return result.parted_at
+    if result.baseline:
+        return _departure(result, outcome)
+    steps = [step for history in outcome.histories for step in _not_finite(result, history)]
+    for history in outcome.histories:
+        if check and (step := first_step_failed(check, history, schedule)) is not None:
+            steps.append(step)
+    # With no final step to go by, a window could have moved on until the run ended.
+    ends = [reading.last_step for reading in result.readings if reading.last_step is not None]
+    return min(steps, default=max(ends, default=None))
+
+
+def _not_finite(result: CheckResult, history: History) -> list[int]:
+    """The steps at which the check read NaN or infinity."""
+    return [
+        step
+        for reading in result.readings
+        if isinstance(series := history.get(reading.metric), dict)
+        for step, value in series.items()
+        if reading.covers(step) and not math.isfinite(value)
+    ]
+
+
+def first_step_failed(check: nodes.Check, history: History, schedule: Schedule) -> int | None:
+    """The earliest step at which the history so far fails the check for good."""
+    logged = {metric: history.get(metric) for metric in nodes.metrics_of(check)}
+    curves = {metric: series for metric, series in logged.items() if isinstance(series, dict)}
+    steps = sorted({step for series in curves.values() for step in series})
+
+    def has_failed(last: int) -> bool:
+        so_far = {m: {s: v for s, v in series.items() if s <= last} for m, series in curves.items()}
+        return fails_for_good(check, History(logged | so_far), schedule)
+
+    index = bisect.bisect_left(steps, True, key=has_failed)
+    return steps[index] if index < len(steps) else None
+
+
+def _departure(result: CheckResult, outcome: Outcome) -> int:
+    explanation, metrics = outcome.record.explanation, {r.metric for r in result.readings}
+    for departure in explanation.departures if explanation else ():
+        if departure.metric in metrics:
+            return departure.step
+    return result.decided_on[0] if result.decided_on else result.baseline[0].first_step

@@ -1,4 +1,4 @@
-"""Which runs an audit takes: each fault on each recipe that it reaches, and healthy controls."""
+"""Which runs an audit takes: each fault on each recipe that it reaches, and healthy runs."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,20 +6,22 @@ from dataclasses import dataclass, replace
 from urllib.parse import quote
 
 from harness.errors import RecipeError
+from harness.execution.run_cache import RunCache
 from harness.execution.runner import missing_requirement
+from harness.execution.trees import NotPrepared
+from harness.execution.trial import Outcome
 from harness.launchers.base import Launcher
 from harness.recipe.identity import fingerprint
 from harness.recipe.overrides import Override
 from harness.recipe.project import Project
-from harness.recipe.template import RecipeTemplate
-from harness.runs.baselines.pinned import hardware_of
 from harness.runs.baselines.reference import reference_for
 from harness.runs.plan import RunPlan, plan_run
 from harness.stacks.builtin import CONFIG_FILE
 from harness.tools.audit.catalogue import offered_faults, select_faults
 from harness.tools.audit.faults import AuditError, Fault
-from harness.tools.audit.stored import Cell, CellStatus, Control
-from harness.tools.audit.trees import NotApplied, Scratch, Tree, tree_to_patch
+from harness.tools.audit.sources import Sources
+from harness.tools.audit.stored import Cell, CellStatus, HealthyRun, result_name
+from harness.tools.compare.sides import Side
 from harness.trainer.config import TrainerConfig
 
 # Every audit run overrides this. It names the run's fault, and gives even a patched or healthy run
@@ -36,7 +38,7 @@ class Scope:
     partial: bool
     recipes: list[RunPlan]
     faults: list[Fault]
-    controls: int
+    healthy_runs: int  # of each recipe
 
 
 @dataclass(frozen=True)
@@ -46,13 +48,18 @@ class Slot:
     filed: RunPlan
     fault: Fault | None
     plan: RunPlan | None = None
-    key: str = ""  # the same only for a run that would say the same, given the same code
-    known: Cell | Control | None = None
-    without_fault: RecipeTemplate | None = None  # the same recipe, in the same kind of tree
+    key: str = ""  # in the run cache
+    finished: Outcome | None = None  # by an earlier call
+    known: Cell | HealthyRun | None = None
+    sides: tuple[Side, Side] | None = None  # without the fault, and with it
+
+    @property
+    def is_due(self) -> bool:
+        return self.plan is not None and self.finished is None
 
     @property
     def label(self) -> str:
-        return f"{self.fault.name if self.fault else 'Healthy control'} on {self.filed.recipe.name}"
+        return f"{self.fault.name if self.fault else 'Healthy run'} on {self.filed.recipe.name}"
 
     @property
     def costed(self) -> RunPlan:
@@ -65,7 +72,7 @@ def scope_of(
     selectors: Sequence[str],
     suite: str | None,
     fault_globs: Sequence[str],
-    controls: int,
+    healthy_runs: int,
 ) -> Scope:
     templates = project.catalog.select(selectors, suite)
     names = Counter(template.name for template in templates)
@@ -77,18 +84,25 @@ def scope_of(
     if selectors and not partial:
         partial = set(names) != _members(project, suite)
     recipes = [plan_run(template, project) for template in templates]
-    return Scope(suite, partial, recipes, faults, controls)
+    return Scope(suite, partial, recipes, faults, healthy_runs)
 
 
-def plan_slots(scope: Scope, project: Project, launcher: Launcher, scratch: Scratch) -> list[Slot]:
-    """The healthy controls first, since what the others prove depends on them."""
-    controls: list[Slot] = []
+def cache_of(scope: Scope, project: Project, launcher: Launcher) -> RunCache:
+    """It holds the runs of an audit of this scope until that has finished."""
+    return RunCache(project, launcher, f"audit-{result_name(scope.suite, scope.partial)}")
+
+
+def plan_slots(
+    scope: Scope, project: Project, launcher: Launcher, sources: Sources, cache: RunCache
+) -> list[Slot]:
+    """The healthy runs come first, since what the others prove depends on them."""
+    healthy: list[Slot] = []
     cells: list[Slot] = []
     for filed in scope.recipes:
-        planner = _Planner(filed, project, launcher, scratch)
+        planner = _Planner(filed, project, launcher, sources, cache)
+        healthy += [planner.healthy(number) for number in range(scope.healthy_runs)]
         cells += [planner.cell(fault) for fault in scope.faults if fault.reaches(filed.recipe)]
-        controls += [planner.control(number) for number in range(scope.controls)]
-    return controls + cells
+    return healthy + cells
 
 
 def _members(project: Project, suite: str | None) -> set[str]:
@@ -100,74 +114,61 @@ def _members(project: Project, suite: str | None) -> set[str]:
 
 class _Planner:
     def __init__(
-        self, filed: RunPlan, project: Project, launcher: Launcher, scratch: Scratch
+        self,
+        filed: RunPlan,
+        project: Project,
+        launcher: Launcher,
+        sources: Sources,
+        cache: RunCache,
     ) -> None:
-        self._filed, self._project, self._scratch = filed, project, scratch
+        self._filed, self._project, self._sources, self._cache = filed, project, sources, cache
         self._lack = missing_requirement(filed, launcher)
-        self._patched: Tree | None = None
         judge = reference_for(filed, project).judge
-        self._held_to = fingerprint(
-            {
-                "baseline": [run.to_dict() for run in judge.baseline],
-                "false_alarm": judge.false_alarm,
-                "place": [type(launcher).__name__, hardware_of(filed, project)],
-            }
-        )
+        baseline = [run.to_dict() for run in judge.baseline]
+        self._held_to = fingerprint({"baseline": baseline, "false_alarm": judge.false_alarm})
 
     def cell(self, fault: Fault) -> Slot:
         if self._lack:
             return self._unrun(fault, "not run", self._lack)
-        template = healthy = self._filed.template
         try:
-            if fault.patch:
-                tree = tree_to_patch(self._filed, fault.patch)
-                template = replace(template, tree=self._scratch.copy_of(tree, fault.patch))
-                healthy = replace(healthy, tree=self._scratch.copy_of(tree))
-                self._patched = self._patched or tree
-            elif self._changes_nothing(replace(template, overrides=fault.overrides)):
-                raise NotApplied("Its overrides change nothing: the recipe has these values.")
-            healthy = replace(healthy, overrides=(Override.of(LABEL, HEALTHY),))
-            return replace(self._slot(fault, template), without_fault=healthy)
-        except NotApplied as refusal:
+            if not fault.patch and self._changes_nothing(fault):
+                reason = "Its overrides change nothing: the recipe has these values."
+                return self._unrun(fault, "not applied", reason)
+            base, head = self._sources.sides(self._filed, fault.patch or "")
+            # Quoted, since an environment holds only what the locale can spell.
+            head = _labelled(head.with_overrides(fault.overrides), quote(fault.name))
+            return replace(self._slot(fault, head), sides=(_labelled(base, HEALTHY), head))
+        except NotPrepared as refusal:
             return self._unrun(fault, "not applied", str(refusal))
         except RecipeError as error:
             return self._unrun(fault, "not applied", f"Its overrides do not apply: {error}")
 
-    def control(self, number: int) -> Slot:
-        """Call it after `cell`: the first runs in an unpatched copy, if any fault was a patch.
-
-        A copy lacks what git ignores, and a check that fails for that has caught nothing.
-        """
+    def healthy(self, number: int) -> Slot:
         if self._lack:
-            known = Control(recipe=self._filed.recipe.name, status="incomplete", reason=self._lack)
+            name = self._filed.recipe.name
+            known = HealthyRun(recipe=name, status="incomplete", reason=self._lack)
             return Slot(self._filed, None, known=known)
-        template = self._filed.template
-        if self._patched and number == 0:
-            template = replace(template, tree=self._scratch.copy_of(self._patched))
-        return self._slot(None, template, number)
+        return self._slot(None, _labelled(self._sources.sides(self._filed)[0], HEALTHY), number)
 
-    def _slot(self, fault: Fault | None, template: RecipeTemplate, number: int = 0) -> Slot:
-        # Quoted, since an environment holds only what the locale can spell.
-        label = Override.of(LABEL, quote(fault.name) if fault else HEALTHY)
-        template = replace(template, overrides=(*(fault.overrides if fault else ()), label))
-        key = fingerprint(
-            {
-                "recipe": template.outline.model_dump(mode="json"),
-                "held_to": self._held_to,
-                "fault": fault and [fault.name, fault.set, fault.patch],
-                "control": [number, template.tree is not None],
-            }
-        )
-        return Slot(self._filed, fault, plan_run(template, self._project), key)
+    def _slot(self, fault: Fault | None, side: Side, number: int = 0) -> Slot:
+        plan = plan_run(side.template, self._project)
+        recipe = side.template.outline.model_dump(mode="json")
+        key = self._cache.key_of(plan, judged_by=[recipe, self._held_to])
+        finished = dict(enumerate(self._cache.outcomes(key))).get(number)
+        return Slot(self._filed, fault, plan, key, finished)
 
     def _unrun(self, fault: Fault, status: CellStatus, reason: str) -> Slot:
         cell = Cell(recipe=self._filed.recipe.name, status=status, reason=reason)
         return Slot(self._filed, fault, known=cell)
 
-    def _changes_nothing(self, template: RecipeTemplate) -> bool:
-        filed = self._filed
+    def _changes_nothing(self, fault: Fault) -> bool:
+        filed, template = self._filed, replace(self._filed.template, overrides=fault.overrides)
         faulty = plan_run(template, self._project, filed.seed, filed.run_dir)
         return _settings(faulty) == _settings(filed)
+
+
+def _labelled(side: Side, label: str) -> Side:
+    return side.with_overrides([Override.of(LABEL, label)])
 
 
 def _settings(plan: RunPlan) -> dict[str, object]:

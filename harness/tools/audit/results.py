@@ -6,26 +6,39 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
+import numpy as np
+from scipy.optimize import Bounds, LinearConstraint, milp
+
 from harness.execution.cost import estimate, gpu_hours
 from harness.recipe.project import Project
 from harness.runs.plan import RunPlan
 from harness.runs.provenance import checkout_at
-from harness.tools.audit.cheapest import cheapest_set
 from harness.tools.audit.grading import fault_result, vouched
 from harness.tools.audit.planning import Scope, Slot
-from harness.tools.audit.stored import AuditedRecipe, AuditResult, Cell, Control, FaultResult
+from harness.tools.audit.stored import (
+    AuditedRecipe,
+    AuditResult,
+    Cell,
+    CheapestSet,
+    FaultResult,
+    HealthyRun,
+)
 
+SEARCH_SECONDS = 20
+# A second of one GPU costs this many of a run's time, so that time all but only breaks ties.
+GPU_WEIGHT = 1000
+_LEAST_COST = 0.01  # A recipe that was free would be taken whether it was needed or not.
 _ABSOLUTE_FOLDERS = re.compile(r"(?<![\w./:-])/(?:[^\s/:'\"]+/)+")
 
 
 def result_of(
-    scope: Scope, filled: Sequence[tuple[Slot, Cell | Control]], notes: list[str], project: Project
+    scope: Scope, filled: Sequence[tuple[Slot, Cell | HealthyRun]], project: Project
 ) -> AuditResult:
-    controls = [entry for _, entry in filled if isinstance(entry, Control)]
+    healthy = [entry for _, entry in filled if isinstance(entry, HealthyRun)]
     cells: dict[str, list[Cell]] = {fault.name: [] for fault in scope.faults}
     for slot, entry in filled:
         if slot.fault and isinstance(entry, Cell):
-            cells[slot.fault.name].append(vouched(entry, controls))
+            cells[slot.fault.name].append(vouched(entry, healthy))
     outlines = [plan.template.outline for plan in scope.recipes]
     faults: list[FaultResult] = []
     harmless: list[FaultResult] = []
@@ -43,10 +56,29 @@ def result_of(
         recipes=recipes,
         faults=faults,
         harmless=harmless,
-        controls=controls,
+        controls=healthy,
         cheapest=cheapest_set(recipes, faults),
-        notes=notes,
     )
+
+
+def cheapest_set(recipes: Sequence[AuditedRecipe], faults: Sequence[FaultResult]) -> CheapestSet:
+    """The recipes that catch all that the suite does, at the least cost: a weighted set cover."""
+    catchers = [set(fault.caught_by) for fault in faults if fault.caught_by]
+    useful = [recipe for recipe in recipes if any(recipe.name in names for names in catchers)]
+    if not useful:
+        return CheapestSet()
+    costs = [max(3600 * GPU_WEIGHT * r.gpu_hours + r.seconds, _LEAST_COST) for r in useful]
+    covers = np.array([[recipe.name in names for recipe in useful] for names in catchers], float)
+    found = milp(
+        costs,
+        constraints=LinearConstraint(covers, lb=1),
+        integrality=np.ones(len(useful)),
+        bounds=Bounds(0, 1),
+        options={"time_limit": SEARCH_SECONDS, "mip_rel_gap": 0},
+    )
+    taken = np.ones(len(useful)) if found.x is None else found.x
+    names = [recipe.name for recipe, share in zip(useful, taken, strict=True) if share > 0.5]
+    return CheapestSet(recipes=names, exact=bool(found.success))
 
 
 def portable(result: AuditResult, project: Project) -> AuditResult:
@@ -69,7 +101,7 @@ def portable(result: AuditResult, project: Project) -> AuditResult:
 
 
 def _audited(
-    filed: RunPlan, filled: Sequence[tuple[Slot, Cell | Control]], project: Project
+    filed: RunPlan, filled: Sequence[tuple[Slot, Cell | HealthyRun]], project: Project
 ) -> AuditedRecipe:
     own = [(slot, entry) for slot, entry in filled if slot.filed is filed]
     name, checks = filed.recipe.name, filed.recipe.check_texts(advisory=False)

@@ -33,7 +33,7 @@ class AuditResultError(ConvergeError):
 class FailedCheck(BaseModel):
     check: str
     step: int | None = None  # from which it failed; a check of a lone number has none
-    counts: bool = True  # false if the recipe's healthy controls do not vouch for the check
+    counts: bool = True  # false if the recipe's healthy runs do not vouch for the check
 
 
 class _Run(BaseModel):
@@ -42,7 +42,7 @@ class _Run(BaseModel):
     seconds: float = 0.0  # reruns included
     failed: list[FailedCheck] = []
     reason: str | None = None  # why it says less than it should
-    in_copy: bool = False  # it trained from a scratch copy of the source tree
+    in_copy: bool = False  # Only earlier releases trained some runs in the checkout itself.
     run_dir: str | None = None
 
 
@@ -68,11 +68,14 @@ class Cell(_Run):
         return [failure for failure in self.failed if failure.counts]
 
 
-class Control(_Run):
+class HealthyRun(_Run):
     """One run of a recipe with no fault in it."""
 
     status: Status
     held: list[str] = []  # the gating checks that passed
+
+
+Control = HealthyRun
 
 
 class FaultResult(BaseModel):
@@ -124,7 +127,7 @@ class AuditResult(BaseModel):
     recipes: list[AuditedRecipe]
     faults: list[FaultResult]
     harmless: list[FaultResult] = []  # One that is "caught" or noticed is a false alarm.
-    controls: list[Control]
+    controls: list[HealthyRun]  # the stored name of the healthy runs
     cheapest: CheapestSet = CheapestSet()
     notes: list[str] = []
 
@@ -137,7 +140,7 @@ class AuditResult(BaseModel):
         return [*self.faults, *self.harmless]
 
     @property
-    def runs(self) -> list[Cell | Control]:
+    def runs(self) -> list[Cell | HealthyRun]:
         return [*self.controls, *(cell for fault in self.planted for cell in fault.cells)]
 
 

@@ -16,7 +16,7 @@ from harness.reports.timeline import read_timeline
 from harness.runs.baselines.nights import comparable_nights
 from harness.runs.plan import plan_run
 from harness.runs.store import open_store
-from harness.tools.audit.onset import onset
+from harness.tools.audit.grading import onset
 
 NORM = 'near_baseline(data["norm"])'
 

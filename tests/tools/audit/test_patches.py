@@ -7,17 +7,20 @@ from pathlib import Path
 import pytest
 
 import harness
+from harness.execution import trees
+from harness.execution.run_trees import open_run_tree
+from harness.execution.trees import NotPrepared, Trees
 from harness.recipe.project import Project
 from harness.runs.plan import plan_run
-from harness.tools.audit import trees
 from harness.tools.audit.catalogue import read_faults
+from harness.tools.audit.sources import Sources
 from harness.tools.audit.stored import bundled_faults
-from harness.tools.audit.trees import NotApplied, Scratch, Tree, tree_to_patch
 
 
 def copy_of(lab, patch=""):
-    home = lab.root / ".converge"
-    return Scratch(home / "copies", home).copy_of(Tree(lab.root, lab.root), patch)
+    project = Project()
+    filed = plan_run(project.catalog.one("mine"), project)
+    return Sources(project).sides(filed, patch)[1].tree.copy
 
 
 def write(root, **files):
@@ -36,18 +39,33 @@ def test_a_patch_is_planted_in_a_copy_and_the_copy_is_removed(lab, monkeypatch):
     lab.faults(flat={"patch": "flat.patch"})
     result = lab.audit(controls=2)
     assert result["faults"]["flat"]["status"] == "caught"
-    assert [control["in_copy"] for control in result["controls"]] == [True, False]
     assert (lab.root / "train.py").read_text() == before
     assert not list((lab.root / ".converge").rglob("train.py"))
 
 
-def test_what_fails_only_because_the_copy_lacks_a_file_is_not_caught(lab):
+def test_every_run_gets_the_ignored_data_and_owns_what_it_writes(lab):
     source = (lab.root / "train.py").read_text()
-    source = source.replace("lr * 100", 'lr * 100 * os.path.exists("data.bin")')
-    write(lab.root, **{"train.py": source, "data.bin": "", ".gitignore": "*.bin"})
-    lab.faults(harmless=lab.patch("0.05", "0.06"))
-    result = lab.audit(controls=2, exits=1)
-    assert result["faults"]["harmless"]["cells"][0]["status"] == "unproven"
+    reads = 'lr *= float(open("out/scale").read())\nopen("out/scale", "w").write("0")\n'
+    source = source.replace("while mode", reads + "while mode")
+    write(lab.root, **{"train.py": source, "out__scale": "1", ".gitignore": "out/"})
+    lab.faults(pause=lab.patch("0.05", "0.06", before=source) | {"harmless": True}, gap="gap")
+    result = lab.audit(controls=2)
+    assert [run["status"] for run in (*result["controls"], *result["harmless"])] == ["pass"] * 3
+    assert [check["catches"] for check in result["checks"]] == [[], ["gap"], []]
+    assert (lab.root / "out/scale").read_text() == "1"
+
+
+@pytest.mark.parametrize("named", ["train.py", "rl/train.py"])
+def test_a_project_in_a_subfolder_is_copied_from_the_top(lab, monkeypatch, named):
+    lab.commit()
+    write(lab.root, shared="", rl__new="")
+    lab.git("mv", "train.py", "recipes", "rl")
+    monkeypatch.chdir(lab.root / "rl")
+    copy = copy_of(lab, lab.patch("lr * 100", "0", named)["patch"])
+    assert (copy / "shared").exists() and "lr * 100" not in (copy / "rl/train.py").read_text()
+    write(lab.root, **{".gitignore": "rl/"})
+    lab.git("rm", "-rf", "--cached", "rl")
+    assert (copy_of(lab) / "train.py").exists()
 
 
 @pytest.mark.parametrize("in_git", [False, True])
@@ -61,9 +79,9 @@ def test_a_copy_holds_source_alone(lab, in_git):
     (lab.root / "alias.py").symlink_to(lab.root / "train.py")
     copy = copy_of(lab, lab.patch("lr * 100", "0")["patch"])
     names = {".gitignore", "alias.py", "data", "lib", "new", "recipes", "train.py"}
-    assert {path.name for path in copy.iterdir()} == names
+    assert {path.name for path in copy.iterdir()} - {".git"} == names
     assert [path.name for path in (copy / "lib").iterdir()] == ["inner"]
-    assert (copy / "data/big").exists()
+    assert (copy / "data").resolve() == copy / "out"  # which each run is given a copy of
     assert "lr * 100" not in (copy / "alias.py").read_text()
     assert "lr * 100" in (copy_of(lab) / "train.py").read_text()
 
@@ -81,7 +99,7 @@ def test_a_copy_holds_source_alone(lab, in_git):
 def test_a_patch_that_does_not_fit_says_why(lab, patch, reason):
     write(lab.root, one="a\n", data__file="a\n", **{".gitignore": "data/"})
     (lab.root / "link").symlink_to("data")
-    with pytest.raises(NotApplied, match=reason):
+    with pytest.raises(NotPrepared, match=reason):
         copy_of(lab, patch)
     assert (lab.root / "data/file").read_text() == "a\n"
     assert not (lab.root / "out").exists()
@@ -94,8 +112,8 @@ def test_a_diff_may_lose_its_last_blank_lines(lab):
 
 
 def test_a_tree_that_is_too_large_is_refused(lab, monkeypatch):
-    monkeypatch.setattr(trees, "MAX_BYTES", 10)
-    with pytest.raises(NotApplied, match="too much to copy"):
+    monkeypatch.setattr(trees, "MAX_FILES", 1)
+    with pytest.raises(NotPrepared, match="too many to copy"):
         copy_of(lab)
 
 
@@ -104,10 +122,9 @@ def test_the_reference_trainer_is_patched_where_it_is_installed(lab):
     project = Project(lab.root / "recipes")  # It has no recipes of its own.
     template = project.catalog.one("clevr-cpu")
     patch = "--- /dev/null\n+++ b/harness/planted.py\n@@ -0,0 +1 @@\n+print('planted')\n"
-    tree = tree_to_patch(plan_run(template, project), patch)
-    copy = Scratch(lab.root / "copies", project.home).copy_of(tree, patch)
-    job = plan_run(template.in_copy(tree.root, copy), project).job
-    command = [sys.executable, "-m", "harness.planted"]
+    plan = plan_run(Sources(project).sides(plan_run(template, project), patch)[1].template, project)
+    open_run_tree(plan, may_overlay=False)
+    job, command = plan.job, [sys.executable, "-m", "harness.planted"]
     ran = subprocess.run(command, cwd=job.cwd, env=job.env, capture_output=True, text=True)
     assert ran.stdout == "planted\n"
     assert not (Path(harness.__file__).parent / "planted.py").exists()
@@ -116,7 +133,7 @@ def test_the_reference_trainer_is_patched_where_it_is_installed(lab):
 def test_the_bundled_harmless_patches_apply_to_the_trainer(tmp_path):
     package = Path(harness.__file__).parent
     patches = [fault.patch for fault in read_faults(bundled_faults()).values() if fault.harmless]
-    scratch = Scratch(tmp_path / "copies", tmp_path)
     assert patches
-    for patch in patches:
-        assert scratch.copy_of(Tree(package.parent, package / "trainer"), patch).is_dir()
+    with Trees(package.parent, tmp_path, "harness/trainer") as trainer:
+        for patch in patches:
+            assert trainer.copy_of(None, patch).copy.is_dir()

@@ -13,14 +13,14 @@ from harness.recipe.project import Project
 from harness.reports.audit_view import AuditView
 from harness.reports.terminal.audit import print_audit
 from harness.tools.audit import stored as audit_results
-from harness.tools.audit.cheapest import cheapest_set
+from harness.tools.audit.results import cheapest_set
 from harness.tools.audit.stored import (
     AuditedRecipe,
     AuditResult,
     Cell,
-    Control,
     FailedCheck,
     FaultResult,
+    HealthyRun,
     home_folder,
     own_results,
     saved_folder,
@@ -47,7 +47,7 @@ def made_up(recipe_count, fault_count=30, seed=0, **fields):
         status = "caught" if any(cell.failed for cell in cells) else "missed"
         name = f"[red]a-fault-with-a-rather-long-name-{number}"
         faults.append(FaultResult(name=name, mechanism="", report="", status=status, cells=cells))
-    controls = [Control(recipe=recipe.name, status="pass") for recipe in recipes]
+    controls = [HealthyRun(recipe=recipe.name, status="pass") for recipe in recipes]
     usual = {"suite": "smoke", "finished": datetime(2026, 3, 1, tzinfo=UTC)}
     return AuditResult(**usual | fields, recipes=recipes, faults=faults, controls=controls)
 
