@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 from check_metrics.controls import has_control, prefix_of, without_controls
+from check_metrics.english import some
 from check_metrics.history import History, Series
 from check_metrics.language.measure import Measurer
 from check_metrics.language.nodes import ControlCheck
@@ -133,6 +134,5 @@ def _distance(own: float, twin: float, node: ControlCheck) -> float:
 
 
 def _also(others: list[str]) -> str:
-    named = ", ".join(map(repr, others[: MAX_METRICS_NAMED - 1]))
-    more = len(others) - (MAX_METRICS_NAMED - 1)
-    return f" Also apart there: {named}{f' and {more} more' * (more > 0)}." if others else ""
+    named = some([*map(repr, others)], most=MAX_METRICS_NAMED - 1)
+    return f" Also apart there: {named}." if others else ""

@@ -12,7 +12,7 @@ from check_metrics.readers.recorder import printable
 from harness.cli.options import AsJson, Overrides, Selectors, Suite, print_json
 
 if TYPE_CHECKING:
-    from harness.tools.lint import Finding
+    from harness.tools.lint import LintFinding
     from harness.tools.lint.fixing import Fix
 
 
@@ -78,7 +78,7 @@ def _print_fixes(fixes: "list[Fix]", as_json: bool) -> None:
     print(*map(printable, lines), "", sep="\n", file=sys.stderr if as_json else sys.stdout)
 
 
-def _print_findings(findings: "list[Finding]") -> None:
+def _print_findings(findings: "list[LintFinding]") -> None:
     def show(text: str, depth: int, **style: Any) -> None:
         # Unwrapped, so that a check can be copied whole.
         lines.extend(

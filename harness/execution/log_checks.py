@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from check_metrics import CheckResult
-from check_metrics.readers.console import COLOUR
+from check_metrics.readers.console.lines import COLOUR
 from check_metrics.verdict import Status
 from harness.recipe.model import LogSearch, Recipe
 from harness.runs.masking import secrets_of

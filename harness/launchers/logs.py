@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from check_metrics.readers.console import COLOUR
+from check_metrics.readers.console.lines import COLOUR
 
 
 def tail_of(log: Path, size: int) -> str:

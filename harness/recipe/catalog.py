@@ -11,7 +11,6 @@ from check_metrics.errors import did_you_mean
 from harness import yaml_files
 from harness.errors import RecipeError
 from harness.recipe import discovery
-from harness.recipe.discovery import BASELINES_FOLDER as BASELINES_FOLDER
 from harness.recipe.layers import Layer, read_layers, shown
 from harness.recipe.shared import EVERY_RECIPE, applies, read_blocks
 from harness.recipe.template import RecipeTemplate, UnfinishedRecipe, templates_of
@@ -162,7 +161,7 @@ class Catalog:
             except UnfinishedRecipe as error:
                 unfinished[path.resolve()] = error
             except _SameName as error:
-                contents.recipes.pop(error.name, None)  # It goes to neither.
+                contents.recipes.pop(error.name, None)  # Neither recipe gets the name.
                 contents.errors.append(error)
             except RecipeError as error:
                 contents.errors.append(error)

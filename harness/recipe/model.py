@@ -239,7 +239,7 @@ class CompareSettings(Settings):
 class Quarantine(Settings):
     """The recipe still runs and keeps its true status, but does not gate the recipes beside it."""
 
-    reason: Argument
+    reason: Annotated[Argument, AfterValidator(_reason)]
     """Why the recipe is quarantined, such as a link to its bug."""
     until: date
     """The last day of the quarantine, in UTC, such as `2027-01-31`."""
@@ -249,13 +249,6 @@ class Quarantine(Settings):
 
     def __str__(self) -> str:
         return f"{self.reason} (until {self.until})"
-
-    @field_validator("reason")
-    @classmethod
-    def _says_something(cls, reason: str) -> str:
-        if not reason.strip():
-            raise ValueError("Say why the recipe is quarantined")
-        return " ".join(reason.split())
 
     @field_validator("until", mode="before")
     @classmethod

@@ -2,10 +2,7 @@
 
 import shlex
 
-from harness.runs.changes import PackageChange, changed_packages
 from harness.runs.record import RunRecord
-
-__all__ = ["PackageChange", "bisect_command", "changed_packages", "reproduce_command"]
 
 
 def reproduce_command(record: RunRecord) -> str:

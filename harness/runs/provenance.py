@@ -10,9 +10,8 @@ from pathlib import Path, PurePosixPath
 
 from harness.git import GitError, NoGit, git_bytes
 from harness.recipe.catalog import bundled_folder
-from harness.recipe.discovery import RECIPES_FOLDER
+from harness.recipe.discovery import RECIPES_FOLDER, SITE_FILE
 from harness.recipe.project import Project
-from harness.recipe.site import SITE_FILE
 from harness.recipe.template import RecipeTemplate
 
 MAX_UNTRACKED = 100

@@ -2,10 +2,7 @@
 
 from pathlib import Path
 
-from check_metrics.readers.console.lines import COLOUR
 from check_metrics.readers.recorder import Doubt, Recorder
-
-__all__ = ["COLOUR", "read"]
 
 
 def read(path: Path, recorder: Recorder) -> None:

@@ -10,7 +10,6 @@ from pydantic import BeforeValidator, Field, ValidationError
 from harness import yaml_files
 from harness.durations import Duration
 from harness.errors import BadValue, ConfigError, first_fault
-from harness.recipe.discovery import SITE_FILE as SITE_FILE
 from harness.recipe.discovery import site_file_in
 from harness.recipe.layers import shown
 from harness.recipe.model import Count, HardwareClass, Settings

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from check_metrics.english import some
 from harness.judge.asking import Question, Run, SeedRules
-from harness.recipe.catalog import BASELINES_FOLDER
+from harness.recipe.discovery import BASELINES_FOLDER
 from harness.recipe.identity import differences, training_of
 from harness.recipe.project import Project
 from harness.recipe.template import RecipeTemplate

@@ -23,7 +23,7 @@ Rule = Literal[
 
 
 @dataclass(frozen=True)
-class Finding:
+class LintFinding:
     """`instead` is what to write: a check, or a line of the recipe where no check is at fault."""
 
     recipe: str
@@ -45,7 +45,7 @@ class Repair:
     is_safe: bool = False  # There is just one way to mend it, and no bound to choose.
 
 
-def tally(findings: Sequence[Finding], recipes: int, waivers: int = 0) -> str:
+def tally(findings: Sequence[LintFinding], recipes: int, waivers: int = 0) -> str:
     among = counted(recipes, "recipe") + f", with {counted(waivers, 'waiver')}" * bool(waivers)
     if not findings:
         return f"No findings in {among}."

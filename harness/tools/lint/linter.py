@@ -21,7 +21,7 @@ from harness.runs.plan import plan_run
 from harness.runs.store import Store
 from harness.tools.lint import bounds, steps
 from harness.tools.lint.draft import Draft, draft_of
-from harness.tools.lint.findings import Finding, Repair, Rule
+from harness.tools.lint.findings import LintFinding, Repair, Rule
 from harness.tools.lint.past_runs import PastRuns
 from harness.tools.lint.waivers import Waivers
 
@@ -32,9 +32,9 @@ _WITHOUT_CHECKS = Override("checks=[]", ("checks",), [])
 
 def lint_recipe(
     template: RecipeTemplate, project: Project, store: Store | None = None
-) -> list[Finding]:
+) -> list[LintFinding]:
     """Without a store, the rules about past runs find nothing."""
-    finding = partial(Finding, template.name, shown(template.path))
+    finding = partial(LintFinding, template.name, shown(template.path))
     try:
         plan = plan_run(
             replace(template, overrides=(*template.overrides, _WITHOUT_CHECKS)), project
@@ -83,7 +83,7 @@ def lint_recipe(
     return findings + [finding(*fault, None) for fault in waivers.faults()]
 
 
-def lint_baseline(template: RecipeTemplate, project: Project) -> list[Finding]:
+def lint_baseline(template: RecipeTemplate, project: Project) -> list[LintFinding]:
     """A pinned baseline that is missing or outdated. One of nights fills by itself."""
     recipe = template.outline
     if recipe.baseline.nights or not any("baseline" in entry.check for entry in recipe.checks):
@@ -92,7 +92,9 @@ def lint_baseline(template: RecipeTemplate, project: Project) -> list[Finding]:
         plan = plan_run(template, project)
         is_due = needs_baseline(plan) and hardware_of(plan, project)
         if is_due and (lack := pinned_lack(plan, project)):
-            return [Finding(template.name, shown(template.path), "no-baseline", None, lack, None)]
+            return [
+                LintFinding(template.name, shown(template.path), "no-baseline", None, lack, None)
+            ]
     return []
 
 
