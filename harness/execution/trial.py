@@ -15,6 +15,7 @@ from harness.runs.masking import masked_record, secrets_of
 from harness.runs.plan import RunPlan
 from harness.runs.provenance import Checkout
 from harness.runs.record import OwnAccount, RunRecord, Trigger, verdict_fields
+from harness.runs.usage import peak_memory
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,7 @@ class Trial:
             night=self.night,
             hardware=self.hardware,
             ran_on=attempt.ran_on,
+            peak_memory=peak_memory(plan.run_dir),
             commit=self.checkout.commit,
             branch=self.checkout.branch,
             edits=self.checkout.edits,

@@ -44,6 +44,8 @@ class Job:
     outputs: tuple[str, ...] = ("probe",)  # in run_dir, and needed here like the metrics
     pass_env: tuple[str, ...] = ()  # our own variables, whose values are never written to a file
     overlay: Overlay | None = None  # given only to a launcher that has `mounts_overlays`
+    node: str | None = None  # that it should run on, for a launcher that can choose
+    container: str | None = None  # in place of the site's image. An empty one means none.
 
     @property
     def drives_ray(self) -> bool:

@@ -25,3 +25,6 @@ class Diff:
     code: Mapping[str, tuple[Edit, ...]] = field(default_factory=dict)  # Python
     data: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # the lines of any other file
     package_lists: tuple[str, ...] = ()  # requirements and lock files that name other packages
+    # For the files that could be read package by package: what each side must have, or lack.
+    packages: Mapping[str, tuple[str | None, str | None]] = field(default_factory=dict)
+    untried_packages: tuple[str, ...] = ()  # They changed only in extras that are not installed.

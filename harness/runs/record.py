@@ -70,6 +70,7 @@ class RunRecord(BaseModel):
     explanation: Explanation | None = None  # of a run that did not pass
     night: str | None = Field(default=None, max_length=64)  # the plan or suite call that ran it
     ran_on: str | None = None  # the model of GPU, or else of CPU
+    peak_memory: int | None = None  # in bytes, of all its processes on one node
     comparison: Comparison | None = None  # of which this run was the head
     verification: Verification | None = None
     own: OwnAccount | None = None

@@ -220,3 +220,10 @@ def test_headers_come_from_the_environment_and_are_never_repeated(job, dashboard
     with pytest.raises(ConfigError, match="is a secret") as refusal:
         dashboard.launcher(headers={"Authorization": "Bearer very-secret"})
     assert "very-secret" not in str(refusal.value)
+
+
+def test_a_job_may_name_its_own_node_and_image(ask, job):
+    own = replace(job, node="gpu7", container="old.sqsh")
+    assert "--nodelist=gpu7" in ask(job=own).options
+    script = Scripts(SlurmSettings(container="new.sqsh"), job.cwd).render(own)
+    assert "--container-image=old.sqsh" in script

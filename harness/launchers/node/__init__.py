@@ -7,7 +7,7 @@ of Python 3.9.
 from pathlib import Path
 
 # Each imports only those before it.
-_MODULES = ("processes", "late_writes", "hardware", "supervisor", "ray_agent")
+_MODULES = ("processes", "late_writes", "hardware", "usage", "supervisor", "ray_agent")
 _SCRIPT = """\
 import sys, types
 

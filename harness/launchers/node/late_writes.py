@@ -34,7 +34,7 @@ class MetricsActivity:
 
     def __init__(self, metrics: Path) -> None:
         self._metrics = metrics
-        self._stamps = self._read_stamps()
+        self._stamps = self.read_stamps()
         self._written_at: float | None = None
         self._pauses: deque[float] = deque([0.0], maxlen=10)
         self._next_look = 0.0
@@ -44,7 +44,7 @@ class MetricsActivity:
         now = time.monotonic()
         if now < self._next_look:
             return
-        before, self._stamps = self._stamps, self._read_stamps()
+        before, self._stamps = self._stamps, self.read_stamps()
         if before != self._stamps:
             self._pauses.append(now - (self._written_at or now))
             self._written_at = now
@@ -63,13 +63,13 @@ class MetricsActivity:
         watch(started + FLUSH_SECONDS)
         if not descendants.alive():
             return None
-        before, used = self._read_stamps(), _cpu_seconds(descendants)
+        before, used = self.read_stamps(), _cpu_seconds(descendants)
         quiet = min(max(QUIET_SECONDS, 2 * max(self._pauses)), MAX_QUIET_SECONDS)
         watch(started + quiet, before)
         if _cpu_seconds(descendants) - used > _BUSY_SHARE * quiet:
             watch(started + QUIET_SECONDS_IF_BUSY, before)
         # What a writer still buffers would be lost to SIGTERM. On SIGINT, Python flushes it.
-        files = {path for path in self._read_stamps() if not _CONSOLE_FILE.search(path.name)}
+        files = {path for path in self.read_stamps() if not _CONSOLE_FILE.search(path.name)}
         writers = [pid for pid in descendants.alive() if _has_open_to_write(pid, files)]
         if writers and not self._changed_since(before):
             for pid in writers:
@@ -78,13 +78,13 @@ class MetricsActivity:
         return self._changed_since(before)
 
     def _changed_since(self, before: Stamps) -> Path | None:
-        for path, stamp in self._read_stamps().items():
+        for path, stamp in self.read_stamps().items():
             old = before.get(path, (0, 0))
             if stamp != old and (not _CONSOLE_FILE.search(path.name) or _has_metrics(path, old[0])):
                 return path
         return None
 
-    def _read_stamps(self) -> Stamps:
+    def read_stamps(self) -> Stamps:
         paths = [self._metrics]
         if self._metrics.is_dir():
             paths = [

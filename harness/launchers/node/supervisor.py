@@ -22,6 +22,7 @@ from typing import Any, NamedTuple
 from harness.launchers.node.hardware import models_in_use
 from harness.launchers.node.late_writes import MetricsActivity
 from harness.launchers.node.processes import Descendants
+from harness.launchers.node.usage import UsageMeter
 
 _POLL_SECONDS = 0.05
 _MAX_RAY_FOLDER = 39  # A socket's path may have 107 bytes, and Ray adds up to 68.
@@ -56,13 +57,14 @@ class Supervisor:
         env = dict(os.environ if env is None else env)
         if ray_folder := _own_ray_folder(env):
             env["RAY_TMPDIR"] = ray_folder
+        usage = UsageMeter(env, activity.read_stamps)
         try:
             child = self._start(command, env, cwd)
         except OSError as error:
             return {"ending": "not_started", "detail": f"{error.filename}: {error.strerror}"}
         started = time.monotonic()
         try:
-            record = self._follow(child.pid, activity, started)
+            record = self._follow(child.pid, activity, usage, started)
             if record == {"ending": "exit", "code": 0}:
                 record = self._after_clean_exit(activity) or record
             record["seconds"] = time.monotonic() - started
@@ -73,6 +75,7 @@ class Supervisor:
             import shutil
 
             shutil.rmtree(ray_folder, ignore_errors=True)
+        usage.save()
         if record["ending"] == "exit":
             record["ran_on"] = models_in_use(bool(self.orders.gpus))
         return record
@@ -108,9 +111,11 @@ class Supervisor:
                 close_fds=False,  # The GPU locks last as long as the trainer, even if we do not.
             )
 
-    def _follow(self, pid: int, activity: MetricsActivity, started: float) -> dict[str, Any]:
+    def _follow(
+        self, pid: int, activity: MetricsActivity, usage: UsageMeter, started: float
+    ) -> dict[str, Any]:
         while True:
-            self._descendants.alive()
+            usage.look(self._descendants.alive())
             seconds = time.monotonic() - started
             if self.must_stop():
                 return {"ending": "cancelled"}
@@ -154,8 +159,10 @@ class SlurmTask(Supervisor):
         code: int = record.get("code", 1)
         return code if code >= 0 else 128 - code
 
-    def _follow(self, pid: int, activity: MetricsActivity, started: float) -> dict[str, Any]:
-        record = super()._follow(pid, activity, started)
+    def _follow(
+        self, pid: int, activity: MetricsActivity, usage: UsageMeter, started: float
+    ) -> dict[str, Any]:
+        record = super()._follow(pid, activity, usage, started)
         # A shell around the trainer dies at the first signal, while the trainer may be saving.
         while self._is_signalled and self._descendants.alive():
             time.sleep(_POLL_SECONDS)

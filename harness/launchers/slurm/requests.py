@@ -32,6 +32,7 @@ def request_for(
 ) -> SbatchRequest:
     """sbatch ranks SBATCH_* variables above a script. Here they only fill in what is not set."""
     options = [_with_exports(option, job.pass_env) for option in settings.options]
+    options += [f"--nodelist={job.node}"] * bool(job.node)
     given = _by_family([*_directives(script), *options])
     cpus, memory = settings.cpus, settings.memory
     if job.gpus:

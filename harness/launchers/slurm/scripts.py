@@ -56,7 +56,8 @@ class Scripts:
         folders = sorted({self._root, job.cwd, job.run_dir})
         own_mounts = [f"{path}:{path}" for path in folders]
         values = {
-            **self._settings.model_dump(include={"account", "partition", "container"}),
+            **self._settings.model_dump(include={"account", "partition"}),
+            "container": self._settings.container if job.container is None else job.container,
             "mounts": own_mounts + self._settings.mounts,
             "name": job.name,
             "nodes": job.nodes,
