@@ -13,8 +13,9 @@ run: setup ## Train the smoke suite on the CPU, judge it, and write the report
 	@$(BIN)/converge run --suite smoke; status=$$?; \
 	$(BIN)/converge report --out .converge/report && exit $$status
 
+# Two cores keep three workers busy, since the tests of Slurm and Ray mostly wait.
 test: lint ## Run the linters and the tests
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 
 lint: setup ## Run ruff, mypy and import-linter
 	$(BIN)/ruff check .

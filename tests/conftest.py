@@ -16,6 +16,7 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 # A shell's background job ignores Ctrl-C, and so would the commands that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+LONG_FILES = ("tests/launchers/clusters/", "tests/test_manual.py", "tests/tools/", "tests/trainer/")
 
 
 def pytest_configure(config):
@@ -23,6 +24,11 @@ def pytest_configure(config):
     if not hasattr(config, "workerinput"):
         for package in ("check_metrics", "harness"):
             compileall.compile_dir(Path(__file__).parents[1] / package, quiet=1)
+
+
+def pytest_collection_modifyitems(items):
+    """Long files start first, so that no worker is left with one while the others are done."""
+    items.sort(key=lambda item: not item.nodeid.startswith(LONG_FILES))
 
 
 # Its noise has a fixed pattern, and only its sign follows the order of launches, so that verdicts

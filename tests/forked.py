@@ -24,9 +24,10 @@ _LEFT_OUT = ("__main__", "trainer", "probe", "github", "migrations", "services",
 _idle = []
 
 
-def run(module, arguments, cwd, env):
-    words = [module, *map(str, arguments)]
-    if _read_at_start(env) != _AT_START:
+def run(module, arguments, cwd=".", env=os.environ, prelude=None):
+    """`prelude` is code that stands in for what PYTHONPATH would add, such as a sitecustomize."""
+    words, cwd = [module, *map(str, arguments)], Path(cwd).resolve()
+    if prelude is None and _read_at_start(env) != _AT_START:
         command = [sys.executable, "-m", *words]
         return subprocess.run(
             command, cwd=cwd, env=env, capture_output=True, text=True, timeout=240
@@ -37,7 +38,11 @@ def run(module, arguments, cwd, env):
         server = _start_server()
     with tempfile.TemporaryDirectory() as scratch:
         outputs = [str(Path(scratch, name)) for name in ("stdout", "stderr")]
-        print(json.dumps([words, str(cwd), dict(env), outputs]), file=server.stdin, flush=True)
+        print(
+            json.dumps([words, str(cwd), dict(env), outputs, prelude]),
+            file=server.stdin,
+            flush=True,
+        )
         child = int(server.stdout.readline())
         limit = threading.Timer(240, os.kill, (child, signal.SIGKILL))
         limit.start()
@@ -87,7 +92,7 @@ def _serve():
     os._exit(0)
 
 
-def _become(words, cwd, env, outputs):
+def _become(words, cwd, env, outputs, prelude):
     for descriptor, path in enumerate([os.devnull, *outputs]):
         opened = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND)
         os.dup2(opened, descriptor)
@@ -95,7 +100,8 @@ def _become(words, cwd, env, outputs):
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)
-    sys.argv, sys.path[:0] = words, [cwd]
+    sys.argv, sys.orig_argv[1:], sys.path[:0] = words, words, [cwd]
+    exec(prelude or "", {})
     runpy.run_module(words[0], run_name="__main__", alter_sys=True)
 
 

@@ -13,6 +13,7 @@ import pytest
 
 from harness import api
 
+from . import forked
 from .ci.nightly.workbench import FLOOR, IMPORT, converge
 
 HELD = {"reason": "flaky", "until": "2999-01-01"}
@@ -38,8 +39,7 @@ CASES = {
 
 def run_pytest(repo, *options):
     repo.write("suites/test_all.py", IMPORT + 'test_all = recipe_tests("*")')
-    words = [sys.executable, "-m", "pytest", "suites", "--junitxml=out.xml", *options]
-    return subprocess.run(words, capture_output=True, text=True)
+    return forked.run("pytest", ["suites", "--junitxml=out.xml", *options])
 
 
 def test_every_entry_point_gives_each_run_the_same_status(repo):
@@ -85,8 +85,7 @@ def test_a_member_of_the_suite_with_no_test_is_red_unless_left_out_on_purpose(re
     )
 
     def call(path):
-        words = [sys.executable, "-m", "pytest", path, "--suite", "nightly"]
-        return subprocess.run(words, capture_output=True, text=True)
+        return forked.run("pytest", [path, "--suite", "nightly"])
 
     whole = call("suites")
     assert whole.returncode == 1 and "b is in the suite nightly, and no test" in whole.stdout

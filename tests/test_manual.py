@@ -18,6 +18,7 @@ import typer.main
 
 from harness.cli.app import app
 
+from . import forked
 from .tools.importers.conftest import Upstream
 
 ROOT = Path(__file__).parents[1]
@@ -25,6 +26,7 @@ DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
 START = DOCS / "guides" / "get-started.md"
 BLOCK = re.compile(r"(?:`([^`\n]+\.\w+)`:\n\n)?```(\w+)\n(.*?)```", re.DOTALL)
+PLAIN_CALL = re.compile(r"""converge( +([\w./=:,@-]+|"[^"$`\\]*"|'[^']*'))*( +#.*)?""")
 FIXED_SEEDS = """
 import random, secrets, sys
 secrets.randbelow = random.Random(" ".join(sys.orig_argv[2:])).randrange
@@ -50,12 +52,17 @@ def follow(page, demo):
             assert shape_of(text) in shape_of(printed), printed
         printed = "" if language == "sh" else None
         for line in text.splitlines() if language == "sh" else ():
-            ran = subprocess.run(
-                line, shell=True, cwd=demo, env=env, capture_output=True, text=True
-            )
+            ran = run_line(line, demo, env)
             status = int(line.partition("# exits ")[2] or 0)
             assert ran.returncode == status, line + ran.stdout + ran.stderr
             printed += ran.stdout
+
+
+def run_line(line, cwd, env):
+    """A plain call of converge needs no shell, and so no new interpreter."""
+    if PLAIN_CALL.fullmatch(line):
+        return forked.run("harness", shlex.split(line, comments=True)[1:], cwd, env, FIXED_SEEDS)
+    return subprocess.run(line, shell=True, cwd=cwd, env=env, capture_output=True, text=True)
 
 
 def shape_of(text):

@@ -86,7 +86,8 @@ def test_a_red_run_is_explained_in_the_terminal_the_command_and_the_report(repo)
 def test_a_failed_control_check_says_what_parted_and_needs_no_baseline(repo):
     check = 'matches_control(data["lr"], "slow")'
     write_recipe(repo, controls={"slow": {"set": {"params.bug": "slow"}}}, checks=[check])
-    assert "lr parted from a control run at step 1." in printed("run", code=1)
+    said = printed("run", code=1)
+    assert "lr parted from a control run at step 1." in said and "baseline" not in said
     record_baseline()
     again = explained()
     assert again["line"].startswith("No metric left the baseline's range (4 compared). lr parted")

@@ -14,10 +14,11 @@ from pathlib import Path
 import psutil
 import pytest
 
+from harness.launchers import local
 from harness.launchers.base import Job, diagnose
 from harness.launchers.gpu_queue import GpuQueue
 from harness.launchers.local import LocalLauncher
-from harness.launchers.node import as_script
+from harness.launchers.node import as_script, late_writes
 
 PRELUDE = """
 import os, signal, subprocess, sys, time
@@ -27,9 +28,14 @@ def log(step):
         print(step, file=file)
 
 def detach():
-    "Only a daemon returns, and the trainer exits with 0."
-    if os.fork() or os.setsid() or os.fork():
+    "Only a daemon returns. The trainer exits with 0 once that calls what it is given."
+    waits, tells = os.pipe()
+    if os.fork():
+        os.read(waits, 1)
         os._exit(0)
+    if os.setsid() or os.fork():
+        os._exit(0)
+    return lambda: os.write(tells, b"x")
 
 log(1)
 """
@@ -39,7 +45,7 @@ signal.signal(signal.SIGTERM, signal.SIG_IGN)
 subprocess.Popen(["sleep", "200"])
 subprocess.Popen(["sleep", "200"], start_new_session=True, env={})
 if not os.fork():
-    detach()
+    detach()()
     open("ready", "w").close()
 time.sleep(200)
 """
@@ -76,11 +82,12 @@ def one_pretend_gpu(tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
 
 
-def job_in(folder, script, metrics="log.jsonl"):
+def job_in(folder, script):
     folder.mkdir(exist_ok=True)
     (folder / "train.py").write_text(PRELUDE + script)
     command = [sys.executable, "-S", "-u", "train.py"]
-    return Job("mine", command, {}, folder, folder, folder / "run.log", 1, 0, 60, folder / metrics)
+    metrics = folder / "log.jsonl"
+    return Job("mine", command, {}, folder, folder, folder / "run.log", 1, 0, 60, metrics)
 
 
 def endings_of(*jobs):
@@ -122,36 +129,33 @@ def test_the_trainer_ends_whichever_of_our_processes_is_killed(tmp_path, wait_un
     queue.take(1, ["1"]).close()
 
 
-WRITERS = {
-    "forked": "os.fork() and os._exit(0)\nwhile True: time.sleep(0.2); log(2)",
-    "daemon that pauses": "detach(); time.sleep(3); log(2)",
-    "slow steps": "time.sleep(.7); log(2); time.sleep(4); log(3); time.sleep(.7); detach(); "
-    "time.sleep(5.5); log(4)",
-    "buffered": "detach()\nwith open('log.jsonl', 'a') as f: print(2, file=f); time.sleep(200)",
-    "in a folder": "detach(); time.sleep(2); open('events.out.tfevents.1', 'w').write('x')",
-    "on the console": "detach()\nwhile True: time.sleep(0.2); print('step:2 - reward:0.1')",
-}
-HELPERS = {
-    "idle": "detach(); time.sleep(200)",
-    "inherits the file": "file = open('log.jsonl', 'a'); detach(); time.sleep(200)",
-    "reads the file": "subprocess.Popen(['tail', '-f', 'log.jsonl'])",
-    "passes on the last lines": "detach(); log(2); time.sleep(200)",
-    "writes in a folder": "detach()\nwhile True: time.sleep(0.2); open('a.pid', 'w').write('1')",
-    "chats on the console": "detach()\nwhile True: time.sleep(0.2); print('GPU 0: 35 C')",
-}
+def causes_of(folder, scripts):
+    jobs = [job_in(folder / name, script) for name, script in scripts.items()]
+    states = dict(zip(scripts, endings_of(*jobs), strict=True))
+    assert working_in(folder) == []
+    return {name: state.cause for name, state in states.items()}
 
 
-def test_a_child_that_still_logs_is_told_from_a_helper(tmp_path):
-    cases, places = WRITERS | HELPERS, {"folder": ".", "console": "run.log"}
-    jobs = [
-        job_in(tmp_path / name, script, places.get(name.split()[-1], "log.jsonl"))
-        for name, script in cases.items()
-    ]
-    states = dict(zip(cases, endings_of(*jobs), strict=True))
-    expected = dict.fromkeys(WRITERS, "still writing") | dict.fromkeys(HELPERS)
-    assert {name: state.cause for name, state in states.items()} == expected
-    assert "still writing log.jsonl" in states["forked"].failure
+def test_a_child_that_still_logs_keeps_the_run_from_being_whole(tmp_path):
+    script = "os.fork() and os._exit(0)\nwhile True: time.sleep(0.05); log(2)"
+    (state,) = endings_of(job_in(tmp_path, script))
+    assert state.cause == "still writing" and "still writing log.jsonl" in state.failure
     assert working_in(tmp_path) == []
+
+
+def test_a_child_that_holds_unwritten_metrics_is_told_from_a_helper(tmp_path, monkeypatch):
+    """No silence is waited out here. test_late_writes.py has those, on a clock of its own."""
+    *python, start = local._SUPERVISOR
+    impatient = f"import {late_writes.__name__} as w; w.QUIET_SECONDS = 0; main()"
+    monkeypatch.setattr(local, "_SUPERVISOR", [*python, start.removesuffix("main()") + impatient])
+    buffer = "with open('log.jsonl', 'a') as f: print(2, file=f); ready(); signal.pause()"
+    scripts = {
+        "buffered": f"ready = detach()\n{buffer}",
+        "idle": "detach()(); signal.pause()",
+        "inherits the file": "file = open('log.jsonl', 'a'); detach()(); signal.pause()",
+        "reads the file": "subprocess.Popen(['tail', '-f', 'log.jsonl'])",
+    }
+    assert causes_of(tmp_path, scripts) == dict.fromkeys(scripts) | {"buffered": "still writing"}
 
 
 def test_an_ending_names_the_gpus_that_the_job_had_or_else_the_cpu(tmp_path):
