@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN = .venv/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: help setup run test lint docs picture workflows-test
+.PHONY: help setup run test lint docs picture workflows-test benchmarks-tiny
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 16
@@ -30,6 +30,11 @@ docs: setup ## Build the manual as a site with search, in .converge/manual
 workflows-test: setup ## Execute both workflows with act. It needs act, node, jq and ACTIONS_DIR
 	unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' -- \
 	$(BIN)/pytest tests/ci/github/test_workflows.py
+
+benchmarks-tiny: setup ## Start every benchmark at a tiny size, to see that it still runs
+	@failed=; for script in $$(grep -l '^if __name__' benchmarks/*.py); do \
+	echo "== $$script"; $(BIN)/python $$script --tiny || failed="$$failed $$script"; done; \
+	test -z "$$failed" || { echo "Failed:$$failed"; exit 1; }
 
 picture: setup ## Remake the README's picture of the morning page
 	$(BIN)/python benchmarks/report_picture.py

@@ -1,17 +1,17 @@
 """False alarms and detection of the baseline checks on real seeds, beside a plain t-test rule.
 
-Usage: baseline_rates.py RUNS.csv...    columns: config,run,metric,step,value
+Usage: baseline_rates.py [RUNS.csv...]    as real_seeds.py reads them; made-up curves by default
 
 A metric with "loss" in its name is better when lower. Each night draws 8 runs of one config:
 5 for the baseline, one to judge, and 2 reruns in case it is suspect.
 """
 
-import sys
+import argparse
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
+from real_seeds import curves_in, existing_path, made_up_curves
 from scipy import stats
 
 from check_metrics import check
@@ -56,9 +56,8 @@ def collapse(runs: np.ndarray) -> None:
     runs[5, runs.shape[1] // 2 :] = runs[5, 0]
 
 
-def configs(path: Path) -> Iterator[np.ndarray]:
-    for (_, metric), rows in pd.read_csv(path).groupby(["config", "metric"]):
-        runs = rows.pivot_table("value", "run", "step").dropna(axis=1).to_numpy()
+def configs(path: Path | None) -> Iterator[np.ndarray]:
+    for metric, runs in curves_in(path) if path else made_up_curves():
         if len(runs) >= 8 and runs.shape[1] >= MIN_STEPS:
             yield -runs if "loss" in metric else runs
 
@@ -76,13 +75,18 @@ def rates(
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("runs", nargs="*", type=existing_path)
+    parser.add_argument("--tiny", action="store_true", help="only show that the script runs")
+    options = parser.parse_args()
+    healthy, faulty = (20, 5) if options.tiny else (HEALTHY_NIGHTS, FAULTY_NIGHTS)
     print(f"{'runs':20}{'rule':14}false alarms  extra runs  slowed  collapsed")
-    for path in map(Path, sys.argv[1:]):
+    for path in options.runs or [None]:
         groups = list(configs(path))
         for rule in (ours, plain_t_test) if groups else ():
-            red, reran = rates(rule, groups, HEALTHY_NIGHTS, None)
-            slow, fallen = (rates(rule, groups, FAULTY_NIGHTS, h)[0] for h in (slow_down, collapse))
-            name = path.name.partition(".")[0]
+            red, reran = rates(rule, groups, healthy, None)
+            slow, fallen = (rates(rule, groups, faulty, h)[0] for h in (slow_down, collapse))
+            name = path.name.partition(".")[0] if path else "made up"
             print(
                 f"{name:20}{rule.__name__:14}{red:12.1%}{2 * reran:12.2f}{slow:8.0%}{fallen:11.0%}"
             )

@@ -6,6 +6,7 @@ The programs take turns, and are timed by the CPU. An installed package has its 
 is run once beforehand to write that. A checkout without any is timed too.
 """
 
+import argparse
 import json
 import os
 import random
@@ -28,6 +29,10 @@ def cpu_seconds(command: list[str], env: dict[str, str]) -> float:
 
 
 def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("peer", nargs="?")
+    parser.add_argument("--tiny", action="store_true", help="only show that the script runs")
+    options = parser.parse_args()
     rng = random.Random(0)
     history = {f"m{i}": {s: rng.random() for s in range(1, STEPS + 1)} for i in range(METRICS)}
     with tempfile.TemporaryDirectory() as folder:
@@ -37,11 +42,11 @@ def main() -> int:
         programs = {"check-metrics": (OURS, cached)}
         if sys.dont_write_bytecode:
             programs["without bytecode"] = (OURS, dict(os.environ))
-        if len(sys.argv) > 1:
-            programs["NeMo-RL"] = ([sys.executable, sys.argv[1]], cached)
+        if options.peer:
+            programs["NeMo-RL"] = ([sys.executable, options.peer], cached)
         rounds = [
             [cpu_seconds([*program, str(path), *CHECKS], env) for program, env in programs.values()]
-            for _ in range(1 + REPEATS)
+            for _ in range(2 if options.tiny else 1 + REPEATS)
         ]
     medians = dict(
         zip(programs, map(statistics.median, zip(*rounds[1:], strict=True)), strict=True)

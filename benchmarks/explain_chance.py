@@ -1,9 +1,9 @@
 """How often a healthy run has a departure, which can only be chance. Timing metrics do not count.
 
-    python benchmarks/explain_chance.py [--draws N] SOURCE...
+    python benchmarks/explain_chance.py [--draws N] [SOURCE...]
 
-A source is a folder of runs, such as .converge/runs, or a CSV of real seeds with the columns
-config,run,metric,step,value. In a folder, each recipe's whole runs with no override are a set.
+A source is a folder of runs, such as .converge/runs, or a CSV as real_seeds.py reads it. With none,
+the curves are made up. In a folder, each recipe's whole runs with no override are a set.
 In a CSV, all the configs are the metrics of one set, each with its own draw of seeds.
 A draw takes some runs as the baseline, in the form that its file keeps, and judges others.
 The last column judges each seed against all the rest.
@@ -16,7 +16,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
+from real_seeds import curves_in, existing_path, made_up_curves
 
 from check_metrics import History
 from check_metrics.baseline.blocks import summary_to_store
@@ -46,12 +46,11 @@ def _some(runs: list[History], rng: np.random.Generator, count: int) -> list[His
     return [runs[index] for index in rng.permutation(len(runs))[:count]]
 
 
-def configs_in(path: Path) -> Iterator[tuple[str, int, Draw]]:
+def configs_in(path: Path | None) -> Iterator[tuple[str, int, Draw]]:
     curves = []
-    for _, rows in pd.read_csv(path).groupby(["config", "metric"]):
-        runs = rows.pivot_table(index="run", columns="step", values="value").dropna(axis=1)
+    for _, runs in curves_in(path) if path else made_up_curves():
         if len(runs) >= MIN_SEEDS and runs.size:
-            curves.append([dict(enumerate(run, start=1)) for run in runs.to_numpy().tolist()])
+            curves.append([dict(enumerate(run, start=1)) for run in runs.tolist()])
 
     def draw(rng: np.random.Generator, count: int) -> list[History]:
         orders = [rng.permutation(len(runs)) for runs in curves]
@@ -60,7 +59,7 @@ def configs_in(path: Path) -> Iterator[tuple[str, int, Draw]]:
             for run in range(count)
         ]
 
-    yield path.name, min(map(len, curves), default=0), draw
+    yield path.name if path else "made up", min(map(len, curves), default=0), draw
 
 
 def departs(healthy: list[History], attempts: list[History]) -> bool:
@@ -81,20 +80,20 @@ def leave_one_out(runs: list[History]) -> int:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("sources", nargs="+", type=Path)
+    parser.add_argument("sources", nargs="*", type=existing_path)
     parser.add_argument("--draws", type=int, default=200)
+    parser.add_argument("--tiny", action="store_true", help="only show that the script runs")
     options = parser.parse_args()
-    if missing := [str(path) for path in options.sources if not path.exists()]:
-        parser.error(f"not found: {', '.join(missing)}")
+    draws = 3 if options.tiny else options.draws
     shapes = "".join(f"{f'{runs} + {attempts}':>8}" for runs, attempts in SHAPES)
     print(f"{'':28}{'metrics':>8}{shapes}  one left out")
-    for path in options.sources:
-        for name, seeds, draw in recipes_in(path) if path.is_dir() else configs_in(path):
+    for path in options.sources or [None]:
+        for name, seeds, draw in recipes_in(path) if path and path.is_dir() else configs_in(path):
             if seeds < MIN_SEEDS:
                 print(f"{name:28}  fewer than {MIN_SEEDS} seeds")
                 continue
             runs = draw(np.random.default_rng(0), seeds)
-            rates = "".join(f"{chance_rate(draw, *shape, options.draws):8.1%}" for shape in SHAPES)
+            rates = "".join(f"{chance_rate(draw, *shape, draws):8.1%}" for shape in SHAPES)
             print(f"{name:28}{len(runs[0]):8}{rates}  {leave_one_out(runs)} of {seeds}", flush=True)
 
 

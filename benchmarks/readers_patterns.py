@@ -3,6 +3,7 @@
 Usage: python benchmarks/readers_patterns.py [MEGABYTES]
 """
 
+import argparse
 import random
 import re
 import sys
@@ -12,12 +13,15 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from readers_console import NOISE
-
 from check_metrics import SourceError, load
 
 MIN_MEGABYTES_A_SECOND = 50
 MAX_SECONDS_TO_REFUSE = 5
+RAY = "\x1b[36m(TaskRunner pid=4242)\x1b[0m "
+NOISE = (
+    f"{RAY}INFO 12:00:00 scheduler.py:212: Decode batch, running: 128, tokens: 40960\n"
+    f"{RAY}\rTraining Progress: 42%|████▏     | 84/200 [1:02:03<1:25:00, 44.0s/it]\n"
+)
 PATTERN = r"iteration +(?P<step>\d+)/.*? lm loss: (?P<loss>\S+) .*? grad norm: (?P<norm>\S+)"
 LINE = (
     " [2026-01-02 03:04:05] iteration {:8}/ 9000000 | elapsed time per iteration (ms): 373.8 | "
@@ -60,7 +64,11 @@ def refuse_backtracking(path: Path) -> None:
 
 
 def main() -> int:
-    megabytes = float(sys.argv[1]) if len(sys.argv) > 1 else 50
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("megabytes", nargs="?", type=float, default=50)
+    parser.add_argument("--tiny", action="store_true", help="only show that the script runs")
+    options = parser.parse_args()
+    megabytes = 0.2 if options.tiny else options.megabytes
     holds = True
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "run.log")
@@ -75,10 +83,10 @@ def main() -> int:
             speeds = {name: megabytes / cpu_seconds(read) for name, read in readers.items()}
             listed = ", ".join(f"{name} {speed:.0f}" for name, speed in speeds.items())
             print(f"{share:4.0%} metric lines, MB a second of CPU: {listed}")
-            holds &= speeds["pattern"] >= MIN_MEGABYTES_A_SECOND
+            holds &= options.tiny or speeds["pattern"] >= MIN_MEGABYTES_A_SECOND
         seconds = cpu_seconds(partial(refuse_backtracking, log))
     print(f"a pattern that backtracks without end is stopped after {seconds:.1f} s")
-    return 0 if holds and seconds < MAX_SECONDS_TO_REFUSE else 1
+    return 0 if holds and (options.tiny or seconds < MAX_SECONDS_TO_REFUSE) else 1
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ The runs are simulated. Each logs a return for every episode and a loss every 51
 one loses the returns of a fifth of its steps, in the middle or at the end, or dies 5% early.
 """
 
+import argparse
 import heapq
 import random
 import sys
@@ -55,12 +56,16 @@ def is_incomplete(ends: list[int], lost: range, last: int = STEPS) -> bool:
 
 
 def main() -> int:
-    first_seed = int(sys.argv[1]) if len(sys.argv) > 1 else 1000
-    print(f"Incomplete, of {RUNS} runs each:")
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("first_seed", nargs="?", type=int, default=1000)
+    parser.add_argument("--tiny", action="store_true", help="only show that the script runs")
+    options = parser.parse_args()
+    first_seed, runs = options.first_seed, 2 if options.tiny else RUNS
+    print(f"Incomplete, of {runs} runs each:")
     false_alarms = 0
     for name, length in LENGTHS.items():
         counts: Counter[str] = Counter()
-        for seed in range(first_seed, first_seed + RUNS):
+        for seed in range(first_seed, first_seed + runs):
             ends = episode_ends(length, seed)
             counts["healthy"] += is_incomplete(ends, range(0))
             counts["hole"] += is_incomplete(ends, range(70_000, 90_000))
@@ -68,7 +73,7 @@ def main() -> int:
             counts["dies early"] += is_incomplete(ends, range(0), 95_000)
         print(f"{name:26}", ", ".join(f"{kind} {count}" for kind, count in counts.items()))
         false_alarms += counts["healthy"]
-    return int(false_alarms > MAX_FALSE_ALARMS * RUNS * len(LENGTHS))
+    return int(not options.tiny and false_alarms > MAX_FALSE_ALARMS * runs * len(LENGTHS))
 
 
 if __name__ == "__main__":

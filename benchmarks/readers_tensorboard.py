@@ -3,6 +3,7 @@
 Usage: python benchmarks/readers_tensorboard.py    (about two minutes; needs the dev extra)
 """
 
+import argparse
 import random
 import struct
 import sys
@@ -60,23 +61,28 @@ def accumulate(path: Path) -> EventAccumulator:
 
 
 def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--tiny", action="store_true", help="only show that the script runs")
+    is_tiny = parser.parse_args().tiny
+    scalars = 1000 if is_tiny else SCALAR_COUNT
     with tempfile.TemporaryDirectory() as folder:
         paths = {
             count: write_events(Path(folder, f"events.out.tfevents.{count}"), count)
-            for count in (SCALAR_COUNT // 10, SCALAR_COUNT, SCALAR_COUNT * 10)
+            for count in (scalars // 10, scalars, scalars * 10)
         }
         rounds = [[cpu_seconds(load, path)[0] for path in paths.values()] for _ in range(3)]
         small, ours, large = best = [min(times) for times in zip(*rounds, strict=True)]
-        theirs, peer = cpu_seconds(accumulate, paths[SCALAR_COUNT])
+        theirs, peer = cpu_seconds(accumulate, paths[scalars])
         expected = {tag: {point.step: point.value for point in peer.Scalars(tag)} for tag in TAGS}
-        is_exact = dict(load(paths[SCALAR_COUNT])) == expected
+        is_exact = dict(load(paths[scalars])) == expected
     for count, seconds in zip(paths, best, strict=True):
         print(f"load, {count:,} scalars: {seconds:.3f} s of CPU (best of 3)")
-    print(f"EventAccumulator, {SCALAR_COUNT:,} scalars: {theirs:.1f} s of CPU")
+    print(f"EventAccumulator, {scalars:,} scalars: {theirs:.1f} s of CPU")
     print(f"speed-up: {theirs / ours:.1f} (at least {MIN_SPEEDUP}); same points: {is_exact}")
     print(f"ten times the data: {ours / small:.1f} and {large / ours:.1f} (at most {MAX_GROWTH})")
     growth = max(ours / small, large / ours)
-    return 0 if is_exact and theirs / ours >= MIN_SPEEDUP and growth <= MAX_GROWTH else 1
+    is_fast = theirs / ours >= MIN_SPEEDUP and growth <= MAX_GROWTH
+    return 0 if is_exact and (is_tiny or is_fast) else 1
 
 
 if __name__ == "__main__":

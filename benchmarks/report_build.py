@@ -63,16 +63,18 @@ def time_pages(site: Path, chromium: str) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--keep", type=Path, metavar="DIR")
-    keep = parser.parse_args().keep
+    parser.add_argument("--tiny", action="store_true", help="only show that the script runs")
+    options = parser.parse_args()
+    recipes, nights = (3, 5) if options.tiny else (300, 90)
     with tempfile.TemporaryDirectory() as scratch:
-        home = (keep or Path(scratch)).resolve()
+        home = (options.keep or Path(scratch)).resolve()
         if not (home / STORE_FILE).exists():
-            fill(Store(home / STORE_FILE), recipes=300, nights=90)
+            fill(Store(home / STORE_FILE), recipes, nights)
         print(f"store: {len(Store(home / STORE_FILE).runs()):,} runs")
         wall = time_build(home)
         if chromium := shutil.which("chromium"):
             time_pages(home / "report", chromium)
-    return int(wall >= TARGET_SECONDS)
+    return int(not options.tiny and wall >= TARGET_SECONDS)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Remakes the README's picture of the morning page, from made-up nights: `make picture`."""
 
+import argparse
 import shutil
 import tempfile
 from pathlib import Path
@@ -20,11 +21,16 @@ SIDE_BY_SIDE = """\
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--tiny", action="store_true", help="draw it, and keep the old picture")
+    is_tiny = parser.parse_args().tiny
+    if (chromium := shutil.which("chromium")) is None and is_tiny:
+        print("Skipped: it needs chromium.")
+        return
     with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
         store, site = Store(Path(scratch, STORE_FILE)), Path(scratch, "site")
-        fill(store, recipes=15, nights=45)
+        fill(store, recipes=15, nights=10 if is_tiny else 45)
         write_report(store, site, 45)
-        chromium = shutil.which("chromium")
         browser = playwright.chromium.launch(executable_path=chromium, args=CHROMIUM_FLAGS)
         page = browser.new_page(viewport={"width": 1500, "height": 860})
         page.goto((site / "index.html").as_uri())
@@ -32,7 +38,7 @@ def main() -> None:
         (site / "both.html").write_text(SIDE_BY_SIDE.format(run=run))
         page.goto((site / "both.html").as_uri())
         page.frames[2].wait_for_selector(".js-plotly-plot .legend")
-        page.screenshot(path=PICTURE)
+        page.screenshot(path=None if is_tiny else PICTURE)
 
 
 if __name__ == "__main__":

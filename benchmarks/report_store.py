@@ -1,18 +1,14 @@
-"""Fills a store with made-up nights, for the report's benchmark and its screenshot.
-
-    python benchmarks/report_store.py STORE_FILE [--recipes 300] [--nights 90]
+"""Fills a store with made-up nights, for the benchmarks of the report and the store.
 
 The curves are drawn from a formula. The real judge gives the verdicts.
 """
 
-import argparse
 import hashlib
 import math
 import random
 from datetime import UTC, datetime, timedelta
 from functools import cache
 from itertools import product
-from pathlib import Path
 
 from check_metrics import History
 from check_metrics.judge import Judge
@@ -151,14 +147,3 @@ def fill(store: Store, recipes: int, nights: int) -> None:
                 )
                 entries.append((record, history))
         store.save_all(entries)
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("store", type=Path)
-    parser.add_argument("--recipes", type=int, default=300)
-    parser.add_argument("--nights", type=int, default=90)
-    given = parser.parse_args()
-    if given.store.exists():
-        parser.error(f"{given.store} exists. Made-up runs go into a new store only.")
-    fill(Store(given.store), given.recipes, given.nights)

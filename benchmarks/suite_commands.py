@@ -6,6 +6,7 @@ The targets are 1.5 s for each on the suite, and at most ten times as long on te
 Times are the best of three, on the clock, with start-up. Exits with 1 if a target is missed.
 """
 
+import argparse
 import os
 import re
 import subprocess
@@ -21,6 +22,13 @@ COMMANDS = {
     "nightly plan": ["nightly", "plan", "--suite", "nightly", "--out", "plan"],
 }
 SITE = "runners: [{label: cluster, gpus: 8, nodes: 512, count: 64}]\n"
+TINY_RECIPE = """\
+stack: nemo-rl
+suites: [nightly]
+max_steps: 50
+params: {entrypoint: examples/run_grpo.py, config: grpo.yaml}
+checks: ['mean(data["train/reward"], last=10) > 0.5']
+"""
 
 
 def converge(project: Path, *words: str) -> float:
@@ -40,21 +48,32 @@ def multiply(recipes: Path) -> None:
 
 
 def main() -> None:
-    os.environ["NEMO_RL_DIR"] = checkout = str(Path(sys.argv[1]).resolve())
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("checkout", nargs="?", type=Path)
+    parser.add_argument("--tiny", action="store_true", help="only show that the script runs")
+    options = parser.parse_args()
+    if not (options.checkout or options.tiny):
+        parser.error("Name a checkout of NeMo-RL.")
     with tempfile.TemporaryDirectory() as scratch:
         project, times = Path(scratch), []
         (project / "converge.yaml").write_text(SITE)
-        converge(project, "import", "nemo-rl", checkout, "--out", "recipes")
+        if options.checkout:
+            os.environ["NEMO_RL_DIR"] = checkout = str(options.checkout.resolve())
+            converge(project, "import", "nemo-rl", checkout, "--out", "recipes")
+        else:
+            (project / "recipes").mkdir()
+            (project / "recipes" / "one.yaml").write_text(TINY_RECIPE)
         for is_large in (False, True):
             if is_large:
                 multiply(project / "recipes")
             count = len(list(project.glob("recipes/**/[!_]*.yaml")))
-            best = [min(converge(project, *words) for _ in range(3)) for words in COMMANDS.values()]
+            tries = range(1 if options.tiny else 3)
+            best = [min(converge(project, *words) for _ in tries) for words in COMMANDS.values()]
             print(count, "recipes:", *map("{} {:.2f} s;".format, COMMANDS, best), flush=True)
             times.append(best)
-    sys.exit(
-        any(small > TARGET or large > COPIES * small for small, large in zip(*times, strict=True))
-    )
+    pairs = zip(*times, strict=True)
+    is_slow = any(small > TARGET or large > COPIES * small for small, large in pairs)
+    sys.exit(is_slow and not options.tiny)
 
 
 if __name__ == "__main__":

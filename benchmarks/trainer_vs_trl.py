@@ -73,11 +73,11 @@ def take_speed() -> float:
     return speed
 
 
-def run_ours(seed: int, steps: int) -> Result:
+def run_ours(model: ModelConfig, seed: int, steps: int) -> Result:
     with tempfile.TemporaryDirectory() as folder:
         parts = {"task": "word_problems", "reward": "final_number"}
         rollout = {"prompts": PROMPTS, "group_size": GROUP_SIZE, "max_tokens": MAX_TOKENS}
-        config = {"seed": seed, "max_steps": steps, "run_dir": folder, "lr": LR, "model": MODEL}
+        config = {"seed": seed, "max_steps": steps, "run_dir": folder, "lr": LR, "model": model}
         config["parts"] = parts | {"schedule": f"{__name__}.timed_schedule"}
         config["rollout"] = rollout | {"reward_key": "strict"}
         train(TrainerConfig.model_validate(config))
@@ -86,11 +86,11 @@ def run_ours(seed: int, steps: int) -> Result:
 
 
 class Peer:
-    def __init__(self) -> None:
+    def __init__(self, model: ModelConfig) -> None:
         problems = WordProblems(DataConfig()).train()
-        self.codec = load_codec(MODEL, problems)
-        self.model = load_model(MODEL, self.codec)
-        warm_start(self.model, self.codec, problems, MODEL)
+        self.codec = load_codec(model, problems)
+        self.model = load_model(model, self.codec)
+        warm_start(self.model, self.codec, problems, model)
         # Prompts go in as finished text, which spares TRL the chat template.
         texts = [self.codec.tokenizer.decode(p.tokens) for p in self.codec.encode(problems)]
         answers = [problem.answer for problem in problems]
@@ -160,14 +160,18 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--seeds", type=int, default=5, choices=range(2, 101), metavar="N")
     parser.add_argument("--steps", type=int, default=100)
+    parser.add_argument("--tiny", action="store_true", help="only show that the script runs")
     options = parser.parse_args()
+    if options.tiny:
+        options.seeds, options.steps = 2, 2
     transformers.logging.set_verbosity_error()
 
-    peer = Peer()
-    settings = peer.fastest_settings()
+    model = MODEL.model_copy(update={"warm_start_steps": 2}) if options.tiny else MODEL
+    peer = Peer(model)
+    settings = {} if options.tiny else peer.fastest_settings()
     ours, theirs = [], []
     for seed in range(options.seeds):  # in turns, so that a change in load falls on both
-        ours.append(run_ours(seed, options.steps))
+        ours.append(run_ours(model, seed, options.steps))
         theirs.append(peer.run(seed, options.steps, **settings))
         speeds = ours[-1].samples_per_second, theirs[-1].samples_per_second
         print(f"seed {seed}: ours {speeds[0]:.0f}, TRL {speeds[1]:.0f} samples/s", flush=True)
@@ -179,7 +183,7 @@ def main() -> int:
     print(f"median: ours {our_speed:.0f}, TRL {their_speed:.0f} samples/s: {speedup:.2f} times")
     windows = {"first 10 steps": slice(10), "all steps": slice(None), "last 20": slice(-20, None)}
     curves = [is_no_worse(label, window, ours, theirs) for label, window in windows.items()]
-    return 0 if speedup >= TARGET_SPEEDUP and all(curves) else 1
+    return 0 if options.tiny or (speedup >= TARGET_SPEEDUP and all(curves)) else 1
 
 
 if __name__ == "__main__":
