@@ -13,6 +13,7 @@ from harness.execution.environments import bare_layer, layer_in
 from harness.execution.ignored import Placed, place_ignored
 from harness.files import read_stored, remove_folder, write_whole
 from harness.launchers.overlay import Overlay, can_overlay
+from harness.probe.converge_probe.files import KEEP_OUT_FILE
 from harness.recipe.layers import shown
 from harness.recipe.tree import TreeCopy
 from harness.runs.environment import in_environment
@@ -97,6 +98,10 @@ def open_run_tree(plan: RunPlan, may_overlay: bool) -> Overlay | None:
         _copy_prepared(tree, target)
         filled = fill(tree, target, may_overlay)
         plan.job.cwd.mkdir(parents=True, exist_ok=True)
+        is_protected = tree.part or (filled.overlay and str(tree.source) in filled.overlay.folders)
+        if plan.observing and not is_protected:
+            paths = [tree.source, tree.home, *(tree.source / name for name in tree.inputs)]
+            write_whole(plan.run_dir / KEEP_OUT_FILE, "".join(f"{path}/\n" for path in paths))
         write_whole(target.parent / _RECORD, filled.model_dump_json())
     except OSError as error:
         remove_folder(target.parent)

@@ -183,6 +183,9 @@ class Trees:
         if patch:
             _apply(patch, copy, self.workdir)
         files = {}
+        if self.home.is_relative_to(self.source) and self.home != self.source:
+            # The user may have committed their runs.
+            shutil.rmtree(copy / self.home.relative_to(self.source), ignore_errors=True)
         for name in _names_in(copy):
             self._mend_link(copy, name)
             files[name] = _digest(copy / name)

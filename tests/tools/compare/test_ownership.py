@@ -59,10 +59,14 @@ def test_no_side_changes_the_users_ignored_files(lab, request, fixtures):
     assert not list((lab.root / ".converge/trees").glob("[!.]*"))
 
 
-def test_a_path_into_the_checkout_that_is_written_in_the_code_harms_nothing(lab, overlays):
+@pytest.mark.parametrize(("machine", "code"), [("overlays", 0), ("no_overlays", 3)])
+def test_a_path_into_the_checkout_that_is_written_in_the_code_harms_nothing(
+    lab, request, machine, code
+):
+    request.getfixturevalue(machine)
     in_the_trainer(lab, f"os.remove('{lab.root}/data/payoffs.json')")
     lab.refactor()
-    lab.compare("bandit", exits=0)
+    assert ("may not write" in str(lab.compare("bandit", exits=code))) == bool(code)
     assert (lab.root / "data/payoffs.json").exists()
 
 
