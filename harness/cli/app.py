@@ -51,7 +51,6 @@ class _CommandsByTask(TyperGroup):
             rows = [
                 (name.ljust(width), self.commands[name].get_short_help_str(limit=200))
                 for name in names
-                if name in self.commands
             ]
             with formatter.section(task):
                 formatter.write_dl(rows)

@@ -67,7 +67,7 @@ def test_a_quarantine_lasts_through_its_last_day():
     ("quarantine", "message"),
     [
         ({"reason": "why"}, "quarantine.until: This key is required"),
-        ({"reason": " ", "until": "2027-01-31"}, "Say why"),
+        ({"reason": " ", "until": "2027-01-31"}, "Give a reason"),
         ({"reason": "why", "until": "next week"}, "Write it like 2027-01-31"),
     ],
 )

@@ -4,6 +4,8 @@ from pathlib import Path
 
 from check_metrics.readers.recorder import Doubt, Recorder
 
+_ENOUGH_STACK_LINES = 10
+
 
 def read(path: Path, recorder: Recorder) -> None:
     """By the user's patterns if there are any, or else by the strictest shape that it holds.
@@ -21,5 +23,7 @@ def read(path: Path, recorder: Recorder) -> None:
     if not recorder.tracks and not recorder.cut_records:
         recorder.doubt = Doubt.LOOSE_SHAPE
         shapes.read(path, recorder)
-    if recorder.tracks:
+    # An RL stack's lines are unmistakable, so once there are many we spare its huge log this pass.
+    is_settled = recorder.doubt == Doubt.NONE and recorder.longest_track() >= _ENOUGH_STACK_LINES
+    if recorder.tracks and not is_settled:
         unread.refuse_if_mostly_unread(path, recorder)
