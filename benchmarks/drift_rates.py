@@ -1,6 +1,6 @@
 """False findings and detection of `converge drift` on real seeds, beside a plain t-test scan.
 
-    python benchmarks/drift_rates.py [RUNS.csv...] [--simulated] [--series N] [--seed N]
+    python benchmarks/drift_rates.py [RUNS.csv...] [--simulated] [--series N] [--recipes-only]
 
 The files have the columns config,run,metric,step,value. A metric with "loss" or "norm" in its name
 is worse when higher. Each run is reduced to the mean of the last 10% of the steps that all runs of
@@ -222,29 +222,9 @@ def show(name: str, cells: list[float] | list[str]) -> None:
     print(f"{name:28}" + "".join(f"{text:>8}" for text in texts), flush=True)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("runs", nargs="*", type=Path)
-    parser.add_argument("--simulated", action="store_true", help="add series from formulas")
-    parser.add_argument("--series", type=int, default=2000, help="healthy series for each row")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--tiny", action="store_true", help="only show that the script runs")
-    given = parser.parse_args()
-    rng.bit_generator.state = np.random.PCG64(given.seed).state
-    if given.tiny:
-        given.simulated, given.series = True, 40
-    if absent := [str(path) for path in given.runs if not path.is_file()]:
-        parser.error(f"{', '.join(absent)}: no such file. Give CSV files of runs.")
-    if given.series < 40 or not (given.runs or given.simulated):
-        parser.error("Give files of runs or --simulated, and 40 series or more.")
-    draws, sources = dict(SIMULATED) if given.simulated else {}, {}
-    for path in given.runs:
-        name, pools = path.name.partition(".")[0], pools_of(path)
-        print(f"{name}: {len(pools)} pools of runs, of {len({p.config for p in pools})} configs")
-        if pools:
-            sources[name] = pools
-            draws[name] = lambda pools=pools: redrawn(pools, 0)[:, 0]
-            draws[f"{name}, blurred"] = lambda pools=pools: redrawn(pools, BLUR)[:, 0]
+def show_single_series(
+    draws: dict[str, Draw], sources: dict[str, list[Pool]], given: argparse.Namespace
+) -> None:
     # The peer is given the rate that our limit has on normal series.
     peer_limit = np.quantile(t_scan(rng.normal(size=(5 * given.series, NIGHTS))).max(axis=1), 0.965)
 
@@ -269,6 +249,10 @@ def main() -> None:
         print("\nFalse findings in other normal series")
         show("", ["any day", "one day"])
         show(f"after {MAX_NIGHTS} nights", long_running(given.series // 10))
+
+
+def show_recipes(draws: dict[str, Draw], given: argparse.Namespace) -> None:
+    if given.simulated:
         print(f"\nA recipe of {SERIES} series: false findings, and shifts found within N nights")
         show("", ["any day", "day 60", "2 in 10", "2 in 20", "3 in 10"])
         for share in (0.0, 0.2, 0.5, 0.8):
@@ -285,6 +269,35 @@ def main() -> None:
     show("", [f"{shape} {before}" for before in befores for shape in ("step", "ramp")])
     for name, draw in draws.items():
         show(name, stated_row(draw, given.series // 20))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("runs", nargs="*", type=Path)
+    parser.add_argument("--simulated", action="store_true", help="add series from formulas")
+    parser.add_argument("--series", type=int, default=2000, help="healthy series for each row")
+    parser.add_argument("--recipes-only", action="store_true", help="only the last three tables")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--tiny", action="store_true", help="only show that the script runs")
+    given = parser.parse_args()
+    rng.bit_generator.state = np.random.PCG64(given.seed).state
+    if given.tiny:
+        given.simulated, given.series = True, 40
+    if absent := [str(path) for path in given.runs if not path.is_file()]:
+        parser.error(f"{', '.join(absent)}: no such file. Give CSV files of runs.")
+    if given.series < 40 or not (given.runs or given.simulated):
+        parser.error("Give files of runs or --simulated, and 40 series or more.")
+    draws, sources = dict(SIMULATED) if given.simulated else {}, {}
+    for path in given.runs:
+        name, pools = path.name.partition(".")[0], pools_of(path)
+        print(f"{name}: {len(pools)} pools of runs, of {len({p.config for p in pools})} configs")
+        if pools:
+            sources[name] = pools
+            draws[name] = lambda pools=pools: redrawn(pools, 0)[:, 0]
+            draws[f"{name}, blurred"] = lambda pools=pools: redrawn(pools, BLUR)[:, 0]
+    if not given.recipes_only:
+        show_single_series(draws, sources, given)
+    show_recipes(draws, given)
 
 
 if __name__ == "__main__":

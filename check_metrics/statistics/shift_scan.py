@@ -12,11 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from check_metrics.statistics.shift_fit import tamed
 from check_metrics.statistics.spread import Array
 
 MIN_NIGHTS = 15
 MIN_BEFORE = 8
-# About 3.5% of healthy series cross on any of 60 mornings. `is_clear` then has its say.
+# About 3.5% of healthy series cross on any of 60 mornings. `was_clear` then has its say.
 ONE_SIDED_LIMIT = 3.3
 TWO_SIDED_LIMIT = 3.5
 # The limits grow with the logarithm of the nights. A long series has power to spare.
@@ -74,17 +75,18 @@ def rank_scores(values: Array) -> Array:
     return np.asarray(np.sign(excess) * np.sqrt(-(seen - 2.5) * np.log1p(-explained)))
 
 
-def is_clear(values: Array, direction: int, two_sided: bool, among: int, after_cut: bool) -> bool:
-    """Whether a change is beyond chance in a recipe of `among` series whose nights may be alike.
+def was_clear(risen: Array, first_morning: int, tests: int, after_cut: bool) -> bool:
+    """Whether a rise was beyond chance on some morning, though nights may be alike.
 
-    The series share one false-alarm rate, by Bonferroni's rule.
+    A morning is a count of values. The `tests` of a recipe share one false-alarm rate, by
+    Bonferroni's rule.
     """
-    tests = among * (1 + two_sided)
-    by_ranks = (direction * rank_scores(values)[-1, MIN_BEFORE - 1 :]).max()
-    if by_ranks <= math.sqrt(ONE_SIDED_LIMIT**2 + 2 * math.log(tests)):
+    if len(risen) < (first_morning := max(first_morning, MIN_NIGHTS)):
         return False
+    by_ranks = rank_scores(risen)[first_morning - 1 :, MIN_BEFORE - 1 :].max(axis=1)
+    beyond = np.flatnonzero(by_ranks > math.sqrt(ONE_SIDED_LIMIT**2 + 2 * math.log(tests)))
     limit = EVIDENCE_LIMIT + math.log(tests) + AFTER_CUT_PENALTY * after_cut
-    return evidence_of_rise(direction * values) > limit
+    return any(evidence_of_rise(tamed(risen[:seen])) > limit for seen in beyond + first_morning)
 
 
 def evidence_of_rise(values: Array) -> float:

@@ -97,16 +97,12 @@ def was_ever_clear(values: Array, worse: int, among: int) -> bool:
     """Whether some cut for the worse was clear on any morning, from the cut before or the start."""
     cuts = _cuts(values, worse)
     bounds = [0, *(index for index, _ in cuts)]
-    stretches = (
-        (start, stop, direction)
+    tests = among * (1 if worse else 2)
+    return any(
+        shift_scan.was_clear(direction * values[start:], cut + 1 - start, tests, bool(start))
         for number, (cut, direction) in enumerate(cuts)
         if direction * worse >= 0
         for start in {0, bounds[number]}
-        for stop in range(max(cut + 1, start + shift_scan.MIN_NIGHTS), len(values) + 1)
-    )
-    return any(
-        shift_scan.is_clear(tamed(values[start:stop]), direction, not worse, among, bool(start))
-        for start, stop, direction in stretches
     )
 
 
