@@ -13,9 +13,9 @@ from harness.tools.audit.stored import (
     AuditResult,
     Cell,
     CellStatus,
-    Control,
     FailedCheck,
     FaultResult,
+    HealthyRun,
 )
 
 MEANINGS: dict[CellStatus, str] = {
@@ -23,7 +23,7 @@ MEANINGS: dict[CellStatus, str] = {
     "missed": "the run was green",
     "suspect": "no reruns confirmed it",
     "incomplete": "a check lacked its evidence",
-    "unproven": "no healthy control vouches for the check",
+    "unproven": "no healthy run vouches for the check",
     "crashed": "it, or a control run, broke off",
     "not applied": "the patch or overrides do not fit",
     "not run": "it could not run here",
@@ -100,10 +100,10 @@ class AuditView:
     def control_tally(self) -> str:
         counts = Counter(control.status for control in self.result.controls)
         if not (total := counts.total()):
-            return "no healthy control ran, so no catch is vouched for"
+            return "there was no healthy run, so no catch is vouched for"
         alarms = counts["fail"]
         rest = "".join(f", {counts[s]} {s}" for s in ("incomplete", "suspect") if counts[s])
-        controls = counted(total, "healthy control")
+        controls = counted(total, "healthy run")
         return f"{counted(alarms, 'false alarm')} in {controls}{rest}"
 
     @cached_property
@@ -170,8 +170,8 @@ class AuditView:
     def remarks(self) -> list[tuple[str, str]]:
         """Why each fault is invalid, and what each other run that says too little lacks."""
         places: dict[tuple[str, str], list[str]] = {}
-        runs: list[tuple[str, Cell | Control]] = [
-            ("Healthy control", control) for control in self.result.controls
+        runs: list[tuple[str, Cell | HealthyRun]] = [
+            ("Healthy run", control) for control in self.result.controls
         ]
         invalid = []
         for fault in self.result.planted:
@@ -182,7 +182,9 @@ class AuditView:
         # What stops every run of a recipe is said once, of its control.
         general = {(control.recipe, control.reason) for control in self.result.controls}
         for name, run in runs:
-            if run.reason and (isinstance(run, Control) or (run.recipe, run.reason) not in general):
+            if run.reason and (
+                isinstance(run, HealthyRun) or (run.recipe, run.reason) not in general
+            ):
                 places.setdefault((name, run.reason), []).append(run.recipe)
         for fault in self.result.planted:
             for cell in fault.cells:
@@ -207,7 +209,7 @@ class AuditView:
                 found.setdefault(failure.check, []).append((cell.recipe, failure.step))
         return found
 
-    def controls_of(self, recipe: AuditedRecipe) -> list[Control]:
+    def healthy_runs_of(self, recipe: AuditedRecipe) -> list[HealthyRun]:
         return [control for control in self.result.controls if control.recipe == recipe.name]
 
     def catches_of(self, recipe: AuditedRecipe) -> int:

@@ -81,7 +81,7 @@ def _grid(view: AuditView, name_width: int, width: int) -> tuple[Table, Table | 
             cells = (_cell(view, cell, width) for cell in view.cells_of(fault))
             table.add_row(*_heading(fault), *cells)
     if view.result.controls:
-        tallies = (_tally(view, view.controls_of(recipe)) for recipe in recipes)
+        tallies = (_tally(view, view.healthy_runs_of(recipe)) for recipe in recipes)
         table.add_row(Text("Healthy runs", "bold"), "", *tallies)
     return table, None if is_named else _recipe_key(view)
 
@@ -112,7 +112,7 @@ def _recipe_key(view: AuditView) -> Table:
     table = plain_table("", "Recipe", "Catches", "Healthy runs")
     table.columns[2].justify = "right"
     for number, recipe in enumerate(view.result.recipes, 1):
-        healthy = _tally(view, view.controls_of(recipe))
+        healthy = _tally(view, view.healthy_runs_of(recipe))
         table.add_row(f"R{number}", plain(recipe.name), str(view.catches_of(recipe)), healthy)
     return table
 

@@ -121,7 +121,7 @@ def test_a_healthy_run_that_crashes_vouches_for_nothing(lab):
 
 def test_with_no_healthy_control_it_is_never_green(lab):
     lab.faults(gap="gap")
-    assert "no healthy control ran" in lab.call("audit", "--controls", 0, exits=3).out
+    assert "there was no healthy run" in lab.call("audit", "--controls", 0, exits=3).out
 
 
 def test_control_runs_catch_from_where_they_part_and_not_by_crashing(lab):
