@@ -29,6 +29,7 @@ from harness.runs.store.listing import HISTORY_COLUMNS, history_rows
 from harness.runs.verification import Verification
 from harness.tools.compare.comparing import compare_recipes
 from harness.tools.compare.request import Request
+from harness.tools.verify.controls import control_results
 from harness.tools.verify.verifying import VerifyRequest, verify_recipes
 
 if TYPE_CHECKING:
@@ -86,7 +87,8 @@ def run(
     """As `converge run`: trains and judges the recipes that the names, globs or files match."""
     project = _project(root)
     plans = plan_first_runs(project, _listed(recipes), suite, _overrides(overrides), seed)
-    session = Session(project, make_launcher(project, launcher), at_once=jobs)
+    chosen = make_launcher(project, launcher)
+    session = Session(project, chosen, at_once=jobs, judge_controls=control_results)
     return [Result.of(outcome) for outcome in run_all(session, plans, suite)]
 
 

@@ -26,6 +26,7 @@ from harness.reports.terminal.verification import print_verification
 from harness.runs.plan import RunPlan, plan_first_run, plan_run
 from harness.tools.compare.comparing import compare
 from harness.tools.compare.request import Request
+from harness.tools.verify.controls import control_results
 from harness.tools.verify.verifying import VerifyRequest, verify
 
 __all__ = ["Run", "recipe_tests"]
@@ -166,6 +167,7 @@ def _session(request: pytest.FixtureRequest) -> Session:
             options.recipe_trigger,
             at_once=None,
             max_reruns=options.recipe_max_reruns,
+            judge_controls=control_results,
         )
         if options.suite is not None and options.compare_base is None and not options.verify:
             _hold_to_suite(session, request)

@@ -62,6 +62,7 @@ def run(
     from harness.reports.terminal.run import print_outcome
     from harness.reports.terminal.tally import print_tally, print_total
     from harness.runs.plan import plan_first_runs
+    from harness.tools.verify.controls import control_results
 
     project = Project()
     plans = plan_first_runs(
@@ -78,10 +79,13 @@ def run(
 
     def show(event: Event) -> None:
         progress(event)
-        if isinstance(event, Decided):
+        if isinstance(event, Decided) and event.outcome.record.trigger != "compare":
             print_outcome(results, event.outcome.records, verbose)
 
-    outcomes = run_all(Session(project, chosen, show, trigger, jobs, max_reruns), plans, suite)
+    session = Session(
+        project, chosen, show, trigger, jobs, max_reruns, judge_controls=control_results
+    )
+    outcomes = run_all(session, plans, suite)
     records = [record for outcome in outcomes for record in outcome.records]
     by_id = {record.id: record for record in (publisher.linked(records) if publisher else records)}
     firsts = [by_id[plan.id] for plan in plans]

@@ -2,14 +2,14 @@
 
 import os
 import secrets
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cache, partial
 from pathlib import Path
 
-from check_metrics import History
+from check_metrics import CheckResult, History
 from check_metrics.baseline import RERUNS_TO_DECIDE
 from check_metrics.judge import Judge
 from harness.errors import BadValue, ConfigError
@@ -73,6 +73,8 @@ class Session:
     budget: Budget | None = None
     stop_early: bool = True
     night: str | None = field(default_factory=lambda: os.environ.get(NIGHT_VARIABLE))
+    # Gives the finding on the controls of a run that ended well, from short runs of its own.
+    judge_controls: "Callable[[Session, Attempt], Sequence[CheckResult]] | None" = None
     reruns_spent: int = field(default=0, init=False)
 
     def hold_to_suite(self, suite: str, plans: Sequence[RunPlan], night: str | None = None) -> None:
@@ -137,7 +139,10 @@ class _Call:
             for attempt in self._runner.attempts():
                 with interrupts_deferred():
                     ready = self._after_controls(attempt)
-                    outcome = self._take(ready) if ready else None
+                    is_due = ready is not None and self._has_controls_to_judge(ready)
+                    outcome = self._take(ready) if ready and not is_due else None
+                if ready and is_due:
+                    outcome = self._take_with_controls(ready)
                 if outcome:
                     self._session.listener(Decided(outcome))
                     yield outcome
@@ -195,6 +200,23 @@ class _Call:
         is_rerun = bool(self._trials[attempt.plan.id].attempts)
         goes_without = is_rerun or self._session.trigger == "baseline"
         return attempt if goes_without else self._controls.start(attempt)
+
+    def _has_controls_to_judge(self, run: Attempt) -> bool:
+        is_first = not self._trials[run.plan.id].attempts
+        is_whole = not (run.problems or run.cause or run.plan.schedule.shortfall(run.history))
+        has_any = self._session.judge_controls and run.plan.recipe.controls
+        return bool(has_any and is_first and is_whole and not self._is_gathering)
+
+    def _take_with_controls(self, run: Attempt) -> Outcome | None:
+        assert self._session.judge_controls is not None
+        try:
+            results = self._session.judge_controls(self._session, run)
+        except BaseException:
+            cut_short = replace(run, problems=("Its controls were not judged.",))
+            self._count(self._trials[run.plan.id], replace(cut_short, cause=endings.INTERRUPTED))
+            raise
+        with interrupts_deferred():
+            return self._take(replace(run, results=(*run.results, *results)))
 
     def _take(self, attempt: Attempt) -> Outcome | None:
         """The outcome of the attempt's trial, if that is now decided."""

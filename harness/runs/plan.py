@@ -207,7 +207,8 @@ def _plan_control(
         # It is compared, and not judged. Windows of the whole run might not fit it either.
         changes = overrides_in(control.set | {"checks": []})
         controlled = replace(template, overrides=(*template.overrides, *changes))
-        return plan_legs(controlled, overrides_in(control.stop), project, seed, None, run_dir)
+        watched = Observing(ProbeSettings(), None)  # to see whether it has tensors to compare
+        return plan_legs(controlled, overrides_in(control.stop), project, seed, watched, run_dir)
     except RecipeError as error:
         raise RecipeError(f"The control {name!r} cannot be planned. {error}") from None
 

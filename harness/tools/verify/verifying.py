@@ -88,7 +88,7 @@ def verify(
     suite: str | None = None,
 ) -> list[Verification]:
     results = []
-    with _prepared(session, templates, request) as verifiers:
+    with prepared(session, templates, request) as verifiers:
         if (limit := limit_of(suite, session.project)) is not None:
             hours = sum(verifier.preview().gpu_hours or 0 for verifier in verifiers)
             if hours > limit:
@@ -107,7 +107,7 @@ def verify(
 def preview(
     session: Session, templates: Sequence[RecipeTemplate], request: VerifyRequest
 ) -> list[Preview]:
-    with _prepared(session, templates, request) as verifiers:
+    with prepared(session, templates, request) as verifiers:
         return [verifier.preview() for verifier in verifiers]
 
 
@@ -117,7 +117,7 @@ def forking(session: Session) -> Iterator[Session]:
     with ExitStack() as stack:
         is_local = type(session.launcher) is LocalLauncher
         launcher = stack.enter_context(closing(ForkingLauncher())) if is_local else session.launcher
-        yield replace(session, launcher=launcher, trigger="compare")
+        yield replace(session, launcher=launcher, trigger="compare", judge_controls=None)
 
 
 def grid_of(session: Session, side: Side, seed: int | None, steps: int | None = None) -> Grid:
@@ -133,7 +133,7 @@ def grid_of(session: Session, side: Side, seed: int | None, steps: int | None = 
 
 
 @contextmanager
-def _prepared(
+def prepared(
     session: Session, templates: Sequence[RecipeTemplate], request: VerifyRequest
 ) -> Iterator[list["Verifier"]]:
     """Every recipe is planned before any of them runs, so that a mistake costs nothing."""
