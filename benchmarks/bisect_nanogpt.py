@@ -1,12 +1,11 @@
-"""`converge bisect` finds a late gradient clip among 32 commits of nanoGPT's character model.
+"""The short runs of `converge bisect` find a late gradient clip among 32 commits of nanoGPT.
 
 Usage: bisect_nanogpt.py NANOGPT [PLACE]
 NANOGPT is as for probe_nanogpt.py. The bug is commit PLACE, from 1 to 32, and the others each add
-a comment to the model. Exits with 1 unless it is found in at most 8 short runs.
+a comment to the model. Exits with 1 unless it is found in at most 9 short runs. The full
+runs that would then ask whether it does harm are not made.
 """
 
-import json
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -14,12 +13,19 @@ from pathlib import Path
 import probe_nanogpt_patches as nanogpt
 from probe_nanogpt import commit, make_project
 
+from harness.execution.session import Session, make_launcher
 from harness.git import git
+from harness.recipe.project import Project
+from harness.runs.folder import find_folders
+from harness.tools.bisect.changes import changing_commits
 
-COMMITS, TARGET = 32, 8
+COMMITS, TARGET = 32, 9
 
 
 def main() -> None:
+    if sys.argv[1:] == ["--tiny"]:
+        print("Skipped: it needs a checkout of nanoGPT, with its character data prepared.")
+        return
     place = int(sys.argv[2]) if len(sys.argv) > 2 else 21
     with tempfile.TemporaryDirectory() as scratch:
         tree = Path(scratch, "nanoGPT")
@@ -30,12 +36,17 @@ def main() -> None:
             with (tree / "model.py").open("a") as model:
                 print(f"# Remark {number}.", file=model)
             commit(tree, f"Commit {number}")
-        ends = ["--good", f"HEAD~{COMMITS}", "--bad", "HEAD"]
-        words = [sys.executable, "-P", "-m", "harness", "bisect", "shakespeare", *ends, "--json"]
-        found = json.loads(subprocess.run(words, cwd=tree, stdout=subprocess.PIPE).stdout)
-        is_right = found["culprit"] == git(tree, "rev-parse", f"HEAD~{COMMITS - place}")
-    print(f"{found['message']}. That is {'right' if is_right else 'wrong'}: {found['runs']} runs.")
-    sys.exit(not is_right or found["runs"] > TARGET)
+        project = Project(tree)
+        session = Session(project, make_launcher(project, "local"), trigger="bisect")
+        template = project.catalog.one("shakespeare")
+        changes = changing_commits(session, template, (f"HEAD~{COMMITS}", "HEAD"))
+        runs = len(find_folders(project.home / "runs"))
+        truth = git(tree, "rev-parse", f"HEAD~{COMMITS - place}")
+    for change in changes:
+        print(f"{change.subject} changes training at step {change.first_step}, {change.stage}.")
+    is_right = [change.commit for change in changes] == [truth]
+    print(f"That is {'right' if is_right else 'wrong'}, in {runs} short runs.")
+    sys.exit(not is_right or runs > TARGET)
 
 
 if __name__ == "__main__":

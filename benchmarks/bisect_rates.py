@@ -2,6 +2,7 @@
 
 Usage: bisect_rates.py [RUNS.csv...]    columns: config,run,metric,step,value
 
+Each file holds the curves of several seeds of one real training run, which you export yourself.
 The first bad commit is drawn evenly from 32. A shift is in standard deviations between seeds. A
 real seed's score is the mean of its last 10% of steps, and is drawn with replacement. Plain
 bisection runs each probe once, and is given the ideal threshold and no runs at the ends.
@@ -9,7 +10,7 @@ bisection runs each probe once, and is given the ideal threshold and no runs at 
 
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -130,7 +131,11 @@ def cases(paths: list[Path]) -> Iterator[Case]:
 def main() -> None:
     claims: dict[str, list[tuple[float, bool]]] = {"normal": [], "other": []}
     print(f"{'noise':20}shift searches  ends differ   right   wrong   runs  rounds  plain, right")
-    for number, case in enumerate(cases([Path(word) for word in sys.argv[1:]])):
+    is_tiny = sys.argv[1:] == ["--tiny"]
+    chosen = list(cases([] if is_tiny else [Path(word) for word in sys.argv[1:]]))
+    if is_tiny:
+        chosen = [replace(case, searches=2) for case in (chosen[0], chosen[-2])]
+    for number, case in enumerate(chosen):
         rng = np.random.default_rng(number)
         kind = "normal" if case.noise is normal and case.bites == 1 else "other"
         kept = claims[kind] if case.shift else []

@@ -31,7 +31,7 @@ def bisect(
     ] = None,
     setup: Annotated[
         str | None,
-        typer.Option(metavar="COMMAND", help="Run once in each commit's worktree, with no shell."),
+        typer.Option(metavar="COMMAND", help="Run once in a copy of each commit, with no shell."),
     ] = None,
     setup_timeout: Annotated[
         str, typer.Option(metavar="TIME", help="The longest that it may take.")
@@ -68,9 +68,8 @@ def bisect(
     from harness.reports.terminal import bisect as display
     from harness.reports.terminal.progress import Progress
     from harness.tools.bisect.bisection import Bisection
-    from harness.tools.bisect.limits import Limits, quote_for
     from harness.tools.bisect.question import ask
-    from harness.tools.bisect.state import State, held, read_state
+    from harness.tools.bisect.spending import Account, Limits, quote_for
 
     project = Project()
     limits = Limits(max_runs, max_gpu_hours, confidence, jobs)
@@ -82,18 +81,20 @@ def bisect(
     limits.require_enforceable(quote)
     errors = make_console(sys.stderr)
     if dry_run:
-        state = State() if fresh else read_state(question.folder)
-        display.print_quote(errors if as_json else make_console(), question, quote, limits, state)
+        account = Account() if fresh else Account.read(question.folder)
+        display.print_quote(errors if as_json else make_console(), question, quote, limits, account)
         if as_json:
-            print_json(display.quote_as_json(question, quote, limits, state))
+            print_json(display.quote_as_json(question, quote, limits, account))
         return
     question.require_runnable()
-    with held(question.folder):
-        state = State() if fresh else read_state(question.folder)
-        display.print_quote(errors, question, quote, limits, state)
+    with question.cache.held("bisection"):
+        if fresh:
+            question.cache.clear()
+        account = Account() if fresh else Account.read(question.folder)
+        display.print_quote(errors, question, quote, limits, account)
         try:
             printer = display.SearchPrinter(errors, question)
-            result = Bisection(question, state, quote, limits, Progress(errors), printer).run()
+            result = Bisection(question, account, quote, limits, Progress(errors), printer).run()
         except KeyboardInterrupt:
             again = "Repeat the call" + " without --fresh" * fresh
             errors.print(plain(f"Interrupted. {again} to go on from here.", "yellow"))

@@ -82,6 +82,13 @@ class RecipeTemplate:
             overrides=tuple(change for change in self.overrides if change.key[0] != "checks"),
         )
 
+    def with_controls_of(self, other: "RecipeTemplate") -> "RecipeTemplate":
+        """With the other's controls, as they were written, wherever it has none of that name."""
+        own, *parents = self.layers
+        controls = (other._written.get("controls") or {}) | (self._written.get("controls") or {})
+        first = replace(own, values=own.values | {"controls": controls})
+        return replace(self, layers=(first, *parents))
+
     def as_filed(self) -> "RecipeTemplate":
         return self.overridden([]) if self.overrides else self
 

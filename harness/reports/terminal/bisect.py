@@ -14,18 +14,17 @@ from harness.execution.cost import format_gpu_hours
 from harness.recipe.layers import shown
 from harness.reports.comparison_wording import COMMIT_HEADINGS, commit_row
 from harness.tools.bisect.ends import MIN_RUNS_EACH
-from harness.tools.bisect.limits import Limits, Quote
 from harness.tools.bisect.question import Question
-from harness.tools.bisect.result import Result, about_ends, percent
+from harness.tools.bisect.result import Narrowed, Result, about_ends, percent
 from harness.tools.bisect.search import Search
-from harness.tools.bisect.state import Narrowed, Probe, State
+from harness.tools.bisect.spending import Account, CommitRun, Limits, Quote
 
 MAX_VALUES_SHOWN = 6
 MAX_SCORES_SHOWN = 3
 
 
 def print_quote(
-    console: Console, question: Question, quote: Quote, limits: Limits, state: State
+    console: Console, question: Question, quote: Quote, limits: Limits, account: Account
 ) -> None:
     good, bad = question.line[0], question.line[-1]
     name, count = question.plan.recipe.name, counted(question.commits, "commit")
@@ -39,7 +38,9 @@ def print_quote(
             console,
             f"If the recipe is repeatable and one commit changes it, about {short} find it.",
         )
-    typical = f"With seeds, a shift of three deviations takes about {quote.runs} full runs"
+    typical = (
+        f"Only seeds can show harm. A shift of three deviations takes about {quote.runs} full runs"
+    )
     say(console, f"{typical}{_cost(quote, quote.runs)}.")
     budget = f"It stops at {counted(limits.runs, 'run')}"
     if limits.gpu_hours is not None:
@@ -47,21 +48,23 @@ def print_quote(
     elif quote.uses_gpus and (most := quote.gpu_hours(limits.runs)) is not None:
         budget += f", which would be {format_gpu_hours(most)}"
     say(console, f"{budget}.")
-    if state.probes or state.pending:
+    if account.ended or account.under_way:
         say(
             console,
-            f"It resumes after {counted(state.runs, 'run')}, from {shown(question.folder)}. "
+            f"It resumes after {counted(account.runs, 'run')}, from {shown(question.folder)}. "
             "--fresh starts again.",
         )
-    elif not question.steps and limits.affordable(state, quote) < 2 * MIN_RUNS_EACH:
+    elif limits.affordable(account, quote) < quote.short_runs + 2 * MIN_RUNS_EACH:
         warning = f"That may not pay for the ends, which take at least {2 * MIN_RUNS_EACH} runs."
         say(console, warning, "yellow")
 
 
-def quote_as_json(question: Question, quote: Quote, limits: Limits, state: State) -> dict[str, Any]:
+def quote_as_json(
+    question: Question, quote: Quote, limits: Limits, account: Account
+) -> dict[str, Any]:
     return {
         "culprit": None,
-        "runs": state.runs,
+        "runs": account.runs,
         "recipe": question.plan.recipe.name,
         "good": question.line[0].sha,
         "bad": question.line[-1].sha,
@@ -85,7 +88,11 @@ class SearchPrinter:
             say(self.console, f"{narrowed.note} Full runs at fresh seeds will search.", "bold")
         else:
             found = counted(len(narrowed.changes), "commit")
-            say(self.console, f"Short runs found {found} that changed training.", "bold")
+            say(
+                self.console,
+                f"Short runs found {found} that changed training. Seeds come next.",
+                "bold",
+            )
 
     def chose(self, search: Search) -> None:
         chosen = about_ends(search, search.worse[0].name)
@@ -99,16 +106,16 @@ class SearchPrinter:
             line = f"It is among {left}, {percent(search.confidence)} sure. Next: {commits}"
         say(self.console, line, "bold")
 
-    def probed(self, probe: Probe) -> None:
-        commit = next(commit for commit in self.question.line if commit.sha == probe.commit)
-        if probe.outcome == "scored":
-            scores = [f"{name} = {value:.4g}" for name, value in probe.values.items()]
+    def ran(self, run: CommitRun) -> None:
+        commit = next(commit for commit in self.question.line if commit.sha == run.commit)
+        if run.outcome == "scored":
+            scores = [f"{name} = {value:.4g}" for name, value in run.values.items()]
             more = len(scores) - MAX_SCORES_SHOWN
             shown_scores = "; ".join(scores[:MAX_SCORES_SHOWN]) + f"; and {more} more" * (more > 0)
             say(self.console, f"{commit.short}: {shown_scores}")
         else:
-            what = "gave no score" if probe.outcome == "failed" else "was lost"
-            say(self.console, f"{commit.short} {what}. {probe.reason}", "yellow")
+            what = "gave no score" if run.outcome == "failed" else "was lost"
+            say(self.console, f"{commit.short} {what}. {run.reason}", "yellow")
 
 
 def print_result(console: Console, question: Question, result: Result) -> None:
@@ -133,12 +140,12 @@ def print_result(console: Console, question: Question, result: Result) -> None:
 def _table(question: Question, result: Result, score: str) -> Table:
     """The commits that were tried, and those that may be the culprit, oldest first."""
     chances = {candidate.commit: candidate.probability for candidate in result.candidates}
-    tried = {probe.commit for probe in result.probes}
+    tried = {run.commit for run in result.probes}
     table = plain_table("Commit", "Score of each run", "Chance of being first bad", "Subject")
     for commit in question.line:
         if commit.sha not in tried and commit.sha not in chances:
             continue
-        own = (probe.values for probe in result.probes if probe.commit == commit.sha)
+        own = (r.values for r in result.probes if r.commit == commit.sha and r.outcome == "scored")
         scores = _listed([values[score] for values in own if score in values])
         cells = (
             commit.short,

@@ -5,21 +5,29 @@ every halving.
 """
 
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 from check_metrics import ConvergeError
+from check_metrics.rounding import Envelope
+from harness.errors import RecipeError
 from harness.execution.session import Session
-from harness.execution.trees import NotPrepared
+from harness.execution.trees import NotPrepared, Trees
+from harness.judge.asking import HEAD
+from harness.judge.measurements import measurements_of, without
 from harness.recipe.template import RecipeTemplate
 from harness.runs.comparison import Change, Comparison
 from harness.runs.diff import Diff
-from harness.tools.bisect.question import Question, ask
-from harness.tools.compare.comparing import see_through
+from harness.runs.trace import Trace
+from harness.tools.bisect.question import CommitSides, ask
 from harness.tools.compare.launching import Launches
-from harness.tools.compare.pair import Pair
+from harness.tools.compare.pair import Pair, see_through
 from harness.tools.compare.request import Request
+from harness.tools.compare.side_runs import DEFAULT_SEED
 
 # Past this many, seeds over the whole range cost less than finding them all.
 MAX_CHANGES = 8
+# If this many halvings in a row find a change in both halves, there are likely more than that.
+CROWDED_HALVINGS = 3
 MAX_SKIPPED = 6
 _MAX_METRICS = 40
 
@@ -33,70 +41,115 @@ def changing_commits(
 ) -> list[Change]:
     """The search alone, with no budget and no seeds. Raises ConvergeError."""
     question = ask(session.project, session.launcher, template, ends)
-    with question.trees:
-        return ChangeSearch(question, Launches(session)).find()
+    with Trees(question.repository, session.project.home) as trees:
+        sides = CommitSides(question, trees, session.listener)
+        return ChangeSearch(sides, Launches(session)).find()
 
 
 @dataclass
 class ChangeSearch:
-    question: Question
+    sides: CommitSides
     launches: Launches
+    ends: Comparison | None = None  # of the good end with the bad end, once that is made
+    _changes: list[Change] = field(default_factory=list)
+    _traces: dict[int, Trace] = field(default_factory=dict)  # by position
     _skipped: set[int] = field(default_factory=set)
 
     def find(self) -> list[Change]:
         """Oldest first. Raises Inconclusive."""
-        base, last, changes = 0, self.question.commits, list[Change]()
-        while base < last and (found := self._compared(base, last)).finding == "changed":
-            if len(changes) == MAX_CHANGES:
-                raise Inconclusive(f"Over {MAX_CHANGES} commits change training.")
-            base, change = self._first_change(base, last, found)
-            changes.append(change)
+        question = self.sides.question
+        base, last = 0, question.commits
+        self.ends = found = self._compared(base, last)
+        while base < last and found.finding == "changed":
+            base = self._past_next_change(base, found)
+            if base < last:
+                found = self._compared(base, last)
         if last in self._skipped:
             raise Inconclusive(f"The ends gave no short runs to compare. {found.problems[0]}")
-        if not changes:
-            steps = self.question.steps
-            raise Inconclusive(f"The ends train alike for their first {steps} steps.")
-        return changes
+        if not self._changes:
+            self.ends = None
+            raise Inconclusive(f"The ends train alike for their first {question.steps} steps.")
+        return self._changes
 
-    def _first_change(self, base: int, high: int, found: Comparison) -> tuple[int, Change]:
-        low, line = base, self.question.line
-        while between := [at for at in range(low + 1, high) if at not in self._skipped]:
+    def _past_next_change(self, base: int, to_the_end: Comparison) -> int:
+        """Notes the first commit that differs from the base, and returns its position."""
+        line, last = self.sides.question.line, self.sides.question.commits
+        low, high, found, halvings = base, last, to_the_end, 0
+        while True:
+            later = self._changes_after(high, to_the_end)
+            is_crowded = low == base and later == halvings == CROWDED_HALVINGS
+            if len(self._changes) + 1 + later > MAX_CHANGES or (
+                is_crowded and last - base > MAX_CHANGES
+            ):
+                raise Inconclusive("Too many commits change training for short runs to list them.")
+            if not (between := [at for at in range(low + 1, high) if at not in self._skipped]):
+                break
             if len(self._skipped) > MAX_SKIPPED:
                 raise Inconclusive("Too many commits gave no short run to compare.")
-            middle = min(between, key=lambda at: abs(2 * at - low - high))
+            # One that has run already costs nothing.
+            middle = min(between, key=lambda at: (at not in self._traces, abs(2 * at - low - high)))
             if (compared := self._compared(base, middle)).finding == "changed":
-                high, found = middle, compared
+                high, found, halvings = middle, compared, halvings + 1
             elif middle not in self._skipped:
                 low = middle
-        return high, Change(
-            commit=line[high].sha,
-            subject=line[high].subject,
-            first_step=found.first_step or 0,
-            stage=found.stage,
-            metrics=found.metrics[:_MAX_METRICS],
-            weights_moved=found.weights_moved,
-            untried=[commit.sha for commit in line[low + 1 : high]],
+        # The run of any other commit is borne out when it serves as the next base.
+        if high == last:
+            found = self._compared(base, high, confirms=True)
+        if found.finding == "changed":
+            change = Change(
+                commit=line[high].sha,
+                subject=line[high].subject,
+                first_step=found.first_step or 0,
+                stage=found.stage,
+                metrics=found.metrics[:_MAX_METRICS],
+                weights_moved=found.weights_moved,
+                untried=[commit.sha for commit in line[low + 1 : high]],
+            )
+            self._changes.append(change)
+        return high
+
+    def _changes_after(self, position: int, found: Comparison) -> int:
+        """How many the runs so far suggest. It launches nothing, and only says when to give up."""
+        runs = []
+        for at in sorted(at for at in self._traces if at >= position):
+            measured = measurements_of(self._traces[at], (), frozenset())
+            runs.append(without(measured, measured.series.keys() - found.metrics))
+        return sum(
+            bool(Envelope(before, guessed=True).exceeded_by(before, after))
+            for before, after in pairwise(runs)
         )
 
-    def _compared(self, base: int, head: int) -> Comparison:
-        question = self.question
+    def _compared(self, base: int, head: int, confirms: bool = False) -> Comparison:
         try:
-            sides = [question.side_at(question.line[at]) for at in (base, head)]
-        except NotPrepared as error:
+            pair = self._pair(base, head)
+            pair.question = replace(pair.question, confirms=confirms)
+            (pair,) = see_through(self.launches, [pair])
+        except (NotPrepared, RecipeError) as error:
             self._skipped.add(head)
-            return Comparison(recipe=question.template.name, problems=[str(error)])
-        old, new = (side.tree.files for side in sides)
-        # No lines are followed, so that a commit's run serves as a head and then as a base.
-        diff = Diff(frozenset(name for name in {*old, *new} if old.get(name) != new.get(name)))
-        request = Request(steps=question.steps, expect="same", max_pairs=0)
-        pair = Pair(question.project, sides[0], sides[1], request, diff)
-        pair.question = replace(pair.question, confirms=False)
-        (pair,) = see_through(self.launches, [pair])
+            return Comparison(recipe=self.sides.question.template.name, problems=[str(error)])
         if pair.result.finding == "unrepeatable":
             raise Inconclusive(
                 f"The recipe differs from itself at one seed, from step {pair.result.first_step}. "
                 + pair.question.advice
             )
-        if pair.result.finding is None and not pair.result.same_sides:
+        if pair.result.finding:
+            self._traces[head] = pair.traces[HEAD]
+        elif not pair.result.same_sides:
             self._skipped.add(head)
         return pair.result
+
+    def _pair(self, base: int, head: int) -> Pair:
+        question, sides = self.sides.question, (self.sides.at(base), self.sides.at(head))
+        old, new = (side.tree.files for side in sides)
+        # No lines are followed, and the seed is one for all, so that a commit's run serves as a
+        # head and then as a base.
+        diff = Diff(frozenset(name for name in {*old, *new} if old.get(name) != new.get(name)))
+        seed = self.sides.at(question.commits).template.outline.seed
+        request = Request(
+            steps=question.steps,
+            seed=DEFAULT_SEED if seed is None else seed,
+            expect="same",
+            max_pairs=0,
+            allow_untested=True,
+        )
+        return Pair(question.project, *sides, request, diff)

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -11,13 +11,12 @@ from pydantic import BaseModel, ConfigDict
 
 from check_metrics.verdict import EXIT_CODES
 from harness.recipe.layers import shown
-from harness.runs.comparison import Change
+from harness.runs.comparison import Change, Comparison
 from harness.tools.bisect.commits import Commit, branch_of
 from harness.tools.bisect.ends import FALSE_ALARM
-from harness.tools.bisect.probes import Span
 from harness.tools.bisect.question import Question
-from harness.tools.bisect.search import Conclusion, Ending, Search
-from harness.tools.bisect.state import Probe, State
+from harness.tools.bisect.search import Conclusion, Ending, Search, Span
+from harness.tools.bisect.spending import Account, CommitRun
 
 MAX_CANDIDATES = 10
 _WORTH_LISTING = 0.001
@@ -30,6 +29,15 @@ class Stop:
 
     ending: Literal["budget", "lost"]
     reason: str
+
+
+@dataclass(frozen=True)
+class Narrowed:
+    """What the short runs showed. Without `changes`, `note` says why not."""
+
+    changes: list[Change] = field(default_factory=list)
+    note: str | None = None
+    ends: Comparison | None = None
 
 
 class Candidate(BaseModel):
@@ -68,7 +76,7 @@ class Result(BaseModel):
     commits: int
     gpu_hours: float
     folder: str
-    probes: list[Probe]
+    probes: list[CommitRun]  # every run, under the name that the JSON has always had
     changes: list[Change] = []  # the commits that change the first steps, oldest first
 
     @property
@@ -78,11 +86,13 @@ class Result(BaseModel):
         return _NO_REGRESSION if self.ending in ("same", "better") else EXIT_CODES["incomplete"]
 
 
-def result_of(question: Question, state: State, search: Search, end: Conclusion | Stop) -> Result:
+def result_of(
+    question: Question, account: Account, narrowed: Narrowed, search: Search, end: Conclusion | Stop
+) -> Result:
     line = question.line
     moved = search.worse or (end.better if isinstance(end, Conclusion) else ())
     result = Result(
-        runs=state.runs,
+        runs=account.runs,
         ending=end.ending,
         score=moved[0].name if moved else None,
         also_moved=[axis.name for axis in moved[1:]],
@@ -92,15 +102,18 @@ def result_of(question: Question, state: State, search: Search, end: Conclusion 
         good=line[0].sha,
         bad=line[-1].sha,
         commits=question.commits,
-        gpu_hours=state.gpu_hours,
+        gpu_hours=account.gpu_hours,
         folder=str(question.folder),
-        probes=state.probes,
-        changes=state.narrowed.changes if state.narrowed else [],
+        probes=account.ended,
+        changes=narrowed.changes,
     )
     span = end.span if isinstance(end, Conclusion) else search.span_so_far()
     if search.worse and span:
         _locate(result, question, search, span)
-    result.message = _message(result, question, search, end, span)
+    changed = "" if result.culprit else _what_changed(narrowed)
+    result.message = (
+        f"{changed} {_message(result, question, search, end, span, bool(changed))}".lstrip()
+    )
     return result
 
 
@@ -144,8 +157,29 @@ def _locate(result: Result, question: Question, search: Search, span: Span) -> N
         )
 
 
+def _what_changed(narrowed: Narrowed) -> str:
+    """What the short runs found, which stands whatever seeds then show."""
+
+    def where(found: Change | Comparison) -> str:
+        return f"from step {found.first_step}" + f", in the {found.stage} stage" * bool(found.stage)
+
+    if narrowed.ends is not None and narrowed.ends.finding == "changed":
+        return f"The ends train differently {where(narrowed.ends)}."
+    sentences = []
+    for change in narrowed.changes:
+        hidden = f", or one of the {len(change.untried)} before it that do not run,"
+        which = f"{change.commit[:10]} ({change.subject})" + hidden * bool(change.untried)
+        sentences.append(f"{which} changes training {where(change)}.")
+    return " ".join(sentences)
+
+
 def _message(
-    result: Result, question: Question, search: Search, end: Conclusion | Stop, span: Span | None
+    result: Result,
+    question: Question,
+    search: Search,
+    end: Conclusion | Stop,
+    span: Span | None,
+    has_changed: bool,
 ) -> str:
     line, where = question.line, ""
     if result.range and span:
@@ -155,7 +189,7 @@ def _message(
             f"{percent(span.probability)}."
         )
     if isinstance(end, Stop):
-        so_far = where or "It is not yet decided whether the ends differ."
+        so_far = where or "It is not yet decided whether the bad end is worse."
         again = "Raise it, and repeat" if end.ending == "budget" else "Repeat"
         return f"{end.reason} {so_far} {again} the call to go on."
     each = min(search.tally()[0][position] for position in (0, search.commits))
@@ -174,27 +208,29 @@ def _message(
                 f"{about_ends(search, end.better[0].name)}."
             )
         case "same", _:
-            return (
-                f"The ends do not differ in {each} runs each, so there is nothing to bisect. A "
-                "shift of under about two deviations could go unseen."
+            found = (
+                f"No harm was shown: the ends score alike in {each} full runs each."
+                if has_changed
+                else f"The ends do not differ in {each} runs each, so there is nothing to bisect."
             )
-    return (
-        f"{each} runs at each end did not show that they differ, at a false-alarm rate of "
+            return f"{found} A shift of under about two deviations could go unseen."
+    return "No harm was shown. " * has_changed + (
+        f"{each} runs at each end did not show that their scores differ, at a false-alarm rate of "
         f"{FALSE_ALARM:.0%}, nor that they do not. Any shift is too small to bisect. Give --check "
         "a steadier score, such as a mean over more steps."
     )
 
 
 def _about_broken_end(result: Result, question: Question, which: str, commit: Commit) -> str:
-    probe = [p for p in result.probes if p.commit == commit.sha and p.outcome == "failed"][-1]
-    folder = f" See {shown(Path(probe.run_dir))}." if probe.run_dir else ""
-    if not (question.setup or any(p.outcome == "scored" for p in result.probes)):
+    *_, last = (r for r in result.probes if r.commit == commit.sha and r.outcome == "failed")
+    folder = f" See {shown(Path(last.run_dir))}." if last.run_dir else ""
+    if not (question.setup or any(run.outcome == "scored" for run in result.probes)):
         folder += (
             " No run has worked yet. If each checkout must be built first, give --setup COMMAND."
         )
     return (
         f"The {which} end, {commit.short}, gives no score. Mend the cause and repeat the call, or "
-        f"give another --{which}.{folder}\n{probe.reason}"
+        f"give another --{which}.{folder}\n{last.reason}"
     )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from check_metrics import CheckError, History
+from check_metrics import CheckError, ConvergeError, History
 from check_metrics.baseline.looks import whole_curve
 from check_metrics.errors import did_you_mean
 from check_metrics.language import nodes
@@ -18,7 +18,6 @@ from check_metrics.schedule import Schedule
 from harness.recipe.template import RecipeTemplate
 from harness.runs.plan import RunPlan
 from harness.runs.record import RunRecord
-from harness.tools.bisect.errors import BisectError
 from harness.tools.bisect.search import Axis
 
 # Beyond these, two values are the same number summed in another order.
@@ -48,21 +47,23 @@ class Score:
 def scores_of(plan: RunPlan, check: str | None, metric: str | None) -> list[Score]:
     """The candidates: those of every check, or of what the user named."""
     if check is not None and metric is not None:
-        raise BisectError("Give --check or --metric, not both.")
+        raise ConvergeError("Give --check or --metric, not both.")
     texts = [entry.check for entry in plan.recipe.checks]
     if check is not None:
         texts = [_named_check(check, texts)]
     try:
         parsed = {text: parse(text, plan.schedule) for text in texts}
     except CheckError as error:
-        raise BisectError(f"--check takes a check's number, or a whole check. {error}") from None
+        raise ConvergeError(f"--check takes a check's number, or a whole check. {error}") from None
     scores = [score for text, node in parsed.items() for score in _scores_in(text, node)]
     if metric is not None:
         scores = [score for score in scores if metric in _metrics_of(score)]
         unchecked = nodes.BaselineCheck("near_baseline", metric, Everything())
         return scores or list(_scores_in(metric, unchecked))
     if not scores:
-        raise BisectError(f"{plan.recipe.name} has no check. Add one, or give --check or --metric.")
+        raise ConvergeError(
+            f"{plan.recipe.name} has no check. Add one, or give --check or --metric."
+        )
     return scores
 
 
@@ -95,7 +96,7 @@ def _named_check(check: str, texts: list[str]) -> str:
     if not check.isdecimal():
         return check
     if not 1 <= int(check[:9]) <= len(texts):
-        raise BisectError(
+        raise ConvergeError(
             f"--check {check:.20}: The recipe has {len(texts)} checks, numbered from 1. "
             "Give a number among them, or write a check out."
         )

@@ -1,28 +1,33 @@
 """The search itself: from the runs so far to the next ones, or to its conclusion.
 
-It launches nothing, so the command and the benchmark drive the same code.
+It launches nothing, so the command and the benchmark drive the same code. Running the commit at
+the median of the posterior is Horstein's rule (1963, "Sequential transmission using noiseless
+feedback"). Entry i of a posterior is position i + 1, and position 0 is the good end.
 """
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Literal
 
 import numpy as np
 
 from check_metrics.baseline.looks import Array
-from check_metrics.statistics.posterior import first_bad
+from check_metrics.statistics.posterior import Positions, first_bad
 from harness.tools.bisect.defaults import DEFAULT_CONFIDENCE
 from harness.tools.bisect.ends import EndScores, EndsFinding, compare_ends
-from harness.tools.bisect.probes import Span, likeliest_cell, next_probes, shortest_span
 
-# Each further probe of a round tells less, since it is chosen before the others have answered.
-DEFAULT_PROBES_AT_ONCE = 3
+# Each further run of a round tells less, since it is chosen before the others have answered.
+DEFAULT_RUNS_AT_ONCE = 3
 # A commit that matters is given up only once it has failed this many times more than it has run.
 CHANCES = 2
 # That the culprit shows within the first steps, if any commit does. Others may act only later.
 CHANGING_PRIOR = 0.9
+# What a run of a typical search gains, on the way to a leader and then in confirming it.
+_BITS_A_RUN, _CONFIRMING_BITS_A_RUN = 1.0, 3.0
+_GAP_IN_A_STRETCH = 0.1
 
 Ending = Literal["culprit", "hidden", "same", "better", "unclear", "broken end"]
 
@@ -43,6 +48,15 @@ class Observation:
     position: int
     values: dict[str, float]
     failing: frozenset[str] = frozenset()  # the scores whose checks failed
+
+
+@dataclass(frozen=True)
+class Span:
+    """The first bad commit lies from position `first` to `last`, with this probability."""
+
+    first: int
+    last: int
+    probability: float
 
 
 @dataclass(frozen=True)
@@ -68,7 +82,7 @@ class Search:
         """The positions to run next. `room` is how many fit at once, unless the user set `jobs`."""
         if not self.worse and (at_the_ends := self._at_the_ends(jobs or room)):
             return at_the_ends
-        return self._between_the_ends(jobs or min(room, DEFAULT_PROBES_AT_ONCE))
+        return self._between_the_ends(jobs or min(room, DEFAULT_RUNS_AT_ONCE))
 
     def posterior(self) -> Array:
         axis = self.worse[0]
@@ -144,7 +158,7 @@ class Search:
         scored, failed = self.tally()
         cell = likeliest_cell(posterior, skipped)
         if cell.probability < self.confidence:
-            return next_probes(posterior, room, self.confidence, skipped, scored)
+            return next_positions(posterior, room, self.confidence, skipped, scored)
         if cell.first == cell.last:
             return Conclusion("culprit", cell)
         # A crash may have been chance, so what hides the culprit is tried once more.
@@ -156,3 +170,61 @@ def _oriented(observations: Sequence[Observation], axis: Axis) -> Array:
     """Higher is better, and NaN is the worst of all."""
     values = axis.direction * np.array([seen.values[axis.name] for seen in observations], float)
     return np.where(np.isfinite(values), values, -np.inf)
+
+
+def next_positions(
+    posterior: Array, room: int, confidence: float, skipped: Collection[int], ran: Collection[int]
+) -> list[int]:
+    """At evenly spaced quantiles: up to `room`, but no more than the search is likely to need."""
+    is_bad = np.cumsum(posterior)[:-1]
+    will_run = _chance_of_running(len(is_bad), skipped, ran)
+    count = min(room, _runs_left(posterior, confidence, skipped))
+    positions = []
+    for quantile in np.arange(1, count + 1) / (count + 1):
+        nearness = np.minimum(is_bad / quantile, (1 - is_bad) / (1 - quantile))
+        positions.append(int(np.argmax(np.where(will_run > 0, nearness * will_run, -1))) + 1)
+    return positions
+
+
+def likeliest_cell(posterior: Array, skipped: Collection[int]) -> Span:
+    """No run can tell a skipped commit from the next, so they form one cell."""
+    lasts, chances = _cells(posterior, skipped)
+    best = int(np.argmax(chances))
+    return Span(int(lasts[best - 1]) + 1 if best else 1, int(lasts[best]), float(chances[best]))
+
+
+def shortest_span(posterior: Array, confidence: float) -> Span:
+    """The fewest consecutive commits that hold the first bad one with this confidence."""
+    below = np.concatenate([[0], np.cumsum(posterior)])
+    lasts = np.searchsorted(below, below + min(confidence, below[-1]))
+    starts = np.flatnonzero(lasts < len(below))
+    chances = below[lasts[starts]] - below[starts]
+    best = np.lexsort((-chances, lasts[starts] - starts))[0]
+    return Span(int(starts[best]) + 1, int(lasts[starts[best]]), min(float(chances[best]), 1.0))
+
+
+def _cells(posterior: Array, skipped: Collection[int]) -> tuple[Positions, Array]:
+    """The last position of each cell, and its probability."""
+    lasts = np.delete(np.arange(1, len(posterior) + 1), [position - 1 for position in skipped])
+    return lasts, np.diff(np.cumsum(posterior)[lasts - 1], prepend=0).clip(0, 1)
+
+
+def _runs_left(posterior: Array, confidence: float, skipped: Collection[int]) -> int:
+    chances = _cells(posterior, skipped)[1]
+    entropy = -float(chances @ np.log2(chances.clip(1e-300)))
+    doubt = math.log2(max((1 - chances.max()) / (1 - confidence), 1))
+    return max(round(entropy / _BITS_A_RUN + doubt / _CONFIRMING_BITS_A_RUN), 1)
+
+
+def _chance_of_running(count: int, skipped: Collection[int], ran: Collection[int]) -> Array:
+    """Broken commits come in stretches, so runs keep away from those found, and between them."""
+    chance = np.ones(count + 2)
+    tried = sorted({0, count + 1, *skipped, *ran})
+    for left, right in pairwise(tried):
+        inner = np.arange(left + 1, right)
+        for broken in {left, right}.intersection(skipped):
+            chance[inner] *= np.abs(inner - broken) / (right - left)
+        if left in skipped and right in skipped:
+            chance[inner] *= _GAP_IN_A_STRETCH
+    chance[list(skipped)] = 0
+    return chance[1:-1]

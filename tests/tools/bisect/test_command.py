@@ -46,7 +46,6 @@ def test_a_killed_call_resumes_and_leaves_the_checkout_as_it_was(user, repo):
     assert "It resumes after" in done.stderr
     assert found["runs"] == len(user.run_dirs()) < 22
     assert files_of(repo.root) == before
-    assert not list(repo.root.glob(".converge/bisect/*/worktrees"))
     stored = Store(repo.root / ".converge" / "store.sqlite").runs()
     assert {run.trigger for run in stored} == {"bisect"} and len(stored) == found["runs"]
 
@@ -116,12 +115,12 @@ def test_commits_that_do_not_run_are_skipped_and_may_hide_the_culprit(repo, bise
 
 def test_set_up_runs_once_a_commit_and_its_failure_skips_it(repo, bisect):
     shas = repo.history(OK, OK, {"unbuildable": 1}, OK, WORSE)
-    # The worktree has no such file until the set-up makes it.
+    # The commit has no such file until the set-up makes it.
     repo.recipe(script="built.py")
     script = "echo building; ! grep -q unbuildable levels.json && cp train.py built.py"
     found = bisect("--setup", f"sh -c '{script}'", "--jobs", 1)
     assert (found.culprit, found.skipped) == (shas[4], [shas[2]])
-    logs = list(Path(found.folder).glob("setup/*.log"))
+    logs = list(repo.root.glob(".converge/setup/*.log"))
     assert len(logs) >= 4 and {log.read_text() for log in logs} == {"building\n"}
 
 
@@ -240,3 +239,53 @@ def test_bad_calls_name_their_fix(repo, bisect, launcher):
         assert fix in bisect(*arguments, exits=2).stderr
     assert not launcher.jobs
     assert "Did you mean 'reward'?" in bisect("--metric", "rewrad", exits=3).message
+
+
+def test_runs_are_made_again_once_the_data_has_changed(repo, bisect, launcher):
+    repo.history(OK, WORSE)
+    repo.recipe()
+    (repo.root / ".gitignore").write_text("data.bin")
+    (repo.root / "data.bin").write_text("old")
+    bisect("--max-runs", 4, exits=3)
+    (repo.root / "data.bin").write_text("newer")
+    found = bisect()
+    assert "goes on without 4 earlier runs" in found.stderr
+    assert [run["outcome"] for run in found.probes] == ["lost"] * 4 + ["scored"] * 10
+    assert found.runs == len(launcher.jobs) == 14
+
+
+def test_a_resumed_call_builds_no_commit_again(repo, bisect, tmp_path_factory):
+    repo.history(*[OK] * 9, *[WORSE] * 8)
+    repo.recipe()
+    built = tmp_path_factory.mktemp("outside") / "built"
+    call = "--jobs", 1, "--setup", f"sh -c 'echo $CONVERGE_COMMIT >> {built}'"
+    bisect(*call, "--max-runs", 13, exits=3)
+    assert len(built.read_text().split()) > 4
+    bisect(*call)
+    assert len(set(commits := built.read_text().split())) == len(commits)
+
+
+def test_a_commit_that_lacks_a_control_takes_todays(repo, bisect):
+    repo.history(OK)
+    repo.recipe()
+    repo.git("add", "recipes")
+    repo.git("tag", "--force", "good", repo.commit("A recipe with no control"))
+    sharding = repo.commit(**{"levels.json": json.dumps({"reward": 0.95, "sharding": 1.01})})
+    check = 'matches_control(data["reward"], "sharded")'
+    repo.recipe(checks=[check], controls={"sharded": {"set": {"env.SHARDED": 1}}})
+    assert bisect().culprit == sharding
+
+
+def test_a_commit_is_scored_on_its_own_steps_by_the_checks_that_fit_them(repo, bisect):
+    late = 'mean(data["reward"], steps=[4, 5]) > 0.9'
+    repo.history(OK)
+    repo.recipe(max_steps=3)
+    repo.git("add", "recipes")
+    short = repo.commit(**{"levels.json": json.dumps({"reward": 0.95, "steps": 3})})
+    repo.git("tag", "--force", "good", short)
+    repo.recipe(checks=['mean(data["reward"], last=2) > 0.9', late])
+    repo.git("add", "recipes")
+    worse = repo.commit(**{"levels.json": json.dumps(WORSE)})
+    found = bisect()
+    assert found.culprit == worse and f"{late} was not compared" in found.notes[0]
+    assert "does not fit its recipe" in bisect("--check", 2, exits=3).message

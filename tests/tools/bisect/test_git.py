@@ -1,13 +1,13 @@
-"""The range of commits, and their worktrees."""
-
-from pathlib import Path
+"""The range of commits, and their copies."""
 
 import pytest
 
 from check_metrics import ConvergeError
-from harness.execution.worktrees import NotPrepared, Setup, Worktrees
+from harness.execution.trees import NotPrepared, Setup, Trees
 from harness.git import repository_of
-from harness.tools.bisect.commits import branch_of, line_between
+from harness.recipe.project import Project
+from harness.runs.plan import plan_run
+from harness.tools.bisect.commits import branch_of, files_changed, line_between
 
 
 @pytest.fixture
@@ -15,17 +15,15 @@ def repo(make_repo, tmp_path):
     return make_repo(tmp_path / "my repo")
 
 
-def prepared(repository, good, bad, setup=None):
-    worktrees = Worktrees(repository, Path(), repository.parent / "bisection", setup)
+def prepared(repository, good, bad):
     commit = line_between(repository, good, bad)[0].sha
-    worktrees.prepare(commit)
-    return worktrees.path_of(commit)
+    return Trees(repository, repository.parent / "home").copy_of(commit).copy
 
 
 def test_merges_are_single_commits_on_the_line_of_first_parents(repo):
     start = repo.commit("")
     repo.git("checkout", "--quiet", "-b", "side")
-    side = [repo.commit(), repo.commit()]
+    side = [repo.commit(), repo.commit(**{"kernel.cu": ""})]
     repo.git("checkout", "--quiet", "main")
     before = repo.commit("commit \x1b[31m%s\u2028$(id)")
     repo.git("merge", "--quiet", "--no-ff", "side", "-m", "Merge")
@@ -34,6 +32,7 @@ def test_merges_are_single_commits_on_the_line_of_first_parents(repo):
     line = line_between(repo.root, start, "HEAD")
     assert [commit.sha for commit in line] == [start, before, merge, end]
     assert [commit.subject for commit in line[:2]] == ["", "commit \x1b[31m%s\u2028$(id)"]
+    assert files_changed(repo.root, line) - {""} == {"kernel.cu"}
     assert branch_of(repo.root, line[2]) == (start, side[1])
     assert [c.sha for c in line_between(repo.root, side[0], "main")] == [side[0], merge, end]
     assert [c.sha for c in line_between(repo.root, "side", before)] == [start, before]
@@ -66,7 +65,7 @@ def test_a_shallow_clone_serves_as_far_as_it_reaches(repo, tmp_path):
         line_between(clone, shas[0], "HEAD")
 
 
-def test_a_worktree_has_its_commits_submodules_and_tags(repo, make_repo, tmp_path, monkeypatch):
+def test_a_copy_has_its_commits_submodules_and_tags(repo, make_repo, tmp_path, monkeypatch):
     library = make_repo(tmp_path / "library")
     library.commit(version="old")
     repo.git("submodule", "add", "--quiet", library.root, "third party/library")
@@ -89,6 +88,8 @@ def test_a_worktree_has_its_commits_submodules_and_tags(repo, make_repo, tmp_pat
 
 
 def test_a_set_up_that_hangs_is_ended(repo):
-    repo.commit(), repo.commit()
+    repo.recipe()
+    project = Project(repo.root)
+    plan, trees = plan_run(project.catalog.one("mine"), project), Trees(repo.root, project.home)
     with pytest.raises(NotPrepared, match=r"The set-up hit its timeout of 0\.1s"):
-        prepared(repo.root, "HEAD^", "HEAD", Setup.parse("sleep 60", "0.1s"))
+        trees.set_up(trees.copy_of(repo.commit()), Setup.parse("sleep 60", "0.1s"), plan)

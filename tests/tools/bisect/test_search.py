@@ -8,8 +8,15 @@ import pytest
 
 from check_metrics.statistics.posterior import first_bad
 from check_metrics.statistics.ranks import rank_ratios
-from harness.tools.bisect.probes import Span, next_probes, shortest_span
-from harness.tools.bisect.search import Axis, Conclusion, Observation, Search
+from harness.tools.bisect.search import (
+    Axis,
+    Conclusion,
+    Observation,
+    Search,
+    Span,
+    next_positions,
+    shortest_span,
+)
 
 
 def searched(values_at, room=1, commits=32, names="s", jobs=None):
@@ -115,8 +122,8 @@ def test_a_crash_by_chance_does_not_hide_the_culprit():
 
 
 def test_probes_spread_out_and_narrow_as_the_search_ends():
-    assert next_probes(np.full(32, 1 / 32), 3, 0.99, [], []) == [8, 16, 24]
-    assert len(next_probes(np.array([0.01, 0.98, 0.01]), 64, 0.99, [], [])) == 1
+    assert next_positions(np.full(32, 1 / 32), 3, 0.99, [], []) == [8, 16, 24]
+    assert len(next_positions(np.array([0.01, 0.98, 0.01]), 64, 0.99, [], [])) == 1
 
 
 def test_a_range_is_the_shortest_that_is_likely_enough():
