@@ -75,9 +75,6 @@ class HealthyRun(_Run):
     held: list[str] = []  # the gating checks that passed
 
 
-Control = HealthyRun
-
-
 class FaultResult(BaseModel):
     name: str
     group: str | None = None

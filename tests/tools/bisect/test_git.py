@@ -84,6 +84,8 @@ def test_a_copy_has_its_commits_submodules_and_tags(repo, make_repo, tmp_path, m
     assert (repo.root / "third party/library/version").read_text() == "new"
     assert repo.git("branch", "--show-current") == "main"
     assert repo.git("-C", tree, "describe", "--dirty") == "v1"
+    assert not any((prepared(linked, old, "HEAD") / "third party/library").iterdir())  # as there
+    repo.git("-C", linked, "submodule", "update", "--quiet", "--init")
     assert (prepared(linked, old, "HEAD") / "third party/library/version").read_text() == "old"
 
 
