@@ -1,6 +1,6 @@
 """Where two runs at one seed differ, and whether rounding alone could have done it.
 
-Rounding is measured, by runs of the base whose weights were moved by one unit in the last place.
+Rounding is measured, by runs of the base with errors of its size added to their arithmetic.
 What those cannot reach, such as the last printed digit, is covered by a floor.
 """
 
@@ -20,8 +20,7 @@ MARGIN = 16
 SINGLE_FLOOR, DOUBLE_FLOOR = 1e-6, 1e-13  # as shares of a metric's scale
 # However coarse the arithmetic, the margin never stretches a difference past this share.
 _COARSEST = 0.05
-# A difference jumps when it passes both this share, and this many times what it was before.
-_JUMP_SHARE, _JUMP_FACTOR = 1e-4, 100
+_JUMP_SHARE = 1e-4  # A figure of the samples that moves further than this shows other samples.
 _MOST_PRINTED_DIGITS, _FEWEST_PRINTED_DIGITS = 9, 3
 
 
@@ -33,18 +32,15 @@ class Measurements:
     # For a metric that counts something else, such as optimizer steps: each point's training step.
     steps: Mapping[str, Mapping[int, int]] = field(default_factory=dict)
     hashes: frozenset[str] = frozenset()  # equal or not, and never near
-    # Measured in full precision, from the gradients and updates themselves.
-    probed: frozenset[str] = frozenset()
-    # A projection may be near 0, so its scale is that of the norm named here.
-    norms: Mapping[str, str] = field(default_factory=dict)
+    probed: frozenset[str] = frozenset()  # by the probe, and not logged by the trainer
 
     def step_of(self, metric: str, point: int) -> int:
         return self.steps.get(metric, {}).get(point, point)
 
     def scales(self, metric: str) -> Series:
         """The size of the numbers that were rounded on the way to each point."""
-        if metric in self.probed or is_learning_rate(metric) or is_norm(metric):
-            return {at: abs(v) for at, v in self.series[self.norms.get(metric, metric)].items()}
+        if is_learning_rate(metric) or is_norm(metric):
+            return {at: abs(value) for at, value in self.series[metric].items()}
         # A figure near 0, such as a mean advantage, is often what is left of terms near 1.
         scales, largest = {}, 1.0
         for at, value in self.series[metric].items():
@@ -77,19 +73,16 @@ def gaps_between(base: Measurements, other: Measurements) -> list[Gap]:
     return sorted(gaps, key=lambda gap: (gap.step, gap.point))
 
 
-def first_jump(gaps: Sequence[Gap], run: Measurements) -> int | None:
-    """The step at which small differences became large at once, as when a sampled token flips."""
-    largest_before = largest = 0.0
-    step = None
+def first_jump(gaps: Sequence[Gap], unit: float = 0.0) -> int | None:
+    """The first step whose samples differ, as when a token flips. `unit` is the precision.
+
+    A log-probability or an entropy of the samples moves with rounding, so it shows nothing.
+    """
     for gap in gaps:
-        if gap.step != step:
-            step, largest_before = gap.step, largest
-        if gap.share > _JUMP_SHARE and stage_of(gap.metric) in ("data", "rollout", "reward"):
-            return step
-        if gap.metric in run.probed and stage_of(gap.metric) == "gradient":
-            if largest_before and gap.share > max(_JUMP_SHARE, _JUMP_FACTOR * largest_before):
-                return step
-            largest = max(largest, gap.share)
+        is_of_samples = stage_of(gap.metric) in ("data", "rollout", "reward")
+        is_computed = stage_of(gap.metric.rpartition("/")[2]) == "loss"
+        if is_of_samples and not is_computed and gap.share > max(_JUMP_SHARE, unit):
+            return gap.step
     return None
 
 
@@ -97,13 +90,16 @@ def first_jump(gaps: Sequence[Gap], run: Measurements) -> int | None:
 class Envelope:
     """How far rounding alone moves a run of `base`.
 
-    `nudged` holds the gaps of runs that differ from it by rounding. With `guessed`, no such run
-    can be made, and the floor widens with each step instead.
+    `nudged` holds the gaps of runs that differ from it by rounding. Each ends where that run parts
+    from the base. With `guessed`, no such run can be made, and the floor widens with each step
+    instead. `unit` is one in the last place of the coarsest arithmetic, if the probe saw it.
     """
 
     base: Measurements
     nudged: Sequence[Sequence[Gap]] = ()
     guessed: bool = False
+    unit: float | None = None
+    forward_differs: bool = True  # between the sides, from the start
 
     def exceeded_by(self, base: Measurements, other: Measurements) -> list[Gap]:
         """The gaps between two runs that rounding does not explain, the earliest first."""
@@ -112,12 +108,30 @@ class Envelope:
             metric: _last_digits(base.series[metric], other.series[metric])
             for metric in {gap.metric for gap in gaps} - base.probed - base.hashes
         }
+        # A figure may itself be computed in 16 bits, or by a forward pass that no nudge reaches.
+        is_coarse = self.is_coarse and any(gap.metric in base.probed for gap in gaps)
         return [
             gap
             for gap in gaps
-            if gap.share > self.allowed(gap.metric, gap.step - gaps[0].step)
+            if not (is_coarse and self._is_last_place(gap))
+            and gap.share > self.allowed(gap.metric, gap.step - gaps[0].step)
             and not abs(gap.base - gap.other) <= 1.5 * units.get(gap.metric, {}).get(gap.point, 0)
         ]
+
+    @property
+    def is_coarse(self) -> bool:
+        return bool(self.nudged) and (self.unit or 0) > _JUMP_SHARE
+
+    def _is_last_place(self, gap: Gap) -> bool:
+        unit = self.unit or 0
+        if is_learning_rate(gap.metric) or not any(
+            v % 1 for v in self.base.series[gap.metric].values()
+        ):
+            return False
+        if self.forward_differs:
+            return gap.share <= unit
+        is_of_model = stage_of(gap.metric) not in ("data", "rollout", "reward", "advantage")
+        return is_of_model and abs(gap.base - gap.other) <= unit * abs(gap.base)
 
     def allowed(self, metric: str, age: int) -> float:
         """As a share of the metric's scale, `age` steps after two runs first differed at all.
@@ -134,28 +148,20 @@ class Envelope:
 
     @cached_property
     def floor(self) -> float:
-        shares = [g.share for gaps in self.nudged for g in gaps if g.metric in self.base.probed]
-        if first := next(filter(None, shares), None):
-            is_double = first < 1e-12 and max(shares[:6]) < 1e-12
+        if self.unit:
+            is_double = self.unit < 1e-12
         else:
             logged = self.base.series.keys() - self.base.probed - self.base.hashes
             is_double = _is_double(self.base.series[metric] for metric in logged)
         return DOUBLE_FLOOR if is_double else SINGLE_FLOOR
 
     @cached_property
-    def jump_ages(self) -> list[int]:
-        """How many steps each nudged run lasted before it jumped, if it did."""
-        jumps = ((first_jump(gaps, self.base), gaps) for gaps in self.nudged)
-        return [jump - gaps[0].step for jump, gaps in jumps if jump is not None]
-
-    @cached_property
     def _seen(self) -> dict[str, list[tuple[int, float]]]:
-        """Each metric's differences by age. What follows a jump is no longer rounding."""
+        """Each metric's differences by age."""
         seen: dict[str, list[tuple[int, float]]] = {}
         for gaps in self.nudged:
-            jump = first_jump(gaps, self.base)
             for gap in gaps:
-                if (jump is None or gap.step < jump) and math.isfinite(gap.share):
+                if math.isfinite(gap.share):
                     seen.setdefault(gap.metric, []).append((gap.step - gaps[0].step, gap.share))
         return seen
 

@@ -72,6 +72,8 @@ class Run:
     whole: bool = False  # It trains for all of the recipe's steps.
     control: str = ""
     rollouts: Rollouts = "live"
+    # It takes the tokens that the base's first run drew. The base's repeats and nudges always do.
+    follows: bool = False
 
 
 BASE, HEAD = Run("base"), Run("head")

@@ -16,7 +16,6 @@ from harness.judge.describing import describe
 from harness.judge.measurements import measurements_of, says_something, shared_metrics
 from harness.judge.numbers import Examined, examine
 from harness.runs.comparison import Comparison
-from harness.runs.optimizer_log import PREFIX
 from harness.runs.trace import Trace
 
 # A logged figure has moved if it is off by this share of its largest value, and by this much.
@@ -28,7 +27,7 @@ def cell_status(question: Question, rules: CellRules, runs: Runs, result: Compar
     result.problems += _lacks(question, rules, base, head)
     if result.problems:
         return "incomplete"
-    if base.probed:
+    if base.tensors:
         logged = map(glob.escape, base.history.keys() | head.history.keys())
         question = replace(question, ignore=[*question.ignore, *sorted(logged)])
     else:
@@ -56,7 +55,7 @@ def cell_status(question: Question, rules: CellRules, runs: Runs, result: Compar
         return "incomplete"
     if examined.flip_at is not None:
         result.notes.append(f"From step {examined.flip_at}, rounding changed what was sampled.")
-    elif base.probed:
+    elif base.tensors:
         result.logged_only = _logged_moves(base, head)
     return "pass"
 
@@ -64,13 +63,13 @@ def cell_status(question: Question, rules: CellRules, runs: Runs, result: Compar
 def _lacks(question: Question, rules: CellRules, base: Trace, head: Trace) -> Iterator[str]:
     """Why these runs would show nothing, whatever their numbers."""
     yield from sorted({*base.unobserved, *head.unobserved})
-    if bool(base.probed) != bool(head.probed):
-        yield f"The probe saw an optimizer only on the {'base' if base.probed else 'head'}."
+    if bool(base.tensors) != bool(head.tensors):
+        yield f"The probe saw an optimizer only on the {'base' if base.tensors else 'head'}."
     before, after = (measurements_of(one, question.ignore, frozenset()) for one in (base, head))
     if not any(says_something(before, metric) for metric in shared_metrics(before, after)):
         yield "The runs log nothing but times, counters and learning rates. Log a loss or a reward."
-    norms = [before.series.get(f"{PREFIX}grad_norm"), after.series.get(f"{PREFIX}grad_norm")]
-    if norms[0] and norms[1] and not any(v > 0 for one in norms for v in (one or {}).values()):
+    norms = [copy.norms for one in (base, head) for copy in one.tensors.first_copies()]
+    if base.tensors and head.tensors and not any((steps > 0).any() for steps in norms):
         yield (
             "The gradient is zero or NaN at every step. Give a task that the model sometimes gets "
             "right, or a larger batch, under verify.set."
@@ -101,7 +100,7 @@ def _ran_otherwise(base: Trace, head: Trace) -> bool:
     """Whether anything shows that two runs with the same numbers got them in other ways."""
     used = [trace.code and trace.code.used for trace in (base, head)]
     is_logged = base.history.keys() != head.history.keys() or bool(_logged_moves(base, head))
-    return is_logged or used[0] != used[1]
+    return is_logged or used[0] != used[1] or base.tensors.layouts != head.tensors.layouts
 
 
 def _logged_moves(base: Trace, head: Trace) -> list[str]:

@@ -27,8 +27,9 @@ from harness.judge.coverage import (
     shared_outside,
     stays_in_the_learner,
 )
-from harness.judge.describing import LATER_STEPS, describe, unseen
+from harness.judge.describing import LATER_STEPS, describe, name_lines, unseen
 from harness.judge.measurements import (
+    FINGERPRINT,
     OPTIMIZER_STEPS,
     measurements_of,
     says_something,
@@ -39,8 +40,8 @@ from harness.judge.numbers import Examined, examine
 from harness.judge.saved import saved_files_differ
 from harness.judge.seeds import decide_by_seeds, whole_pair
 from harness.runs.comparison import Comparison, Finding
-from harness.runs.optimizer_log import PREFIX
 from harness.runs.plan import with_ends_of_controls
+from harness.runs.tensors import PREFIX
 from harness.runs.trace import Trace
 
 
@@ -63,6 +64,7 @@ def judge(question: Question, traces: Mapping[Run, Trace]) -> Comparison | Needs
         result.log_tail = list(failure.trace.log_tail)
     result.base.run_dir, result.head.run_dir = traces[BASE].run_dir, traces[HEAD].run_dir
     _note_coverage(question, traces, result)
+    name_lines(question.diff, result)
     result.status = worst([status, "incomplete" if result.problems else "pass"])
     return result if question.allow_untested else untested(result)
 
@@ -106,6 +108,14 @@ def _status(question: Question, runs: Runs, result: Comparison) -> Status:
     if question.can_replay and (examined.finding == "unrepeatable" or examined.flip_at is not None):
         examined, judged = _on_replayed_rollouts(question, runs, examined, result)
     describe(examined, result)
+    if (
+        examined.flip_at is not None
+        and examined.flip_at <= examined.step_of(0)
+        and examined.base.probed
+    ):
+        result.problems.append(
+            "Rounding changed the very first samples, so no gradient was compared."
+        )
     result.unseen += unseen(question, base, head, examined, result)
 
     # Seeds see neither saved files nor controls, so they could only excuse a fault in those.
@@ -200,7 +210,7 @@ def _differs_in_more(
     """Looks at what has no partner among the numbers that were compared, and at saved files."""
     base, head = examined.base, examined.head
     came, went = (
-        sorted(one.series.keys() - other.series.keys() - {OPTIMIZER_STEPS})
+        sorted(one.series.keys() - other.series.keys() - {OPTIMIZER_STEPS, FINGERPRINT})
         for one, other in ((head, base), (base, head))
     )
     if not runs.control:
@@ -226,17 +236,14 @@ def _differs_in_more(
 def _without_partners(examined: Examined, came: list[str], went: list[str]) -> Iterator[str]:
     base, head = examined.base, examined.head
     new_series = [head.series[metric] for metric in came]  # One may only have been renamed.
-    # The trainer may clip without torch's functions, and the probe then has no figure for that.
-    lost = [
-        metric
-        for metric in went
-        if "_before_clip" not in metric and base.series[metric] not in new_series
-    ]
-    unmatched = [m for m in came if m in head.probed and "_before_clip" not in m]
     remedy = "If that is meant, list it under compare.ignore."
-    for metrics, one, other in ((lost, "base", "head"), (unmatched, "head", "base")):
-        if metrics:
-            yield f"The {one} logs {some(metrics)}, and the {other} does not. {remedy}"
+    if lost := [metric for metric in went if base.series[metric] not in new_series]:
+        yield f"The base logs {some(lost)}, and the head does not. {remedy}"
+    if base.probed != head.probed:
+        yield (
+            f"The probe saw a torch optimizer only on the {'base' if base.probed else 'head'}. "
+            f"If that is meant, add '{PREFIX}*' to compare.ignore."
+        )
     if examined.finding == "unrepeatable":
         return  # Episodes end at other steps in every run.
     end = math.inf if examined.flip_at is None else examined.flip_at
@@ -244,7 +251,7 @@ def _without_partners(examined: Examined, came: list[str], went: list[str]) -> I
         metric: step
         for metric in base.series.keys() & head.series.keys()
         for at in sorted(base.series[metric].keys() ^ head.series[metric].keys(), reverse=True)
-        if (step := base.step_of(metric, at)) < end and "_before_clip" not in metric
+        if (step := base.step_of(metric, at)) < end
     }
     if holes:
         step = min(holes.values())

@@ -4,22 +4,26 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
 from check_metrics.english import some
-from check_metrics.names import headline_metrics
-from check_metrics.rounding import gaps_between, is_printed
+from check_metrics.names import STAGES, headline_metrics
+from check_metrics.rounding import Gap, Measurements, gaps_between, is_printed
 from harness.judge import findings
 from harness.judge.asking import Question
-from harness.judge.measurements import (
-    INITIAL_WEIGHTS,
-    shared_metrics,
-)
+from harness.judge.measurements import FINGERPRINT, STAGE_CHECKSUM, shared_metrics
 from harness.judge.numbers import Examined
-from harness.runs.comparison import Comparison
-from harness.runs.optimizer_log import PREFIX
+from harness.judge.tensors.verdict import percent
+from harness.runs.comparison import Comparison, TensorMove, Where
+from harness.runs.diff import Diff
+from harness.runs.tensors import PREFIX
 from harness.runs.trace import Trace
 
-_COARSE = 1e-3
-
-
+MAX_PARAMETERS, MAX_CAUSES = 40, 3
+_FIGURES = {
+    "weights": [],
+    "gradient": ["grad_norm_before_clip", "grad_norm"],
+    "clipped gradient": ["grad_norm"],
+    "update": ["update_norm"],
+}
+_FINE = 1e-3  # A resolution that is finer than this is not worth a line.
 LATER_STEPS = "Steps after "
 
 
@@ -42,50 +46,135 @@ def unseen(
         yield f"{some(unlogged)}, which a check reads, but these steps do not log."
     if not examined.base.probed:
         yield "Gradients and weights. The probe saw no torch optimizer."
+    if examined.finding == "rounding" and (examined.tensors.resolution or 0) > _FINE:
+        least = percent(examined.tensors.resolution or 0)
+        yield f"A change of under about {least} in a gradient, which rounding also makes here."
+    if regrouped := examined.tensors.regrouped:
+        yield f"{some(regrouped)}, but for their joint norm. The head holds them in other pieces."
     if head.withheld:
         yield f"{some(sorted(head.withheld))}, which git ignores, and the sides were not given."
 
 
 def describe(examined: Examined, result: Comparison) -> None:
-    base, head = examined.base, examined.head
+    base, head, causes = examined.base, examined.head, examined.tensors.causes
     shared, gaps = shared_metrics(base, head), gaps_between(base, head)
-    shown_gaps = examined.beyond or [
-        gap for gap in gaps if examined.flip_at is None or gap.step < examined.flip_at
-    ]
-    moves = findings.moves_of(shown_gaps, base)
-    result.finding, result.compared = examined.finding, len(shared)
-    result.as_printed = not base.probed and any(is_printed(base.series[m]) for m in shared)
-    result.first_step = shown_gaps[0].step if shown_gaps else None
-    result.stage = findings.earliest_stage(examined.beyond) if examined.beyond else None
+    differs = examined.finding in ("changed", "unrepeatable")
+    before_flip = [g for g in gaps if examined.flip_at is None or g.step < examined.flip_at]
+    shown_gaps = examined.beyond if differs else before_flip
+    figures = _figures(examined)
+    moves = findings.moves_of([*shown_gaps, *_moved_figures(examined, *figures)], base)
+    result.finding, result.compared = examined.finding, len({*shared} - base.probed)
+    result.parameters = examined.tensors.compared
+    fractional = [base.series[m] for m in shared if any(v % 1 > 0 for v in base.series[m].values())]
+    result.as_printed = bool(fractional) and not base.probed and all(map(is_printed, fractional))
+    result.first_step = examined.first_step if differs else next((g.step for g in shown_gaps), None)
     result.metrics, result.moves = [move.metric for move in moves], moves[: findings.MAX_MOVES]
     result.weights_moved = findings.weights_moved(base, head)
+    if examined.finding == "changed" and result.weights_moved is not None:
+        result.weights_moved = bool(causes)
+    _locate(examined, result)
     last = max(base.step_of(metric, max(base.series[metric])) for metric in shared)
     result.last_step = last if examined.flip_at is None else examined.flip_at - 1
-    plotted = [*result.metrics[:3], *headline_metrics(shared), f"{PREFIX}update_norm", *shared]
+    logged = [move.metric for move in moves if move.metric in shared]
+    plotted = [*logged[:3], *headline_metrics(shared), *shared]
     result.curves = findings.curves_of(examined.envelope, base, head, plotted)
     result.notes += [note for note in _remarks(examined, shared) if note not in result.notes]
 
 
+def _figures(examined: Examined) -> tuple[Measurements, Measurements]:
+    """Each side's whole gradient, update and rate. They are shown, and never judged."""
+    axis = examined.base.steps.get(FINGERPRINT, {})
+    histories = [side.history() if examined.tensors.causes else {} for side in examined.samples]
+    base, head = ({m: s for m, s in one.items() if isinstance(s, dict)} for one in histories)
+    return Measurements(base, dict.fromkeys(base, axis)), Measurements(head)
+
+
+def _moved_figures(examined: Examined, base: Measurements, head: Measurements) -> list[Gap]:
+    """At the first step where a tensor of their kind moved."""
+    first: dict[str, int] = {}
+    for shift in reversed(examined.tensors.shifts):
+        names = _FIGURES[shift.quantity] + ["lr"] * (shift.setting or [""]).count("lr")
+        first |= {PREFIX + name: shift.step + 1 for name in names}
+    gaps = gaps_between(base, head)
+    return [gap for gap in gaps if first.get(gap.metric) == gap.point and gap.share > _FINE / 100]
+
+
+def _locate(examined: Examined, result: Comparison) -> None:
+    """The stage, and what the probe saw move first."""
+    verdict, step = examined.tensors, result.first_step
+    logged = [gap for gap in examined.beyond if gap.step == step]
+    result.stage = findings.earliest_stage(logged) if logged else None
+    result.where, result.causes, result.tensors, result.size = None, [], [], None
+    if not verdict.causes:
+        return
+    at = verdict.causes[0].step
+    first = [cause for cause in verdict.causes if cause.step == at]
+    if examined.step_of(at) == step:
+        # A logged figure is a step's mean, so a later stage of an earlier minibatch may reach it.
+        is_before = result.stage and STAGES.index(result.stage) < STAGES.index(first[0].stage)
+        is_plain = first[0].stage in ("gradient", "loss") and first[0].module is None
+        has_checksum = any(gap.metric == f"{STAGE_CHECKSUM}{result.stage}" for gap in logged)
+        is_lone_update = at == 0 or examined.step_of(at - 1) < step
+        is_only_update = is_lone_update and examined.step_of(at + 1) != step
+        is_upstream = has_checksum or is_only_update or result.stage != "loss"
+        is_data = result.stage == "data" and first[0].stage == "rollout"
+        if not (is_before and ((is_plain and is_upstream) or is_data)):
+            result.stage = first[0].stage
+    named = next((cause for cause in first if cause.parameters), first[0])
+    first = first[: first.index(named) + 1] if named.parameters else first  # The rest follows.
+    module = next((cause for cause in first if cause.source or cause.module), first[0])
+    result.where = Where(
+        parameters=list(named.parameters[:MAX_PARAMETERS]),
+        module=module.module,
+        ranks=sorted(named.ranks or module.ranks),
+        source=list(module.source),
+    )
+    result.causes = [cause.sentence for cause in first][:MAX_CAUSES]
+    if any(s.step == at and s.quantity == "gradient" for s in verdict.shifts):
+        result.size = verdict.sizes[at]
+    result.tensors = [
+        TensorMove(parameter=name, quantity=quantity, size=size, excess=excess)
+        for name, quantity, size, excess in verdict.table(at)
+    ]
+
+
+def name_lines(diff: Diff, result: Comparison) -> None:
+    """The changed lines that ran in the module that moved first, or else all that ran."""
+    if result.where is None:
+        return
+    ran = {
+        name: sorted({edit.line for edit in edits} - {*result.not_executed.get(name, ())})
+        for name, edits in diff.code.items()
+    }
+    inside = {
+        name: [
+            line
+            for line in lines
+            if any(
+                f"/{path}".endswith(f"/{name}") and low <= line <= high
+                for path, low, high in result.where.source
+            )
+        ]
+        for name, lines in ran.items()
+    }
+    chosen = inside if any(inside.values()) else ran
+    result.where.lines = {name: lines for name, lines in sorted(chosen.items()) if lines}
+
+
 def _remarks(examined: Examined, shared: list[str]) -> Iterator[str]:
-    base, head = examined.base, examined.head
+    base = examined.base
     for run in (run for run in examined.runs if run.repeat):
         yield f"The {run.side}'s first run differed from its next two, so those were compared."
-    if examined.finding in ("rounding", "changed") and examined.envelope.guessed:
+    if (
+        examined.finding in ("rounding", "changed")
+        and examined.envelope.guessed
+        and not base.probed
+    ):
         yield (
             "The probe saw no torch optimizer to nudge, so rounding was not measured. It was taken "
             f"to be a difference under {examined.envelope.allowed('', 0):.0g} at first."
         )
-    widest = max(
-        (examined.envelope.allowed(m, 0) for m in base.probed if "grad_norm" in m), default=0
-    )
-    if examined.finding == "rounding" and widest > _COARSE:
-        yield (
-            f"Rounding alone may move the gradient norm by {widest:.2%} here, so a smaller change "
-            "is hidden. A comparison in float32 sees more."
-        )
-    if examined.beyond and any(
-        g.metric.startswith(INITIAL_WEIGHTS) for g in gaps_between(base, head)
-    ):
-        yield "The weights differ before the first step."
+    if examined.runs[1].follows:
+        yield "The head sampled other tokens, so it ran again with the base's tokens."
     if broken := [m for m in shared if any(value != value for value in base.series[m].values())]:
         yield f"{some(broken)} is NaN on the base."

@@ -4,40 +4,63 @@ import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
-from check_metrics.names import STAGES, Stage, direction_of, is_evaluation, stage_of
+from check_metrics.names import (
+    STAGES,
+    Stage,
+    direction_of,
+    is_evaluation,
+    is_learning_rate,
+    stage_of,
+)
 from check_metrics.rounding import Envelope, Gap, Measurements, gaps_between
-from harness.judge.measurements import STAGE_CHECKSUM, WEIGHTS, says_something, shared_metrics
+from harness.judge.measurements import (
+    FINGERPRINT,
+    OPTIMIZER_STEPS,
+    STAGE_CHECKSUM,
+    says_something,
+    shared_metrics,
+)
 from harness.runs.comparison import CurvePair, Move
 
 MAX_MOVES = 40
 MAX_CURVES, MAX_CURVE_POINTS = 6, 400
 # One item of a count, such as an accuracy, can tip over by rounding.
-_TIPPED_SHARE, _TIPPED_POINTS = 0.05, 1 / 3
+_TIPPED_SHARE, _COARSE_TIPPED_SHARE, _TIPPED_POINTS = 0.05, 0.25, 1 / 3
 _SAMPLED: tuple[Stage, ...] = ("rollout", "reward")
 
 
-def departures(envelope: Envelope, base: Measurements, head: Measurements) -> list[Gap]:
-    """The gaps that rounding does not explain, the earliest first."""
-    beyond = envelope.exceeded_by(base, head)
-    gaps = gaps_between(base, head)
-    rounded_from = next((gap.step for gap in gaps if gap.metric in base.probed), None)
+def departures(
+    envelope: Envelope, base: Measurements, head: Measurements, tipped_steps: Collection[int] = ()
+) -> list[Gap]:
+    """The gaps that rounding does not explain, the earliest first.
+
+    At `tipped_steps` the gradient itself shows that something tipped over, such as a clipped ratio.
+    """
+    beyond, gaps = envelope.exceeded_by(base, head), gaps_between(base, head)
+    rounded_from = next((gap.step for gap in gaps if gap.metric == FINGERPRINT), None)
     if rounded_from is None:
         return beyond
+    if envelope.is_coarse and not envelope.forward_differs:
+        rounded_from += 1  # Only the next forward pass meets other weights.
     # The probe sees whatever reaches the gradients, so a count that tips need not be guessed at.
-    differing = Counter(gap.metric for gap in gaps)
-    steady = {gap.metric for gap in beyond if gap.share > _TIPPED_SHARE or gap.step < rounded_from}
-    tipped = {
-        metric
-        for metric, count in differing.items()
-        if metric not in base.probed | steady and not metric.startswith(STAGE_CHECKSUM)
-        if count <= max(_TIPPED_POINTS * len(base.series[metric]), is_evaluation(metric))
+    most = _COARSE_TIPPED_SHARE if envelope.is_coarse else _TIPPED_SHARE
+    steady = {
+        gap.metric
+        for gap in beyond
+        if gap.step < rounded_from
+        or gap.metric == OPTIMIZER_STEPS
+        or is_learning_rate(gap.metric)
+        or gap.share > (math.inf if gap.step in tipped_steps else most)
+        or math.isinf(gap.share)
     }
-    reached_gradients = next((gap.step for gap in beyond if gap.metric in base.probed), None)
+    counts = Counter(gap.metric for gap in (beyond if envelope.is_coarse else gaps))
     return [
         gap
         for gap in beyond
-        if gap.metric not in tipped
-        or (reached_gradients is not None and gap.step >= reached_gradients)
+        if gap.metric in steady
+        or (gap.metric.startswith(STAGE_CHECKSUM) and not envelope.is_coarse)
+        or counts[gap.metric]
+        > max(_TIPPED_POINTS * len(base.series[gap.metric]), is_evaluation(gap.metric))
     ]
 
 
@@ -49,24 +72,16 @@ def earliest_stage(gaps: Sequence[Gap]) -> Stage | None:
     return next((stage for stage in STAGES if stage in stages), None)
 
 
-def may_be_a_flip(
-    envelope: Envelope, base: Measurements, head: Measurements, beyond: Sequence[Gap]
-) -> bool:
-    """Whether rounding came first, and may then have changed what was sampled."""
-    if gaps_between(base, head)[0].step == beyond[0].step:
-        return False
-    stage = earliest_stage(beyond)
-    if f"{STAGE_CHECKSUM}rollout" in base.series:
-        return stage == "rollout"
-    samples = bool(envelope.jump_ages) or any(stage_of(m) in _SAMPLED for m in base.series)
-    return samples and stage not in ("data", "update") and weights_moved(base, head) is not False
+def is_sampled(run: Measurements) -> bool:
+    """Whether the trainer logs anything about samples of its own, as in RL."""
+    return any(stage_of(metric) in _SAMPLED for metric in run.series)
 
 
 def weights_moved(base: Measurements, head: Measurements) -> bool | None:
-    """None if the probe did not see them on both sides."""
-    if not any(metric.startswith(WEIGHTS) for metric in shared_metrics(base, head)):
+    """By as little as a bit. None if the probe did not see them on both sides."""
+    if not (base.probed and head.probed):
         return None
-    return any(gap.metric.startswith(WEIGHTS) for gap in gaps_between(base, head))
+    return any(gap.metric == FINGERPRINT for gap in gaps_between(base, head))
 
 
 def machine_noise(base: Measurements, again: Measurements, checked: Collection[str]) -> list[str]:
@@ -85,7 +100,7 @@ def machine_noise(base: Measurements, again: Measurements, checked: Collection[s
 
 def moves_of(gaps: Sequence[Gap], run: Measurements) -> list[Move]:
     """Each metric's first gap: the earliest step first, then the earliest stage."""
-    firsts = {gap.metric: gap for gap in reversed(gaps)}.values()
+    firsts = {gap.metric: gap for gap in sorted(gaps, key=lambda gap: gap.step)[::-1]}.values()
     moves = [
         Move(
             metric=gap.metric,
@@ -93,7 +108,7 @@ def moves_of(gaps: Sequence[Gap], run: Measurements) -> list[Move]:
             stage=stage_of(gap.metric),
             base=gap.base,
             head=gap.other,
-            size=gap.share if gap.metric in run.norms else _relative(gap),
+            size=_relative(gap),
         )
         for gap in firsts
         if gap.metric not in run.hashes
@@ -128,5 +143,6 @@ def curves_of(
 
 
 def _relative(gap: Gap) -> float:
-    size = abs(gap.base - gap.other) / max(abs(gap.base), abs(gap.other))
-    return gap.share if math.isnan(size) else size
+    """As a share of the base's value, so that a flipped sign is 200%."""
+    size = abs(gap.base - gap.other) / abs(gap.base) if gap.base else math.inf
+    return math.inf if math.isnan(size) else size

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence, Set
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from functools import lru_cache
 
 from check_metrics import History
 from check_metrics.history import Series
@@ -18,13 +19,13 @@ from check_metrics.names import (
 )
 from check_metrics.rounding import Measurements
 from check_metrics.schedule import Schedule
-from harness.runs.optimizer_log import PREFIX
+from harness.runs.tensors import PREFIX, Tensors
 from harness.runs.trace import Trace
 
 # A trainer may log one figure under this prefix for each stage, untouched by the later stages.
 STAGE_CHECKSUM = "checksum/"
 OPTIMIZER_STEPS = f"{PREFIX}optimizer_steps"
-WEIGHTS, INITIAL_WEIGHTS = f"{PREFIX}weights", f"{PREFIX}initial_weights"
+FINGERPRINT = f"{PREFIX}fingerprint"  # It shows when tensors differ at all, and never by how much.
 _AMBIGUOUS = {"speed", "memory", "mem", "cache", "cached", "queue", "wait", "idle", "date", "clock"}
 _OF_HARDWARE = {
     *("time", "timing", "sec", "seconds", "ms", "s", "gb", "gib", "mb", "mib", "bytes", "peak"),
@@ -67,11 +68,11 @@ def doubtful_names(base: History, head: History, checked: Set[str]) -> list[str]
 def measurements_of(
     trace: Trace, ignore: Sequence[str], checked: Set[str], steady: Set[str] = frozenset()
 ) -> Measurements:
-    """The metrics and the probe's figures, on the trainer's own steps.
+    """The metrics and the tensors' fingerprint, on the trainer's own steps.
 
     Readings of the machine are left out. `steady` metrics have been seen to repeat, so are none.
     """
-    history, probe, schedule = trace.history, trace.probed, trace.schedule
+    history, tensors, schedule = trace.history, tensors_of(trace, ignore), trace.schedule
     cut = last_step_wanted(history, schedule, trace.steps) if trace.steps else None
     logged = logged_steps(history) or [schedule.first_step]
     final = schedule.final_step("")
@@ -91,36 +92,38 @@ def measurements_of(
     from_zero = schedule.first_step == 0 or any(
         0 in points and not is_evaluation(metric) for metric, points in series.items()
     )
-    for metric, points in probe.items():
-        assert isinstance(points, dict)
-        series[metric] = points
-        count = len(probe_steps(probe, metric))
+    for metric in [name for name in series.keys() - checked if _is_ignored(name, ignore)]:
+        del series[metric]
+    if count := tensors.steps:
+        series[FINGERPRINT] = dict(enumerate(tensors.fingerprints, 1))
         first = 0 if from_zero and (schedule.first_step == 0 or count % (last + 1) == 0) else 1
-        on_other_axes[metric] = _training_steps(points, count, first, last)
-    if probe and cut is None:
-        series[OPTIMIZER_STEPS] = {last: max(len(probe_steps(probe, name)) for name in probe)}
-    run = Measurements(
-        series,
-        on_other_axes,
-        frozenset(filter(_is_hash, series)),
-        frozenset(probe),
-        {name: name.replace("_projection", "_norm") for name in probe if "_projection" in name},
+        on_other_axes[FINGERPRINT] = _training_steps(series[FINGERPRINT], count, first, last)
+        if cut is None:
+            series[OPTIMIZER_STEPS] = {last: count}
+    probed = frozenset([FINGERPRINT] if tensors else [])
+    return up_to(
+        Measurements(series, on_other_axes, frozenset(filter(_is_hash, series)), probed), cut
     )
-    unwanted = [n for n in series.keys() - checked if any(fnmatchcase(n, glob) for glob in ignore)]
-    return up_to(without(run, unwanted), cut)
 
 
-def probe_steps(probe: History, metric: str) -> Series:
-    """The steps of the optimizer that this metric describes."""
-    suffix = "".join(metric.removeprefix(PREFIX).partition("/")[1:])
-    points = probe.get(f"{PREFIX}lr{suffix}", probe[metric])
-    assert isinstance(points, dict)
-    return points
+def tensors_of(trace: Trace, ignore: Sequence[str]) -> Tensors:
+    """Without the parameters that the recipe ignores as `probe/NAME`."""
+    globs = tuple(glob for glob in ignore if glob.startswith(PREFIX.rstrip("/")))
+    return _without_parameters(trace.tensors, globs) if globs else trace.tensors
+
+
+@lru_cache(maxsize=8)
+def _without_parameters(tensors: Tensors, globs: tuple[str, ...]) -> Tensors:
+    kept = {n: c for n, c in tensors.parameters.items() if not _is_ignored(PREFIX + n, globs)}
+    return replace(tensors, parameters=kept)
+
+
+def _is_ignored(name: str, globs: Sequence[str]) -> bool:
+    return any(fnmatchcase(name, glob) for glob in globs)
 
 
 def without(run: Measurements, metrics: Iterable[str]) -> Measurements:
     dropped = set(metrics)
-    dropped |= {projection for projection, norm in run.norms.items() if norm in dropped}
     return replace(run, series={m: s for m, s in run.series.items() if m not in dropped})
 
 
@@ -149,7 +152,7 @@ def says_something(run: Measurements, metric: str) -> bool:
 def _is_hash(metric: str) -> bool:
     """A hash of floats is wholly different after any rounding."""
     if metric.startswith(PREFIX):
-        return metric.startswith((WEIGHTS, INITIAL_WEIGHTS))
+        return metric == FINGERPRINT
     of_floats = stage_of(metric) in ("gradient", "update")
     return is_checksum(metric) and of_floats and not metric.startswith(STAGE_CHECKSUM)
 

@@ -1,5 +1,6 @@
 """A comparison in words, for the terminal, Markdown and the page."""
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
@@ -29,8 +30,9 @@ def headline(comparison: Comparison) -> str:
 def _finding(comparison: Comparison) -> str:
     step, last = comparison.first_step, comparison.last_step
     metrics = counted(comparison.compared, "metric")
-    if comparison.saved_files:
-        metrics += f" and {counted(comparison.saved_files, 'saved file')}"
+    others = {"parameter": comparison.parameters, "saved file": comparison.saved_files}
+    *most, final = metrics, *(counted(count, noun) for noun, count in others.items() if count)
+    metrics = " and ".join(filter(None, [", ".join(most), final]))
     match comparison.finding:
         case "identical":
             how = "in every printed digit" if comparison.as_printed else "bit for bit"
@@ -42,10 +44,22 @@ def _finding(comparison: Comparison) -> str:
         case "changed" if comparison.saved:
             return f"changed: training agrees up to step {last}, but what it saved does not"
         case "changed" if comparison.weights_moved is False and comparison.moves:
-            return f"changed at step {step}: only a logged figure moved, and the weights did not"
+            return f"changed at step {step}: only a logged figure moved, and the tensors agree"
         case "changed":
             return f"changed at step {step}{_in_stage(comparison)}"
     return "nothing to compare" if comparison.same_sides else "not compared"
+
+
+def what_moved(comparison: Comparison) -> list[str]:
+    """What the probe saw move first, where, and the changed lines that ran there."""
+    sentences, where = list(comparison.causes), comparison.where
+    if where and any(where.ranks):
+        ranks = some([str(rank) for rank in where.ranks], most=8)
+        sentences.append(f"That is on rank{'s' * (len(where.ranks) > 1)} {ranks}.")
+    if where and where.lines:
+        places = [f"{name}:{line_ranges(lines)}" for name, lines in where.lines.items()]
+        sentences.append(f"Changed lines that ran: {some(places, '; ')}.")
+    return sentences
 
 
 def sides_text(comparison: Comparison) -> str:
@@ -59,6 +73,8 @@ def next_step(comparison: Comparison) -> str | None:
         return None
     if comparison.saved:
         return "If that is meant, list 'saved/FILE' or 'saved/FILE:KEY' under compare.ignore."
+    if comparison.weights_moved is False and comparison.metrics and not comparison.pairs:
+        return f"If that is meant, list {some(comparison.metrics)} under compare.ignore."
     if comparison.pairs or comparison.expect != "same":
         return "Mend the change, or accept it with `converge accept` once it is merged."
     return "If the change is meant to alter training, add --expect no-worse."
@@ -81,7 +97,9 @@ def move_row(move: Move) -> list[str]:
     digits = next(
         (n for n in range(5, 17) if f"{move.base:.{n - 1}g}" != f"{move.head:.{n - 1}g}"), 17
     )
-    size = f"{move.size:.1%}" if 0.001 <= move.size < 100 else f"{move.size:.1e}"
+    size = f"{move.size:.1%}" if move.size >= 0.001 else f"{100 * move.size:.2g}%"
+    if move.size >= 100:
+        size = f"{move.size:.3g} times" if math.isfinite(move.size) else "-"
     base, head = (f"{value:.{digits}g}" for value in (move.base, move.head))
     return [move.metric, str(move.step), move.stage or "-", base, head, size]
 

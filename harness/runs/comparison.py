@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from check_metrics.names import Stage
 from check_metrics.verdict import Status
@@ -32,13 +32,33 @@ class Move(_Part):
     stage: Stage | None
     base: float
     head: float
-    size: float  # the difference, as a share of the larger number or of the projection's norm
+    size: float  # the difference, as a share of the base's value
 
 
 class SavedDifference(_Part):
     file: str
     key: str  # of a tensor or another value in it, if it is not the whole file
     how: str
+
+
+class Where(_Part):
+    """What moved first. The parameters that moved furthest beyond their noise come first."""
+
+    parameters: list[str] = []
+    module: str | None = None
+    ranks: list[int] = []
+    lines: dict[str, list[int]] = {}  # by file, the changed lines that ran there
+    # The first and last line of each of the module's methods, by the path that they ran under.
+    source: list[tuple[str, int, int]] = Field(default=[], exclude=True)
+
+
+class TensorMove(_Part):
+    """One quantity of one parameter, at the step where the sides' tensors first differ."""
+
+    parameter: str
+    quantity: Literal["weights", "gradient", "clipped gradient", "update"]
+    size: float  # the norm of the difference, as a share of the base's norm
+    excess: float  # the difference over what noise explains, so over 1 if it moved
 
 
 class CurvePair(_Part):
@@ -103,7 +123,12 @@ class Comparison(_Part):
     saved: list[SavedDifference] = []
     unseen: list[str] = []  # what the finding does not cover, apart from `not_executed`
     moves: list[Move] = []
+    # For `changed`, whether any tensor moved beyond its noise. Otherwise, whether by even a bit.
     weights_moved: bool | None = None  # None if the probe saw no optimizer
+    parameters: int = 0  # that were compared
+    where: Where | None = None
+    causes: list[str] = []  # what moved first, in sentences
+    tensors: list[TensorMove] = []  # of every parameter, in the optimizer's order
     size: float | None = None  # how far the whole raw gradient is off at `first_step`, as a share
     waived: str | None = None  # for a control, the known difference that lets it pass
     logged_only: list[str] = []  # for a control, the metrics that moved though no tensor did
@@ -131,4 +156,4 @@ class Comparison(_Part):
 
     def summary(self) -> dict[str, Any]:
         """What commands print as JSON."""
-        return self.model_dump(mode="json", exclude={"curves", "files"})
+        return self.model_dump(mode="json", exclude={"curves", "tensors", "files"})

@@ -9,11 +9,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from check_metrics import History
 from harness import probe
 from harness.launchers.base import Job
 from harness.probe.converge_probe import log
-from harness.runs.optimizer_log import optimizer_history
+from harness.runs.optimizer_log import read_tensors
+from harness.runs.tensors import Tensors
 from harness.runs.trace import CodeSeen
 
 _CODE, _LOGS = "probe-code", "probe"
@@ -26,13 +26,13 @@ class ProbeSettings:
     # The files of the tree whose lines are followed, each with the lines whose parts are too.
     followed: Mapping[str, Sequence[int]] = field(default_factory=dict)
     sees_tensors: bool = True
+    # By rank, step and call: the tokens that the run takes in place of those that it draws.
+    draws: Mapping[int, Sequence[Sequence[Sequence[int]]]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class ProbeLog:
-    """The steps of `history` count optimizer steps from 1."""
-
-    history: History
+    tensors: Tensors
     code: CodeSeen | None  # None if the probe ran in no process of the trainer
     problems: tuple[str, ...] = ()  # what the probe could not measure, in sentences
 
@@ -40,7 +40,11 @@ class ProbeLog:
 def probe_files(settings: ProbeSettings | None = None) -> dict[str, str]:
     """What the probe needs in the run folder, by path."""
     followed = json.dumps(dict(settings.followed) if settings else {})
-    return _source() | {f"{_CODE}/{log.FOLLOWED_FILE}": followed}
+    draws = json.dumps(dict(settings.draws) if settings else {}, separators=(",", ":"))
+    return _source() | {
+        f"{_CODE}/{log.FOLLOWED_FILE}": followed,
+        f"{_CODE}/{log.DRAWS_FILE}": draws,
+    }
 
 
 @cache
@@ -57,7 +61,6 @@ def probed(job: Job, settings: ProbeSettings, roots: Sequence[Path] = ()) -> Job
     """
     variables = {
         log.LOGS_VARIABLE: str(job.run_dir / _LOGS),
-        log.METRICS_VARIABLE: str(job.metrics or ""),
         log.NUDGE_VARIABLE: str(settings.nudge),
         log.TENSORS_VARIABLE: "1" * settings.sees_tensors,
         # With the slash, a launcher that moves the tree recognises the path inside other text.
@@ -108,7 +111,11 @@ def read_probe(run_dir: Path) -> ProbeLog:
         sites=all_of("site"),
     )
     problems = tuple(sorted(all_of("problem")))
-    return ProbeLog(optimizer_history(processes), code if processes else None, problems)
+    try:
+        tensors = read_tensors(run_dir / _LOGS, processes)
+    except (OSError, ValueError) as error:
+        tensors, problems = Tensors(), (*problems, f"The probe's samples were lost ({error}).")
+    return ProbeLog(tensors, code if processes else None, problems)
 
 
 def _records(path: Path) -> Iterator[dict[str, Any]]:

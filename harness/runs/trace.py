@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict
 
 from check_metrics import History
 from check_metrics.schedule import Schedule
+from harness.runs.tensors import Tensors
 
 Span = tuple[int, int, int, int]  # a first line and column, and a last line and column
 
@@ -50,7 +51,7 @@ class Trace:
     schedule: Schedule
     steps: int | None  # that were asked for, or None for a full run
     fault: str | None = None  # why the run did not go through its whole life
-    probed: History = field(default_factory=lambda: History({}))  # by optimizer step
+    tensors: Tensors = field(default_factory=Tensors)
     code: CodeSeen | None = None
     read: frozenset[str] = frozenset()  # the files of its tree that any program or its set-up read
     # Files that it ran or read in place of its own, each with the name of its own.

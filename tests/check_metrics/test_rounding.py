@@ -6,15 +6,15 @@ import pytest
 
 from check_metrics.rounding import MARGIN, Envelope, Measurements, first_jump, gaps_between
 
-NORM = "probe/grad_norm"
+NORM = "grad_norm"
 STEPS = range(1, 13)
 
 
 def trace(norm=lambda step: 0.0, **logged):
-    """`norm` gives the relative change of a probed gradient norm at each step."""
+    """`norm` gives the relative change of a gradient norm at each step."""
     series = {NORM: {step: (1 + 1 / step) * (1 + norm(step)) for step in STEPS}}
     series |= {name: {step: value(step) for step in STEPS} for name, value in logged.items()}
-    return Measurements(series, probed=frozenset([NORM]))
+    return Measurements(series)
 
 
 def envelope_of(base, *nudged):
@@ -58,7 +58,11 @@ def test_the_last_printed_digit_may_move_by_one_but_a_count_may_not():
     assert first_beyond(envelope, printed(0, 17)) == 1
 
 
-def test_what_follows_a_flipped_token_does_not_widen_the_envelope():
-    base, flipped = trace(), trace(lambda step: 0.3 if step >= 6 else 1e-7)
-    assert first_jump(gaps_between(base, flipped), base) == 6
-    assert envelope_of(base, flipped).allowed(NORM, age=11) < 1e-5
+def test_a_log_probability_of_the_samples_is_not_taken_for_a_flipped_token():
+    def jump(metric, unit=0.0):
+        base, other = (trace(**{metric: lambda step, d=d: 0.7 + d * (step > 3)}) for d in (0, 3e-3))
+        return first_jump(gaps_between(base, other), unit)
+
+    assert jump("rollout/response_len") == jump("rollout/raw_reward") == 4
+    assert jump("rollout/log_probs") is jump("rollout/ref_log_probs") is None
+    assert jump("rollout/entropy") is jump("rollout/values", unit=2**-7) is None

@@ -7,8 +7,9 @@ import traceback
 
 import torch
 import torch._dynamo
+import torch.distributed.fsdp
 
-from harness.probe.converge_probe.start import start
+from harness.probe.converge_probe import start
 
 
 def network():
@@ -30,7 +31,8 @@ def joined(tensors):
 def answer(request):
     if request["env"]:
         os.environ.update(request["env"])
-        start()
+        start.DRAWS_FILE = request["draws"]
+        start.start()
     names = {"torch": torch, "network": network, "backward": backward, "joined": joined}
     exec(request["source"], names)
     return {"result": names[request["name"]](*request["arguments"])}

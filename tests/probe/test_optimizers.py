@@ -1,47 +1,23 @@
 """The inner functions run in another process, with the names that forking_server.py gives them."""
 
-import inspect
-import itertools
-import json
 import math
-import subprocess
-import sys
-import textwrap
-from pathlib import Path
 
+import numpy as np
 import pytest
 
-from harness.probe.converge_probe import log
-from harness.runs.probing import read_probe
+from harness.probe.converge_probe.tensors import SAMPLE_SIZE
 
 torch = network = backward = joined = None
 
 
-@pytest.fixture(scope="module")
-def server():
-    command = [sys.executable, str(Path(__file__).with_name("forking_server.py"))]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(command, text=True, **pipes) as process:
-        yield process
-
-
 @pytest.fixture
-def run(server, tmp_path):
-    """Gives the probe's metrics as lists, and what the function returned."""
-    numbers = itertools.count()
+def run(in_child):
+    """Gives the whole model's figures as lists, and what the function returned."""
 
-    def run(function, *arguments, nudge=0, folder=None, probe=True, problems=0):
-        run_dir = tmp_path / (folder or str(next(numbers)))
-        env = {log.LOGS_VARIABLE: str(run_dir / "probe"), log.NUDGE_VARIABLE: str(nudge)}
-        source = textwrap.dedent(inspect.getsource(function))
-        request = {"source": source, "name": function.__name__, "arguments": arguments}
-        print(json.dumps(request | {"env": probe and env}), file=server.stdin, flush=True)
-        reply = json.loads(server.stdout.readline())
-        assert "error" not in reply, reply["error"]
-        found = read_probe(run_dir)
-        assert len(found.problems) == problems, found.problems
-        metrics = {n.removeprefix("probe/"): list(s.values()) for n, s in found.history.items()}
-        return metrics, reply["result"]
+    def run(*arguments, **settings):
+        tensors, result = in_child(*arguments, **settings)
+        history = tensors.history().items()
+        return {name.removeprefix("probe/"): list(s.values()) for name, s in history}, result
 
     return run
 
@@ -69,9 +45,8 @@ def test_it_measures_what_the_trainer_would_and_changes_nothing(run, dtype):
     metrics, result = run(plain, dtype)
     assert result == run(plain, dtype, probe=False)[1]
     for name, values in result[0].items():
-        assert metrics[name] == pytest.approx(values, rel=1e-8)
+        assert metrics[name] == pytest.approx(values, rel=1e-6)
     assert metrics["lr"] == [0.01] * 3
-    assert len({*metrics["weights"], *metrics["initial_weights"]}) == 4
 
 
 def test_the_order_of_parameters_and_groups_does_not_matter(run):
@@ -84,45 +59,6 @@ def test_the_order_of_parameters_and_groups_does_not_matter(run):
         optimizer.step()
 
     assert run(train, True) == run(train, False)
-
-
-def test_changes_that_keep_the_norms_show_in_the_projections(run):
-    def train(change):
-        weight = torch.nn.Parameter(torch.zeros(64, 64))
-        torch.manual_seed(0)
-        gradient = torch.randn(64, 64)
-        weight.grad = {"none": gradient, "sign": -gradient, "rows": gradient.roll(1, 0)}[change]
-        torch.optim.SGD([weight], lr=1).step()
-
-    base = run(train, "none")[0]
-    for change in ("sign", "rows"):
-        changed = run(train, change)[0]
-        assert changed["grad_norm"] == pytest.approx(base["grad_norm"], rel=1e-12)
-        assert changed["weights"] != base["weights"]
-        for name in ("grad_projection", "update_projection"):
-            assert 0.01 < abs(changed[name][0] - base[name][0]) / base["grad_norm"][0] < 10
-
-
-def test_the_fingerprint_sees_one_bit_in_any_chunk(run):
-    def fingerprints():
-        from harness.probe.converge_probe import tensors
-
-        tensors.CHUNK = 8
-        meter, found = tensors.TensorMeter(torch), []
-        for dtype in (torch.bfloat16, torch.float32, torch.float64):
-            weights = torch.arange(1, 21, dtype=dtype)
-            variants = [weights, -weights, weights.roll(8), torch.cat([weights, weights[:1] * 0])]
-            for index in range(20):
-                variants.append(moved := weights.clone())
-                moved[index] = moved[index].nextafter(moved[index] * 2)
-            assert meter.fingerprint([weights[1:]]) == meter.fingerprint([weights[1:].clone()])
-            assert meter.fingerprint([weights[::2]]) == meter.fingerprint([weights[::2].clone()])
-            found += [meter.fingerprint([variant]) for variant in variants]
-        return found
-
-    found = run(fingerprints)[1]
-    assert len(set(found)) == len(found) == 72
-    assert all(float(number) == number for number in found)
 
 
 def test_a_clip_after_the_step_is_not_credited_to_the_next(run):
@@ -207,22 +143,59 @@ def test_wrappers_subclasses_and_closures_log_each_step_once(run):
         assert run(train, way) == base, way
 
 
-def test_several_optimizers_are_named_by_size_and_not_by_order(run):
-    def train(order):
-        model = network()
-        parts = [model[0].parameters(), [model[2].weight], [model[2].bias]]
-        optimizers = [torch.optim.SGD(parts[index], lr=1 / 2**index) for index in order]
+@pytest.mark.parametrize("way", ["one for each", "a step for each group", "master copies"])
+def test_parameters_go_by_their_names_however_they_are_stepped(in_child, way):
+    def train(way):
+        model = torch.nn.Sequential()
+        model.module = network()  # as DDP wraps it
+        own = list(model.parameters())
+        listed = [p.detach().clone() for p in own] if way == "master copies" else own
+        groups = [{"params": [p]} for p in listed]
+        optimizers = [torch.optim.Adam(groups)]
+        if way == "one for each":
+            optimizers = [torch.optim.Adam([p]) for p in reversed(listed)]
         for _ in range(2):
-            backward(model, 1e-3)
+            model.zero_grad()
+            backward(model)
+            for copy, parameter in zip(listed, own, strict=True):
+                copy.grad = parameter.grad
             for optimizer in optimizers:
-                optimizer.step()
+                whole = optimizer.param_groups
+                for some in [[g] for g in whole] if way == "a step for each group" else [whole]:
+                    optimizer.param_groups = some
+                    optimizer.step()
+                optimizer.param_groups = whole
+            for copy, parameter in zip(listed, own, strict=True):
+                parameter.data.copy_(copy)
 
-    metrics, _ = run(train, [0, 1, 2])
-    assert [metrics[f"lr/optimizer{n}"] for n in (1, 2, 3)] == [[1, 1], [0.5, 0.5], [0.25, 0.25]]
-    assert run(train, [2, 0, 1])[0] == metrics
+    plain, other = in_child(train, "plain")[0], in_child(train, way)[0]
+    assert sorted(other.parameters) == ["0.bias", "0.weight", "2.bias", "2.weight"]
+    assert other.steps == 2
+    assert all(other.parameters[n][0].equals(copies[0]) for n, copies in plain.parameters.items())
 
 
-def test_forked_workers_are_told_apart_whichever_starts_first(run):
+def test_megatrons_own_clip_is_seen(run):
+    def train():
+        import sys
+        import types
+
+        def clip(parameters, max_norm, total_norm):
+            for parameter in parameters:
+                parameter.grad.mul_(max_norm / total_norm)
+
+        module = types.SimpleNamespace(clip_grad_by_total_norm_fp32=clip)
+        sys.modules["megatron.core.optimizer.optimizer"] = module
+        model = network()
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        backward(model)
+        module.clip_grad_by_total_norm_fp32(list(model.parameters()), max_norm=1, total_norm=4)
+        optimizer.step()
+
+    metrics, _ = run(train)
+    assert metrics["grad_norm_before_clip"] == pytest.approx([4 * metrics["grad_norm"][0]])
+
+
+def test_forked_workers_are_told_apart_whichever_starts_first(in_child):
     def train(order):
         import os
 
@@ -234,9 +207,9 @@ def test_forked_workers_are_told_apart_whichever_starts_first(run):
                 os._exit(0)
             os.wait()
 
-    metrics, _ = run(train, [1, 2])
-    assert metrics["grad_norm/optimizer2"] == [2 * metrics["grad_norm/optimizer1"][0]]
-    assert run(train, [2, 1])[0] == metrics
+    one, other = (in_child(train, order)[0].parameters for order in ([1, 2], [2, 1]))
+    assert one["0.bias #2"][0].norms == 2 * one["0.bias"][0].norms
+    assert all(other[name][0].equals(copies[0]) for name, copies in one.items())
 
 
 @pytest.mark.parametrize("fused", [False, True])
@@ -288,21 +261,19 @@ def test_a_diverged_run_logs_nan(run):
     assert not math.isfinite(run(train)[0]["update_norm"][0])
 
 
-def test_a_large_model_is_sampled_for_its_update_but_not_for_its_fingerprint(run):
+def test_a_large_tensor_is_sampled_but_its_norm_is_whole(in_child):
     def train(touch):
-        from harness.probe.converge_probe import optimizers
-
-        optimizers.MAX_COPIED = 4096
         torch.manual_seed(0)
-        weight = torch.nn.Parameter(torch.zeros(256, 256))
-        weight.grad = torch.randn(256, 256) * (torch.arange(256) % 16)
-        weight.grad[0, 1] += touch
+        weight = torch.nn.Parameter(torch.zeros(512, 256))
+        weight.grad = torch.randn(512, 256)
+        weight.grad[0, 0] += touch
         torch.optim.SGD([weight], lr=1).step()
+        return weight.grad.double().norm().item()
 
-    metrics, touched = run(train, 0)[0], run(train, 1)[0]
-    assert metrics["update_norm"] == pytest.approx(metrics["grad_norm"], rel=0.05)
-    assert metrics["update_norm"] == touched["update_norm"] != metrics["grad_norm"]
-    assert metrics["weights"] != touched["weights"]
+    (plain, norm), (touched, more) = in_child(train, 0), in_child(train, 100)
+    (one,), (other,) = plain.first_copies(), touched.first_copies()
+    assert one.raw.shape == (1, SAMPLE_SIZE) and np.array_equal(one.raw, other.raw)
+    assert [*one.norms, *other.norms] == pytest.approx([norm, more], rel=1e-5)
 
 
 def test_a_resumed_launch_replaces_the_steps_after_its_checkpoint(run, tmp_path):
@@ -327,7 +298,7 @@ def test_a_resumed_launch_replaces_the_steps_after_its_checkpoint(run, tmp_path)
     assert run(train, 3, 5, saved, folder="resumed") == whole
 
 
-def test_sharded_ranks_log_their_own_part_and_add_no_collective(run, tmp_path):
+def test_sharded_ranks_log_their_own_part_and_add_no_collective(in_child):
     def train(rank):
         from torch.distributed.fsdp import fully_shard
         from torch.distributed.tensor.debug import CommDebugMode
@@ -342,10 +313,11 @@ def test_sharded_ranks_log_their_own_part_and_add_no_collective(run, tmp_path):
             optimizer.step()
         return collectives.get_total_counts()
 
-    run(train, 1, folder="both", nudge=1)
-    metrics, collectives = run(train, 0, folder="both", nudge=1)
-    squares = [metrics[f"grad_norm/rank{rank}"][0] ** 2 for rank in (0, 1)]
-    assert squares == pytest.approx([48 + 8 + 32 + 2, 48 + 8 + 16 + 1])
+    in_child(train, 1, folder="both", nudge=1)
+    tensors, collectives = in_child(train, 0, folder="both", nudge=1)
+    (last,) = tensors.parameters["2.weight"].values()
+    assert last.holders.tolist() == [0] * 32 + [1] * 16
+    assert last.norms**2 == pytest.approx([48])
     assert collectives == 0
 
 
@@ -370,16 +342,16 @@ def test_a_group_can_opt_out(run):
     assert run(train, nudge=1) == run(train, probe=False)
 
 
-def test_the_nudge_moves_each_weight_one_ulp_before_the_first_pass(run):
-    def weights():
-        weight = torch.nn.Parameter(torch.tensor([0.0, float("inf"), *[1.5] * 64]))
-        torch.optim.SGD([weight], lr=1)
-        return weight.tolist()
+def test_the_nudge_leaves_weights_and_the_first_rollout_alone(run):
+    def first_rollout():
+        model = network().bfloat16()
+        torch.optim.SGD(model.parameters(), lr=1)
+        with torch.no_grad():
+            return model(torch.ones(6, dtype=torch.bfloat16)).tolist(), joined(
+                model.parameters()
+            ).tolist()
 
-    moved = run(weights, nudge=1)[1]
-    assert moved[:2] == [0, math.inf]
-    assert set(moved[2:]) == {1.5 - 2**-23, 1.5 + 2**-23}
-    assert moved == run(weights, nudge=1)[1] != run(weights, nudge=2)[1]
+    assert run(first_rollout, nudge=1) == run(first_rollout, probe=False)
 
 
 def test_the_nudge_is_the_size_of_rounding_and_draws_no_random_number(run):
@@ -409,6 +381,10 @@ def test_a_compiled_step_trains_as_it_would_without_the_probe(run):
         model = network()
         optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
 
+        model.forward = torch.compile(
+            lambda x: model[2](model[0](x)), backend="eager", fullgraph=True
+        )
+
         @torch.compile(backend="eager")
         def update():
             torch.nn.utils.clip_grad_norm_(model.parameters(), 0.5)
@@ -422,3 +398,4 @@ def test_a_compiled_step_trains_as_it_would_without_the_probe(run):
     metrics, weights = run(train)
     assert weights == run(train, probe=False)[1]
     assert metrics["grad_norm"] == pytest.approx([0.5, 0.5])
+    assert run(train, nudge=1)[1] == pytest.approx(weights, abs=1e-6)

@@ -1,34 +1,50 @@
-"""Measures gradients as torch is asked to clip them, since a clipped norm is constant."""
+"""Samples gradients before they are clipped, since clipping hides a wrong scale."""
 
 from __future__ import annotations
 
 import functools
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from .graphs import is_building_graph, uncompiled
 from .log import ProcessLog
-from .tensors import Size, Tensor, TensorMeter, gradient_of
+from .tensors import Sampler, Tensor, gradient_of
 
 _FUNCTIONS = ("clip_grad_norm_", "clip_grad_value_", "clip_grads_with_norm_")
-_TASK = "measure the gradient before clipping"
+_MEGATRON, _MEGATRON_CLIP = "megatron.core.optimizer.optimizer", "clip_grad_by_total_norm_fp32"
+_TASK = "sample the gradient before clipping"
+
+
+class Gradient(NamedTuple):
+    sample: Tensor
+    norm: Tensor
 
 
 class _Nesting(threading.local):
     is_clipping = False  # One of the functions calls another.
 
 
+def measure_gradients(sampler: Sampler, parameters: list[Tensor]) -> dict[int, Gradient]:
+    """By the id of each parameter that has one."""
+    present = {id(each): g for each in parameters if (g := gradient_of(each)) is not None}
+    gradients = list(present.values())
+    return dict(
+        zip(present, map(Gradient, map(sampler.sample, gradients), sampler.norms(gradients)))
+    )
+
+
 class ClipHooks:
     def __init__(
-        self, torch: Any, meter: TensorMeter, log: ProcessLog, on_clip: Callable[[], None]
+        self, torch: Any, sampler: Sampler, log: ProcessLog, on_clip: Callable[[], None]
     ) -> None:
         self._on_clip = on_clip
-        self._torch, self._meter, self._log = torch, meter, log
+        self._torch, self._sampler, self._log = torch, sampler, log
         self._nesting = _Nesting()
-        # By parameter: the gradient that was clipped, its version after that, and its size before.
-        self._clipped: dict[int, tuple[Any, int, Size]] = {}
+        # By parameter: the gradient that was clipped, its version after that, and what it was.
+        self._clipped: dict[int, tuple[Any, int, Gradient]] = {}
 
     def install(self) -> None:
         utils = self._torch.nn.utils
@@ -38,16 +54,23 @@ class ClipHooks:
                 setattr(utils, name, wrapped)
                 setattr(utils.clip_grad, clip.__name__, wrapped)
 
-    def take_sizes(self, parameters: list[Tensor]) -> dict[int, Size]:
-        """The size before clipping of each gradient that nothing has touched since."""
-        sizes = {}
+    def install_in_megatron(self) -> None:
+        """Megatron clips with a function of its own, loaded before its optimizer is made."""
+        module = sys.modules.get(_MEGATRON)
+        clip = getattr(module, _MEGATRON_CLIP, None)
+        if clip and not hasattr(clip, "__wrapped__"):
+            setattr(module, _MEGATRON_CLIP, self._measuring(clip))
+
+    def take_unclipped(self, parameters: list[Tensor]) -> dict[int, Gradient]:
+        """Each gradient as it was before clipping, if nothing has touched it since."""
+        unclipped = {}
         for parameter in parameters:
             gradient = gradient_of(parameter)
             if (clipped := self._clipped.pop(id(parameter), None)) and gradient is not None:
-                reference, version, size = clipped
+                reference, version, before = clipped
                 if reference() is gradient and gradient._version == version:
-                    sizes[id(parameter)] = size
-        return sizes
+                    unclipped[id(parameter)] = before
+        return unclipped
 
     def _measuring(self, clip: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(clip)
@@ -56,30 +79,30 @@ class ClipHooks:
                 return clip(parameters, *args, **kwargs)
             if isinstance(parameters, Iterator):
                 parameters = list(parameters)
-            sizes = self._before(parameters)
+            measured = self._before(parameters)
             self._nesting.is_clipping = True
             try:
                 result = clip(parameters, *args, **kwargs)
             finally:
                 self._nesting.is_clipping = False
-            self._after(sizes)
+            self._after(measured)
             return result
 
         return clipped
 
     @uncompiled
-    def _before(self, parameters: Any) -> list[tuple[Tensor, Size]]:
+    def _before(self, parameters: Any) -> list[tuple[Tensor, Gradient]]:
         with self._log.guard(_TASK):
             listed = [parameters] if self._torch.is_tensor(parameters) else list(parameters)
-            # Of two clips in a row, the first has the size that is wanted.
-            sizes = self._meter.gradient_sizes(listed) | self.take_sizes(listed)
-            return [(each, sizes[id(each)]) for each in listed if id(each) in sizes]
+            # Of two clips in a row, the first sees the gradient that we want.
+            found = measure_gradients(self._sampler, listed) | self.take_unclipped(listed)
+            return [(each, found[id(each)]) for each in listed if id(each) in found]
         return []
 
     @uncompiled
-    def _after(self, sizes: list[tuple[Tensor, Size]]) -> None:
+    def _after(self, measured: list[tuple[Tensor, Gradient]]) -> None:
         with self._log.guard(_TASK):
-            for parameter, size in sizes:
+            for parameter, before in measured:
                 gradient = gradient_of(parameter)
-                self._clipped[id(parameter)] = weakref.ref(gradient), gradient._version, size
+                self._clipped[id(parameter)] = weakref.ref(gradient), gradient._version, before
         self._on_clip()

@@ -1,11 +1,9 @@
-"""Hooks torch's optimizers, and logs one record for each step."""
+"""Hooks torch's optimizers, and logs samples of each parameter at each step."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import itertools
-import math
 import os
 import threading
 import time
@@ -14,39 +12,31 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from .clipping import ClipHooks
+from .clipping import ClipHooks, Gradient, measure_gradients
+from .draws import DrawHooks
 from .graphs import is_building_graph, uncompiled
 from .log import ProcessLog
-from .nudging import Nudger
-from .tensors import Size, Tensor, TensorMeter, gradient_of, total
+from .modules import ModuleHooks
+from .naming import Names
+from .tensors import Sampler, Tensor, gradient_of
 
-# The most weights that are copied to measure an update. Larger models give an even sample.
-MAX_COPIED = 2**24
-
-
-class _Watch:
-    """What is remembered of one optimizer."""
-
-    def __init__(self, number: int) -> None:
-        self.number, self.created = number, time.time()
-        self.steps = 0
-        self.described_in = 0  # a process id, since a forked child has a log of its own
-        self.delegated: set[int] = set()  # parameters that an optimizer inside this one steps
+# The options of a parameter group that say what an update is, and not how it is computed.
+_SETTINGS = ("lr", "betas", "eps", "weight_decay", "momentum", "dampening", "nesterov", "alpha")
 
 
 class _Step:
     """One call of `step`. Its dictionaries are keyed by the id of a parameter."""
 
-    def __init__(self, optimizer: Any, watch: _Watch) -> None:
-        self.optimizer, self.watch = optimizer, watch
-        self.copies: dict[int, tuple[int, Tensor]] | None = None  # a stride, and those weights
-        self.gradients: dict[int, Size] | None = None
-        self.unclipped: dict[int, Size] = {}
-        self.description: dict[str, Any] = {}
-        self.lr = math.nan
-
-    def parameters(self) -> list[Tensor]:
-        return [p for p in _trained(self.optimizer) if id(p) not in self.watch.delegated]
+    def __init__(self, optimizer: Any) -> None:
+        self.optimizer = optimizer
+        self.parameters: dict[int, Tensor] = {}
+        self.settings: list[dict[str, Any]] = []
+        self.groups: dict[int, int] = {}  # a place in `settings`
+        self.weights: dict[int, Tensor] = {}
+        self.applied: dict[int, Tensor] | None = None  # the gradient that the optimizer was given
+        self.raw: dict[int, Gradient] = {}  # the same before any clip that we saw
+        self.clipped: set[int] = set()
+        self.scale = 1.0
 
 
 class _Calls(threading.local):
@@ -55,14 +45,21 @@ class _Calls(threading.local):
 
 
 class OptimizerHooks:
-    def __init__(self, torch: Any, log: ProcessLog, metrics: Path | None, nudge: int) -> None:
-        self._torch, self._log, self._metrics = torch, log, metrics
-        self._meter = TensorMeter(torch)
-        self._watches: dict[int, _Watch] = {}
-        self._numbers = itertools.count()
+    def __init__(self, torch: Any, log: ProcessLog, folder: Path, nudge: int, draws: Path) -> None:
+        self._torch, self._log = torch, log
+        self._sampler = sampler = Sampler(torch, folder)
+        self._names = Names(torch, sampler)
+        self._clips = ClipHooks(torch, sampler, log, self._on_clip)
+        self._draws = DrawHooks(torch, sampler, log, draws)
+        self._modules = ModuleHooks(torch, sampler, self._names, log, nudge)
+        self._modules.nudges_sampling = self._draws.follows
         self._calls = _Calls()
-        self._clips = ClipHooks(torch, self._meter, log, self._on_clip)
-        self._nudger = Nudger(torch, self._meter, log, nudge) if nudge else None
+        self._numbers = itertools.count()
+        self._described: dict[int, int] = {}  # a parameter's number in the log, by its id
+        self._last_weights: dict[tuple[int, ...], tuple[Tensor, list[Any]]] = {}
+        self._mentioned: set[str] = set()
+        # A forked child has a log of its own.
+        os.register_at_fork(after_in_child=self._described.clear)
 
     def install(self) -> None:
         base = self._torch.optim.Optimizer
@@ -70,16 +67,18 @@ class OptimizerHooks:
         patch_step = base.profile_hook_step
         base.profile_hook_step = staticmethod(lambda step: patch_step(self._stepping(step)))
         base.__init__ = self._creating(base.__init__)
-        self._clips.install()
+        for hooks in (self._names, self._clips, self._draws):
+            hooks.install()
 
     def _creating(self, create: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(create)
         def __init__(optimizer: Any, *args: Any, **kwargs: Any) -> None:
             create(optimizer, *args, **kwargs)
-            with self._log.guard("nudge the weights"):
-                self._watch_of(optimizer)
-                if self._nudger and _groups(optimizer):
-                    self._nudger.at_creation(_trained(optimizer))
+            with self._log.guard("watch the forward passes"):
+                if _groups(optimizer):
+                    self._modules.install()
+                    self._clips.install_in_megatron()
+                    self._draws.begin(self._rank)
 
         return __init__
 
@@ -94,7 +93,7 @@ class OptimizerHooks:
             elif callable(kwargs.get("closure")):
                 kwargs["closure"] = self._closing(call, kwargs["closure"])
             else:
-                self._measure_gradients(call)
+                self._sample_gradients(call)
             self._calls.steps.append(call)
             try:
                 result = take_step(optimizer, *args, **kwargs)
@@ -108,122 +107,141 @@ class OptimizerHooks:
     def _closing(self, call: _Step, closure: Callable[..., Any]) -> Callable[..., Any]:
         """With a closure, the gradient exists only once the optimizer has called it."""
 
-        def measured(*args: Any, **kwargs: Any) -> Any:
+        def sampled(*args: Any, **kwargs: Any) -> Any:
             loss = closure(*args, **kwargs)
-            if call.gradients is None:
-                self._measure_gradients(call)
+            if call.applied is None:
+                self._sample_gradients(call)
             return loss
 
-        return measured
+        return sampled
 
     def _on_clip(self) -> None:
         """An optimizer that clips inside its step applies the clipped gradient."""
         for call in self._calls.steps[-1:]:
-            if call.gradients is not None:
-                self._measure_gradients(call)
-
-    def _watch_of(self, optimizer: Any) -> _Watch:
-        """Kept outside the optimizer, which may be pickled, and need not be hashable."""
-        key = id(optimizer)
-        if key not in self._watches:
-            self._watches[key] = _Watch(next(self._numbers))
-            weakref.finalize(optimizer, self._watches.pop, key, None)
-        return self._watches[key]
+            if call.applied is not None:
+                self._sample_gradients(call)
 
     @uncompiled
     def _begin(self, optimizer: Any) -> _Step | None:
         """None if this step is not logged."""
-        with self._log.guard("measure the weights"):
+        with self._log.guard("sample the weights"):
             outer = self._calls.steps
             if any(call.optimizer is optimizer for call in outer):
                 return None
             if getattr(optimizer, "found_inf", 0):  # GradScaler has a fused optimizer skip it.
                 return None
-            call = _Step(optimizer, self._watch_of(optimizer))
-            if not (parameters := call.parameters()):
-                return None
-            for wrapper in outer:
-                wrapper.watch.delegated.update(map(id, parameters))
-            if call.watch.described_in != os.getpid():
-                call.description = self._described(call.watch, parameters)
-            call.copies = self._copied(parameters)
-            call.lr = _learning_rate(optimizer)
-            return call
+            call = _Step(optimizer)
+            for place, group in enumerate(_groups(optimizer)):
+                call.settings.append(_settings_of(group))
+                for parameter in filter(_is_trained, group["params"]):
+                    call.parameters[id(parameter)], call.groups[id(parameter)] = parameter, place
+            self._describe(call)
+            call.weights = self._weights(call)
+            return call if call.parameters else None
         return None
 
-    def _described(self, watch: _Watch, parameters: list[Tensor]) -> dict[str, Any]:
-        meter, distributed = self._meter, self._torch.distributed
-        has_group = distributed.is_available() and distributed.is_initialized()
-        return {
-            "rank": distributed.get_rank() if has_group else _rank_from_environment(),
-            "elements": sum(parameter.numel() for parameter in parameters),
-            "created": watch.created,
-            "initial_weights": meter.fingerprint(map(meter.flat, parameters)),
-            "initial_weight_norm": total(meter.sizes(map(meter.flat, parameters))).norm,
-        }
+    def _weights(self, call: _Step) -> dict[int, Tensor]:
+        """Transformer Engine's FusedAdam keeps the float32 weights that it trains in its state."""
+        weights, state = {}, call.optimizer.state
+        for key, parameter in call.parameters.items():
+            master = state.get(parameter, {}).get("master_param")
+            is_whole = master is not None and master.is_floating_point()
+            weights[key] = self._sampler.sample(master if is_whole else parameter)
+        return weights
 
-    def _copied(self, parameters: list[Tensor]) -> dict[int, tuple[int, Tensor]]:
-        counts = [self._meter.local(parameter).numel() for parameter in parameters]
-        share = MAX_COPIED if sum(counts) <= MAX_COPIED else max(MAX_COPIED // len(counts), 1)
-        copies = {}
-        for index, parameter in enumerate(parameters):
-            stride = max(math.ceil(counts[index] / share), 1)
-            while stride > 1 and math.gcd(stride, counts[index]) > 1:  # or it skips whole columns
-                stride += 1
-            copies[id(parameter)] = stride, self._meter.flat(parameter)[::stride].clone()
-        return copies
+    def _describe(self, call: _Step) -> None:
+        new = [each for key, each in call.parameters.items() if key not in self._described]
+        if not new:
+            return
+        names, siblings = self._names.of_parameters(new)
+        described = []
+        for parameter in new:
+            key, piece = (
+                id(parameter),
+                self._sampler.piece(parameter, self._sampler.local(parameter)),
+            )
+            self._described[key] = number = next(self._numbers)
+            weakref.finalize(parameter, self._described.pop, key, None)
+            described.append(
+                {
+                    "number": number,
+                    "name": names.get(key),
+                    "shape": list(parameter.shape),
+                    "length": len(piece.index),
+                    "offsets": piece.offsets,
+                    "slots": piece.slots,
+                }
+            )
+        unmentioned = {name: siblings[name] for name in siblings.keys() - self._mentioned}
+        self._mentioned.update(unmentioned)
+        self._log.write(parameters=described, siblings=unmentioned, rank=self._rank())
 
     @uncompiled
-    def _measure_gradients(self, call: _Step) -> None:
-        with self._log.guard("measure the gradient"):
-            parameters = call.parameters()
-            unclipped = self._clips.take_sizes(parameters)
-            if self._nudger:
-                gradients = [g for g in map(gradient_of, parameters) if g is not None]
-                self._nudger.before_step(gradients, call.watch.steps)
+    def _sample_gradients(self, call: _Step) -> None:
+        with self._log.guard("sample the gradients"):
+            parameters = list(call.parameters.values())
+            unclipped = self._clips.take_unclipped(parameters)
+            for wrapper in self._calls.steps:  # It may have seen the clip before we were called.
+                unclipped.update({key: wrapper.raw[key] for key in wrapper.clipped})
+            present = {id(each): g for each in parameters if (g := gradient_of(each)) is not None}
+            for gradient in present.values():
+                self._modules.nudge_in_place(gradient)
+            call.clipped.update(unclipped)
+            call.raw = unclipped | call.raw
+            unseen = [each for each in parameters if id(each) not in call.raw]
+            fresh = measure_gradients(self._sampler, unseen)
+            call.raw.update(fresh)
+            call.applied = {
+                key: fresh[key].sample if key in fresh else self._sampler.sample(gradient)
+                for key, gradient in present.items()
+            }
             # GradScaler leaves it to a fused optimizer to unscale the gradient.
             grad_scale: Any = getattr(call.optimizer, "grad_scale", None)
-            scale = float(grad_scale) if self._torch.is_tensor(grad_scale) else 1.0
-            sizes = self._meter.gradient_sizes(parameters)
-            call.gradients = {key: size.times(1 / scale) for key, size in sizes.items()}
-            unscaled = {key: size.times(1 / scale) for key, size in unclipped.items()}
-            call.unclipped = unscaled | call.unclipped
+            call.scale = float(grad_scale) if self._torch.is_tensor(grad_scale) else 1.0
 
     @uncompiled
     def _finish(self, call: _Step) -> None:
-        watch, meter = call.watch, self._meter
-        record: dict[str, Any] = {"lr": call.lr}
-        with self._log.guard("measure the update"):
-            if not (parameters := call.parameters()):
-                return
-            if call.gradients is not None:
-                own = {k: size for k, size in call.gradients.items() if k not in watch.delegated}
-                gradient = total(own.values())
-                # With no clip seen it is unknown, since the trainer may clip by its own code.
-                if call.unclipped:
-                    unclipped = total(call.unclipped.get(key, size) for key, size in own.items())
-                    record["grad_norm_before_clip"] = unclipped.norm
-                record.update(grad_norm=gradient.norm, grad_projection=gradient.projection)
-            update = self._update(parameters, call.copies or {})
-            record.update(update_norm=update.norm, update_projection=update.projection)
-            if self._nudger:
-                self._nudger.after_step(parameters, watch.steps)
-            watch.steps += 1
-            record["weights"] = meter.fingerprint(map(meter.flat, parameters))
-        if call.description:
-            self._log.write(optimizer=watch.number, **call.description)
-            watch.described_in = os.getpid()
-        logged = _bytes_in(self._metrics) if self._metrics else 0
-        self._log.write(optimizer=watch.number, time=time.time(), logged=logged, step=record)
+        with self._log.guard("sample the update"):
+            for wrapper in self._calls.steps:  # The innermost optimizer logs a parameter.
+                for key in call.parameters:
+                    wrapper.parameters.pop(key, None)
+            if call.parameters:
+                self._log.write(**self._record(call), time=time.time())
 
-    def _update(self, parameters: list[Tensor], copies: dict[int, tuple[int, Tensor]]) -> Size:
-        meter = self._meter
-        kept = [(each, *copies[id(each)]) for each in parameters if id(each) in copies]
-        sizes = meter.sizes(
-            meter.minus(meter.flat(parameter)[::stride], before)
-            for parameter, stride, before in kept
-        )
-        return total(size.times(math.sqrt(stride)) for size, (_, stride, _) in zip(sizes, kept))
+    def _record(self, call: _Step) -> dict[str, Any]:
+        fetch, write, applied = self._sampler.fetch, self._sampler.write, call.applied or {}
+        keys, weights = list(call.parameters), self._weights(call)
+        numbers = tuple(self._described[key] for key in keys)
+        with_gradient = [key for key in keys if key in applied]
+        clipped = [key for key in with_gradient if key in call.clipped]
+        before, after = fetch([call.weights[key] for key in keys]), fetch(list(weights.values()))
+        # Most steps begin with the weights that the last one left, which are already written.
+        last, place = self._last_weights.get(numbers, (None, None))
+        is_unchanged = last is not None and self._torch.equal(last, before)
+        samples = {"before": place if is_unchanged else write(before), "after": write(after)}
+        self._last_weights[numbers] = after, samples["after"]  # type: ignore[assignment]
+        samples["applied"] = write(fetch([applied[key] for key in with_gradient]) / call.scale)
+        samples["raw"] = write(fetch([call.raw[key].sample for key in clipped]) / call.scale)
+        samples["norms"] = write(fetch([call.raw[key].norm for key in with_gradient]) / call.scale)
+        self._modules.end_first_step(self._rank())
+        return {
+            "stepped": numbers,
+            "groups": [call.groups[key] for key in keys],
+            "bytes": [weights[key].element_size() for key in keys],
+            "gradients": [
+                (key in applied) + (key in applied and key in call.clipped) for key in keys
+            ],
+            "settings": call.settings,
+            "samples": samples,
+            "tokens": self._modules.take_tokens(),
+            "draws": self._draws.end_step(),
+        }
+
+    def _rank(self) -> int:
+        distributed, rank = self._torch.distributed, os.environ.get("RANK", "")
+        if distributed.is_available() and distributed.is_initialized():
+            return int(distributed.get_rank())
+        return int(rank) if rank.isdecimal() else 0
 
 
 def _groups(optimizer: Any) -> list[dict[str, Any]]:
@@ -233,24 +251,20 @@ def _groups(optimizer: Any) -> list[dict[str, Any]]:
     ]
 
 
-def _trained(optimizer: Any) -> list[Tensor]:
+def _is_trained(parameter: Tensor) -> bool:
     """A master copy may have a gradient without `requires_grad`."""
-    listed = {id(each): each for group in _groups(optimizer) for each in group["params"]}
-    return [p for p in listed.values() if p.requires_grad or gradient_of(p) is not None]
+    return bool(parameter.requires_grad or gradient_of(parameter) is not None)
 
 
-def _learning_rate(optimizer: Any) -> float:
-    """The largest of the groups'. A change to another shows in the update."""
-    rates = (group.get("lr") for group in _groups(optimizer))
-    return max((float(rate) for rate in rates if rate is not None), default=0.0)
-
-
-def _rank_from_environment() -> int:
-    rank = os.environ.get("RANK", "")
-    return int(rank) if rank.isdecimal() else 0
-
-
-def _bytes_in(metrics: Path) -> int:
-    with contextlib.suppress(OSError):
-        return metrics.stat().st_size if metrics.is_file() else 0
-    return 0
+def _settings_of(group: dict[str, Any]) -> dict[str, float]:
+    """`betas` becomes `beta1` and `beta2`."""
+    settings = {}
+    for name in _SETTINGS:
+        value: Any = group.get(name)
+        if isinstance(value, (tuple, list)):
+            for place, part in enumerate(value, 1):
+                if hasattr(part, "__float__"):
+                    settings[f"{name.rstrip('s')}{place}"] = float(part)
+        elif hasattr(value, "__float__"):
+            settings[name] = float(value)
+    return settings

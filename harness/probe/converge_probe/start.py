@@ -14,9 +14,9 @@ from typing import Any
 
 from .lines import follow
 from .log import (
+    DRAWS_FILE,
     FOLLOWED_FILE,
     LOGS_VARIABLE,
-    METRICS_VARIABLE,
     NUDGE_VARIABLE,
     ROOTS_VARIABLE,
     TENSORS_VARIABLE,
@@ -26,13 +26,15 @@ from .log import (
 
 def start() -> None:
     log = ProcessLog(logs := Path(os.environ[LOGS_VARIABLE]))
-    metrics, nudge = os.environ.get(METRICS_VARIABLE), int(os.environ.get(NUDGE_VARIABLE, "0"))
+    nudge = int(os.environ.get(NUDGE_VARIABLE, "0"))
 
     def hook(torch: ModuleType) -> None:
         with log.guard("hook torch's optimizers"):
             from .optimizers import OptimizerHooks
 
-            OptimizerHooks(torch, log, Path(metrics) if metrics else None, nudge).install()
+            OptimizerHooks(
+                torch, log, logs, nudge, Path(__file__).parents[1] / DRAWS_FILE
+            ).install()
 
     sees_tensors = os.environ.get(TENSORS_VARIABLE)
     if sees_tensors and "torch" in sys.modules:  # A .pth file imported it.

@@ -1,38 +1,32 @@
-"""Measures and nudges tensors: a chunk at a time, with no collective and no random generator.
+"""Samples and nudges tensors, with no collective and no random generator.
 
-Each tensor is measured alone and the results are added exactly, so the order of the parameters
-does not matter.
+The positions of a sample depend only on the size of the whole tensor, so they are the same on both
+sides of a comparison, however the tensor is sharded.
 """
 
 from __future__ import annotations
 
+import ctypes
+import functools
 import math
-from collections.abc import Iterable
+import os
+from pathlib import Path
 from typing import Any, NamedTuple
 
 Tensor = Any
 
-CHUNK = 2**21  # elements; it bounds the memory that a measurement takes
-FINGERPRINT_BITS = 52  # so that a float holds it exactly
+SAMPLE_SIZE = 512
+MAX_FILE_BYTES = 2**30  # for one process; 12 steps of a model with 300 tensors take 20 MB
+_CPU_CHUNK = 2**16  # A longer sum in float32 loses digits on a CPU.
 _MASK = 2**64 - 1
-_GOLDEN, _FIRST, _SECOND = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
 
 
-class Size(NamedTuple):
-    """A vector's squared norm, and its dot product with a fixed pattern of signs.
+class Piece(NamedTuple):
+    """The part of a tensor's sample that this process holds."""
 
-    The product's expected square is the squared norm, so the two are on one scale.
-    """
-
-    squares: float
-    projection: float
-
-    @property
-    def norm(self) -> float:
-        return math.sqrt(self.squares)
-
-    def times(self, factor: float) -> Size:
-        return Size(self.squares * factor * factor, self.projection * factor)
+    offsets: list[int]  # where its shard starts in the whole tensor
+    slots: list[int] | None  # its places in the whole sample, or None for all of them
+    index: Tensor  # its positions in the shard
 
 
 def shard_of(tensor: Tensor) -> Tensor:
@@ -46,138 +40,129 @@ def gradient_of(parameter: Tensor) -> Tensor:
     return getattr(parameter, "decoupled_grad", None) if gradient is None else gradient
 
 
-def total(sizes: Iterable[Size]) -> Size:
-    listed = list(sizes)
-    return Size(_added([s.squares for s in listed]), _added([s.projection for s in listed]))
-
-
-def _added(values: list[float]) -> float:
-    rough = sum(values)
-    return math.fsum(values) if math.isfinite(rough) else rough
-
-
 def mixed(number: int) -> int:
     """SplitMix64 (Steele, Lea and Flood, 2014)."""
-    number = (number + 1) * _GOLDEN & _MASK
-    number = (number ^ number >> 30) * _FIRST & _MASK
-    number = (number ^ number >> 27) * _SECOND & _MASK
+    number = (number + 1) * 0x9E3779B97F4A7C15 & _MASK
+    number = (number ^ number >> 30) * 0xBF58476D1CE4E5B9 & _MASK
+    number = (number ^ number >> 27) * 0x94D049BB133111EB & _MASK
     return number ^ number >> 31
 
 
-def _signed(number: int) -> int:
-    return number - 2**64 if number >= 2**63 else number
+@functools.lru_cache(maxsize=256)
+def positions(count: int) -> list[int]:
+    """One from each of equal stretches. An even stride could miss whole columns."""
+    size = min(count, SAMPLE_SIZE)
+    edges = [count * slot // size for slot in range(size + 1)] if size else []
+    return [low + mixed(low) % (high - low) for low, high in zip(edges, edges[1:])]
 
 
-class TensorMeter:
-    def __init__(self, torch: Any) -> None:
-        self._torch = torch
-        self._integers = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
-        self._tables: dict[Any, tuple[Tensor, Tensor]] = {}
-        self._patterns: dict[tuple[Any, int], tuple[Tensor, Tensor]] = {}
+class Sampler:
+    """Samples stay on their device until `write` fetches them together."""
+
+    def __init__(self, torch: Any, folder: Path) -> None:
+        self._torch, self._folder = torch, folder
+        self._pieces: dict[Any, Piece] = {}
+        self._begin_file()
+        os.register_at_fork(after_in_child=self._begin_file)
+
+    def _begin_file(self) -> None:
+        self._file, self._bytes = f"{os.urandom(8).hex()}.samples", 0
 
     def local(self, tensor: Tensor) -> Tensor:
         """The real numbers that this process holds. Writing to them escapes autograd."""
         tensor = shard_of(tensor).data
         if tensor.layout != self._torch.strided:
-            tensor = (tensor.coalesce() if tensor.is_sparse else tensor).values()
+            tensor = tensor.to_dense()
         return self._torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
 
-    def flat(self, tensor: Tensor) -> Tensor:
-        flat = self.local(tensor).reshape(-1)
-        return flat.cpu() if flat.device.type == "mps" else flat  # It has no float64.
+    def piece(self, tensor: Tensor, local: Tensor) -> Piece:
+        is_sharded = hasattr(tensor, "placements")
+        layout = (tensor.shape, tensor.placements, tensor.device_mesh) if is_sharded else None
+        key = (local.numel(), local.device, layout)
+        if key not in self._pieces:
+            if is_sharded:
+                offsets, slots, index = _in_shard(tensor)
+            else:
+                offsets, slots, index = [], None, positions(local.numel())
+            with self._torch.inference_mode(False):
+                on_device = self._torch.tensor(index, dtype=self._torch.int64, device=local.device)
+            self._pieces[key] = Piece(offsets, slots, on_device)
+        return self._pieces[key]
 
-    def minus(self, after: Tensor, before: Tensor) -> Tensor:
-        return after.float() - before if after.element_size() < 4 else after - before
-
-    def sizes(self, vectors: Iterable[Tensor]) -> list[Size]:
-        """Sums in float64, where the square of a float32 is exact."""
-        counts, sums = [], []
-        for vector in vectors:
-            chunks = _chunks(vector)
-            counts.append(len(chunks))
-            for chunk in chunks:
-                wide = chunk.to(self._torch.float64, copy=True)
-                sums += [wide.dot(wide), wide.dot(self._pattern(chunk)[1])]
-        numbers = iter(self._fetched(sums))
-        return [
-            total(
-                Size(next(numbers), next(numbers) * (1 if mixed(index) & 1 else -1))
-                for index in range(count)
-            )
-            for count in counts
-        ]
-
-    def gradient_sizes(self, parameters: list[Tensor]) -> dict[int, Size]:
-        """By the id of each parameter that has a gradient."""
-        present = [parameter for parameter in parameters if gradient_of(parameter) is not None]
-        sizes = self.sizes(self.flat(gradient_of(parameter)) for parameter in present)
-        return dict(zip(map(id, present), sizes))
-
-    def fingerprint(self, vectors: Iterable[Tensor]) -> int:
-        """A hash of every bit. Integer sums wrap, and so are the same in any order."""
-        salts, sums = [], []
-        for vector in vectors:
-            for index, chunk in enumerate(_chunks(vector)):
-                words = self._words(chunk)
-                keys = self._pattern(words)[0]
-                salts.append(mixed(index) + vector.numel())
-                # Only the CPU has a dot product of integers.
-                sums.append(words.dot(keys) if words.is_cpu else (words * keys).sum())
-        hashes = (mixed(salt + number) for salt, number in zip(salts, self._fetched(sums)))
-        return int(sum(hashes) % 2**FINGERPRINT_BITS)
-
-    def nudge(self, tensor: Tensor, salt: int) -> None:
-        """Moves each element an ulp up or down. Zeros stay: rounding keeps them too."""
-        if tensor.layout != self._torch.strided or not tensor.is_floating_point():
-            return
+    def sample(self, tensor: Tensor) -> Tensor:
         local = self.local(tensor)
-        flat = local.reshape(-1)
-        for index, chunk in enumerate(_chunks(flat)):
-            keys = self._pattern(chunk)[0] * _signed(mixed(mixed(salt) + index) | 1)
-            bits = self._bits(chunk)
-            moved = (bits + ((keys >> 63) | 1).to(bits.dtype)).view(chunk.dtype)
-            movable = (chunk != 0) & chunk.isfinite() & moved.isfinite()
-            chunk.copy_(self._torch.where(movable, moved, chunk))
-        if not local.is_contiguous():
-            local.copy_(flat.view(local.shape))
+        return local.take(self.piece(tensor, local).index)
 
-    def _words(self, chunk: Tensor) -> Tensor:
-        """The chunk's bytes as 64-bit integers, wherever in memory they lie."""
-        bits, per_word = self._bits(chunk), 8 // chunk.element_size()
-        if per_word == 1:
-            return bits ^ (bits >> 32)  # Or two flipped signs would cancel.
-        padding = -bits.numel() % per_word
-        if padding or bits.storage_offset() % per_word or bits.stride(0) != 1:
-            bits = self._torch.cat([bits, bits.new_zeros(padding)])
-        return bits.view(self._torch.int64)
+    def norms(self, tensors: list[Tensor]) -> list[Tensor]:
+        """Of the whole of each shard. This is the only measurement that reads every element."""
+        torch, shards = self._torch, [self.local(tensor) for tensor in tensors]
+        if shards and all(shard.is_cuda and shard.element_size() < 8 for shard in shards):
+            return [norm[None] for norm in torch._foreach_norm(shards, 2, dtype=torch.float32)]
+        return [self._norm(shard) for shard in shards]
 
-    def _bits(self, chunk: Tensor) -> Tensor:
-        return chunk.view(self._integers[chunk.element_size()])
+    def _norm(self, shard: Tensor) -> Tensor:
+        wide = self._torch.promote_types(shard.dtype, self._torch.float32)
+        norm = functools.partial(self._torch.linalg.vector_norm, dtype=wide)
+        if shard.numel() <= _CPU_CHUNK:
+            return norm(shard)[None]
+        return norm(self._torch.stack([*map(norm, shard.reshape(-1).split(_CPU_CHUNK))]))[None]
 
-    def _pattern(self, chunk: Tensor) -> tuple[Tensor, Tensor]:
-        """An odd 64-bit key and a sign for each position of the chunk."""
-        device, length = key = chunk.device, chunk.numel()
-        if key not in self._patterns:
-            if device not in self._tables or len(self._tables[device][0]) < length:
-                self._tables[device] = self._table(device, 1 << length.bit_length())
-                self._patterns.clear()
-            keys, signs = self._tables[device]
-            self._patterns[key] = keys[:length], signs[:length]
-        return self._patterns[key]
+    def fetch(self, samples: list[Tensor]) -> Tensor:
+        """One vector on the CPU. It waits for the device once, not once for each sample."""
+        torch = self._torch
+        if len({(sample.device, sample.dtype) for sample in samples}) > 1:
+            is_double = any(sample.dtype == torch.float64 for sample in samples)
+            dtype = torch.float64 if is_double else torch.float32
+            samples = [sample.to(samples[0].device, dtype) for sample in samples]
+        vector = torch.cat(samples).cpu() if samples else torch.zeros(0, device="cpu")
+        return vector.to(torch.promote_types(vector.dtype, torch.float32))
 
-    def _table(self, device: Any, length: int) -> tuple[Tensor, Tensor]:
-        keys = self._torch.arange(1, min(length, CHUNK) + 1, device=device) * _signed(_GOLDEN)
-        for shift, factor in ((30, _FIRST), (27, _SECOND), (31, 1)):
-            keys = (keys ^ (keys >> shift) & (_MASK >> shift)) * _signed(factor)
-        return keys | 1, ((keys >> 63) | 1).to(self._torch.float64)
-
-    def _fetched(self, scalars: list[Tensor]) -> list[Any]:
-        """Waits for the device once, not once for each number."""
-        if len({scalar.device for scalar in scalars}) == 1:
-            return list(self._torch.stack(scalars).tolist())
-        return [scalar.item() for scalar in scalars]
+    def write(self, vector: Tensor) -> list[Any]:
+        """Appends a fetched vector. Returns its file, offset, length and bytes for each number."""
+        length, width = vector.numel(), vector.element_size()
+        if self._bytes > MAX_FILE_BYTES:
+            raise OverflowError(f"the samples passed {MAX_FILE_BYTES >> 20} MiB; use fewer --steps")
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with (self._folder / self._file).open("ab") as file:
+            offset = file.tell()
+            file.write(ctypes.string_at(vector.data_ptr(), length * width) if length else b"")
+        self._bytes = offset + length * width
+        return [self._file, offset, length, width]
 
 
-def _chunks(vector: Tensor) -> tuple[Tensor, ...]:
-    count = vector.numel()
-    return tuple(vector.split(CHUNK)) if count > CHUNK else (vector,) if count else ()
+def _in_shard(tensor: Tensor) -> tuple[list[int], list[int], list[int]]:
+    from torch.distributed.tensor._utils import compute_local_shape_and_global_offset
+
+    shape, offsets = compute_local_shape_and_global_offset(
+        tensor.shape, tensor.device_mesh, tensor.placements
+    )
+    slots, index = [], []
+    for slot, position in enumerate(positions(tensor.numel())):
+        local = 0
+        for axis, size in enumerate(tensor.shape):
+            at = position // math.prod(tensor.shape[axis + 1 :]) % size - offsets[axis]
+            if not 0 <= at < shape[axis]:
+                break
+            local = local * shape[axis] + at
+        else:
+            slots.append(slot)
+            index.append(local)
+    return [int(offset) for offset in offsets], slots, index
+
+
+def rounding_error(torch: Any, tensor: Tensor, multiplier: int, unit: float) -> Tensor:
+    """An error of up to `unit` times each element, as another kernel might make.
+
+    As with real rounding, equal numbers err alike. So ranks stay in step, and a forward pass that
+    is computed again gives the same. torch.compile can trace it.
+    """
+    values = tensor.detach()
+    wide = values if values.dtype == torch.float64 else values.float()
+    pattern = (values.float().view(torch.int32) * multiplier).float() * (unit / 2**31)
+    moved = (wide + wide * pattern).to(values.dtype)
+    return (moved - values).nan_to_num(0.0, 0.0, 0.0)
+
+
+def multiplier_of(nudge: int) -> int:
+    """Odd and 31 bits long, so that it scatters the bits of a float."""
+    return mixed(nudge) >> 33 | 1

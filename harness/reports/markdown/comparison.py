@@ -11,7 +11,8 @@ def comparison_blocks(comparison: Comparison | None) -> list[str]:
     """Every cell is a code span, since an upload may hold any text."""
     if comparison is None:
         return []
-    blocks = []
+    moved = "\n".join(f"- {code(sentence)}" for sentence in words.what_moved(comparison))
+    blocks = [moved] if moved else []
     for headings, rows in (
         (words.move_headings(comparison), map(words.move_row, comparison.moves[:ROWS_SHOWN])),
         (words.SAVED_HEADINGS, map(words.saved_row, comparison.saved[:ROWS_SHOWN])),

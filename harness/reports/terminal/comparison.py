@@ -21,6 +21,8 @@ def print_comparison(console: Console, comparison: Comparison, verbose: bool = F
     most = None if verbose else ROWS_SHOWN
     headline = f"{words.headline(comparison)} ({counted(comparison.runs, 'run')})"
     print_line(console, comparison, comparison.recipe, headline, style="")
+    for sentence in words.what_moved(comparison):
+        say(console, f"  {sentence}")
     say(console, f"  {words.sides_text(comparison)}", "dim")
     _print_table(console, words.SAVED_HEADINGS, map(words.saved_row, comparison.saved[:most]))
     if verbose or not is_plain:

@@ -65,6 +65,7 @@ class Pair:
     def take(self, finished: dict[Run, Finished]) -> None:
         if finished.keys() & self.traces.keys():  # One was out of date, and so others may be.
             self.traces = {run: trace for run, trace in self.traces.items() if not trace.is_cached}
+            self.traces = {r: t for r, t in self.traces.items() if not r.follows}
         for run, one in finished.items():
             self.finished[run], self.traces[run] = one, one.trace
             self._launched += one.launches
@@ -83,7 +84,9 @@ class Pair:
     def launch_of(self, run: Run, launches: Launches) -> Launch:
         side, recording = self.sides[run.side], self.traces.get(Run("base", rollouts="record"))
         folder = Path(recording.run_dir) if recording and run.rollouts == "replay" else None
-        legs = side.legs(run, folder)
+        leader = self.traces.get(replace(run, side="base", repeat=0, nudge=0, follows=False))
+        follows = run.follows or (run.side == "base" and (run.repeat or run.nudge))
+        legs = side.legs(run, folder, leader.tensors.draws if leader and follows else {})
         # A repeat or a nudged run says something only beside the first run that it was made for.
         first = (
             self.traces.get(replace(run, repeat=0, nudge=0)) if run.repeat or run.nudge else None
@@ -132,4 +135,4 @@ def see_through(launches: Launches, pairs: Sequence[Pair]) -> Iterator[Pair]:
 
 def _digest(trace: Trace) -> str:
     logged = {m: points for m, points in trace.history.items() if not is_machine_quantity(m)}
-    return fingerprint({"logged": logged, "probed": dict(trace.probed)})
+    return fingerprint({"logged": logged, "tensors": trace.tensors.fingerprints})

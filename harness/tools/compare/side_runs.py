@@ -24,6 +24,7 @@ from harness.runs.plan import Observing, RunPlan, plan_legs, plan_run
 from harness.runs.probing import ProbeSettings, read_probe
 from harness.runs.record import RunRecord
 from harness.runs.saved_files import ROLLOUTS, read_files_seen
+from harness.runs.tensors import Draws
 from harness.runs.trace import CodeSeen, Trace
 from harness.stacks.base import Overrides, Switches, switches_of
 from harness.tools.compare.sides import Side
@@ -61,7 +62,9 @@ class SideRuns:
     def is_short(self) -> bool:
         return self.steps < (self.full.recipe.max_steps or 0)
 
-    def legs(self, run: Run, recording: Path | None = None) -> tuple[RunPlan, ...]:
+    def legs(
+        self, run: Run, recording: Path | None = None, draws: Mapping[int, Sequence[Draws]] = {}
+    ) -> tuple[RunPlan, ...]:
         """One plan, or two if the second resumes the first. A replay reads `recording`."""
         template, stop = self.template_of(run), self.side.stop
         if run.control:
@@ -71,6 +74,9 @@ class SideRuns:
             assert self.switches.replay is not None
             template = _with(template, self.switches.replay(recording / ROLLOUTS))
         probe = ProbeSettings(run.nudge, followed_in(self.diff), sees_tensors=not run.whole)
+        if not stop:  # A second launch would start again from the first draw.
+            drawn = {rank: [step.drawn for step in steps] for rank, steps in draws.items()}
+            probe = replace(probe, draws=drawn)
         observing = Observing(probe, None if run.whole else self.steps)
         # Far apart, since trainers add a rank to their seed. Fixed, so that trying again is no use.
         seed = (self.seed + 1009 * run.seed) % 10**9 if run.seed else self.seed
@@ -146,7 +152,7 @@ def trace_of(plan: RunPlan, record: RunRecord, history: History, recording: Path
         plan.schedule,
         steps,
         fault,
-        probed=probe.history,
+        tensors=probe.tensors,
         code=probe.code,
         read=frozenset((*files.read, *tree.read_by_setup)),
         foreign=_foreign(probe.code, tree, plan.observing.probe.followed) if probe.code else {},

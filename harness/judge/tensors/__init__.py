@@ -1,0 +1,1 @@
+"""Whether two runs' tensors agree. docs/how/tensors.md explains the rule."""
