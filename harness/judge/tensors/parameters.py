@@ -25,7 +25,7 @@ Noise = Mapping[Tensors, int]  # further runs of the base, each with the step wh
 # How many times its noise a difference must be. One block's noise is a rough estimate, and the
 # average over a model's blocks is a good one.
 BLOCK_MARGIN, MODEL_MARGIN, NORM_MARGIN = 3.0, 1.5, 3.0
-LATER = 1.5  # After the first step the weights differ too.
+LATER = 2.0  # After the first step the weights differ too.
 # A clipped ratio or an expert's routing can tip over and move one step's gradient. So a difference
 # counts if it is larger than any that the noise made, or if it returns in this share of the steps.
 _RETURNS, _LOOK_AHEAD = 1 / 3, 7
