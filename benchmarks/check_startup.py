@@ -3,7 +3,7 @@
 Usage: check_startup.py [PEER]    PEER is NeMo-RL's tests/check_metrics.py, to time beside it.
 
 The programs take turns, and are timed by the CPU. An installed package has its bytecode, so each
-is run once beforehand to write that. A checkout without any is timed too.
+is run once beforehand to write that.
 """
 
 import argparse
@@ -40,8 +40,6 @@ def main() -> int:
         path.write_text(json.dumps(history))
         cached = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": folder}
         programs = {"check-metrics": (OURS, cached)}
-        if sys.dont_write_bytecode:
-            programs["without bytecode"] = (OURS, dict(os.environ))
         if options.peer:
             programs["NeMo-RL"] = ([sys.executable, options.peer], cached)
         rounds = [

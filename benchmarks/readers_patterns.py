@@ -51,7 +51,7 @@ def by_hand(path: Path) -> dict[str, dict[int, float]]:
 def cpu_seconds(read: Callable[[], object]) -> float:
     started = time.process_time()
     read()
-    return time.process_time() - started
+    return max(time.process_time() - started, 0.001)  # A tiny read may take less than a tick.
 
 
 def refuse_backtracking(path: Path) -> None:

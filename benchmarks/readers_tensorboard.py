@@ -53,7 +53,7 @@ def write_events(path: Path, scalars: int) -> Path:
 def cpu_seconds(read: Callable[[Path], Any], path: Path) -> tuple[float, Any]:
     start = time.process_time()
     result = read(path)
-    return time.process_time() - start, result
+    return max(time.process_time() - start, 0.001), result  # A tiny read may take no tick.
 
 
 def accumulate(path: Path) -> EventAccumulator:
