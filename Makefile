@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN = .venv/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: help setup run test lint docs picture workflows-test benchmarks-tiny
+.PHONY: gpu-check gpu-wheels help setup run test lint docs picture workflows-test benchmarks-tiny
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 16
@@ -35,6 +35,18 @@ benchmarks-tiny: setup ## Start every benchmark at a tiny size, to see that it s
 	@failed=; for script in $$(grep -l '^if __name__' benchmarks/*.py); do \
 	echo "== $$script"; $(BIN)/python $$script --tiny || failed="$$failed $$script"; done; \
 	test -z "$$failed" || { echo "Failed:$$failed"; exit 1; }
+
+# These two use the machine's own Python, since a GPU machine may have no network to build .venv.
+gpu-check: ## Try `compare` on a GPU in bfloat16, and write gpu-check.json. DEVICE=cpu rehearses it
+	$(PYTHON) benchmarks/gpu_check.py --device $(or $(DEVICE),cuda) $(ARGS)
+
+gpu-wheels: ## Download into .whl/ what gpu-check needs beyond torch, numpy, scipy, pandas and Pillow
+	rm -rf .whl
+	$(PYTHON) -m pip download --quiet --dest .whl --only-binary :all: --python-version 3.12 \
+	--platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64 \
+	alembic google-crc32c httpx jinja2 packaging plotille psutil pydantic rich ruamel.yaml \
+	tree-sitter tree-sitter-bash typer 'transformers>=5.27,<6'
+	rm -f .whl/numpy-*
 
 picture: setup ## Remake the README's picture of the morning page
 	$(BIN)/python benchmarks/report_picture.py

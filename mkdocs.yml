@@ -29,6 +29,7 @@ nav:
       - reference/formats.md
   - How it works:
       - how/comparison.md
+      - how/tensors.md
       - how/statistics.md
       - how/trainer.md
       - how/architecture.md

@@ -1,95 +1,116 @@
-"""What the probe adds to a run's CPU time, on one core. The target is 2 to 3% of a step.
+"""What the probe adds to a step of SmolLM2-135M, and to the folder of a run of 12 steps.
 
-Usage: probe_cost.py NANOGPT [CASE]...    NANOGPT is a checkout with its character data prepared.
+Usage: probe_cost.py [--device cuda] [--rows N] [--tokens N] [--steps N] [--json] [--tiny]
 
-Within one run, the probe is on for every other step, so a busy machine slows both alike. A second
-run does the same for the trace function that follows lines before Python 3.12.
+The model has SmolLM2-135M's shapes and random weights, so nothing is downloaded. On a GPU it trains
+under bfloat16 autocast. Steps without the probe come first there. On a CPU the time
+is CPU time, and the probe's hooks are timed directly, since a busy machine drowns the
+difference. The targets are 10% and 50 MB, and it exits with 1 if one is missed.
 """
 
+import argparse
+import contextlib
 import json
-import multiprocessing
-import os
-import runpy
 import statistics
 import sys
 import tempfile
 import time
-from functools import partial
-from itertools import pairwise
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import torch
-from probe_nudge import Trainer, train_nanogpt, train_toy
-from torch.optim.optimizer import register_optimizer_step_post_hook
+from transformers import LlamaConfig, LlamaForCausalLM
 
-from harness.probe.converge_probe import clipping, lines, optimizers
 from harness.probe.converge_probe.log import ProcessLog
-from harness.recipe.project import Project
-from harness.runs.plan import plan_run
+from harness.probe.converge_probe.optimizers import OptimizerHooks
 
-ROOT = Path(__file__).parents[1]
-STEPS = 60
-
-
-def extra_time(train: Trainer, followed: Path | None) -> float:
-    """The median ratio of a step with the probe, or with `followed` traced, to its neighbours."""
-
-    def child() -> None:
-        torch.set_num_threads(1)
-        log, ends = ProcessLog(Path(folder, "probe")), []
-        # The probe stands aside while torch builds a graph, so that serves as its switch.
-        for module in (clipping, optimizers):
-            module.is_building_graph = lambda _: bool(followed) or len(ends) % 2 == 0
-        optimizers.OptimizerHooks(torch, log, None, 0).install()
-        if followed:
-            lines.follow(str(followed.parent), [followed.name], log)
-        tracer = sys.gettrace()
-
-        def on_step(*_: object) -> None:
-            ends.append(time.process_time())
-            sys.settrace(tracer if len(ends) % 2 else None)
-
-        register_optimizer_step_post_hook(on_step)
-        with Path(os.devnull).open("w") as sys.stdout:
-            train(Path(folder))
-        Path(folder, "ends.json").write_text(json.dumps(ends[-STEPS:]))
-
-    with tempfile.TemporaryDirectory() as folder:
-        process = multiprocessing.get_context("fork").Process(target=child)
-        process.start()
-        process.join()
-        ends = json.loads(Path(folder, "ends.json").read_text())
-    took = [after - before for before, after in pairwise(ends)]
-    return (
-        statistics.median(
-            2 * took[i] / (took[i - 1] + took[i + 1]) for i in range(2, len(took) - 1, 2)
-        )
-        - 1
-    )
+MOST_TIME, MOST_MEGABYTES, COMPARED_STEPS = 0.10, 50, 12
+SMOLLM2 = {
+    **{"vocab_size": 49152, "hidden_size": 576, "intermediate_size": 1536},
+    **{"num_hidden_layers": 30, "num_attention_heads": 9, "num_key_value_heads": 3},
+}
+TINY = SMOLLM2 | {
+    "vocab_size": 64,
+    "hidden_size": 36,
+    "intermediate_size": 32,
+    "num_hidden_layers": 1,
+}
 
 
-def train_trl(folder: Path) -> None:
-    project = Project(ROOT)
-    command = plan_run(project.catalog.one("trl-cpu"), project, 0, folder).job.command
-    script = next(word for word in command if word.endswith("copy_digits.py"))
-    sys.argv = [*command[command.index(script) :], "--max_steps", str(STEPS), "--report_to", "none"]
-    runpy.run_path(script, run_name="__main__")
+class TimedLog(ProcessLog):
+    """All of the probe's work runs inside `guard`."""
+
+    seconds = 0.0
+
+    @contextlib.contextmanager
+    def guard(self, task: str) -> Iterator[None]:
+        started = time.process_time()
+        yield
+        self.seconds += time.process_time() - started
+
+
+def trainer(shapes: dict[str, int], device: str, batch: tuple[int, int]) -> Callable[[], float]:
+    """A function that takes one step, and returns how long that took."""
+    with torch.device(device):
+        model = LlamaForCausalLM(LlamaConfig(**shapes, tie_word_embeddings=True))
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-5, fused=True)
+
+    def now() -> float:
+        if device == "cpu":
+            return time.process_time()
+        torch.cuda.synchronize()
+        return time.perf_counter()
+
+    def step() -> float:
+        tokens, started = torch.randint(shapes["vocab_size"], batch, device=device), now()
+        with torch.autocast(device, torch.bfloat16, enabled=device != "cpu"):
+            loss = model(tokens, labels=tokens).loss
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
+        optimizer.step()
+        optimizer.zero_grad()
+        return now() - started
+
+    return step
 
 
 def main() -> None:
-    if len(sys.argv) < 2:
-        sys.exit(__doc__)
-    cases = {
-        "nanoGPT": partial(train_nanogpt, Path(sys.argv[1]).resolve(), [], steps=STEPS),
-        "gsm8k-cpu": partial(train_toy, "gsm8k-cpu", {}, steps=STEPS),
-        "trl-cpu": train_trl,
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--rows", type=int, default=1)
+    parser.add_argument("--tokens", type=int, default=256)
+    parser.add_argument("--steps", type=int, choices=range(2, 100), default=3)
+    parser.add_argument("--json", action="store_true")
+    parser.add_argument("--tiny", action="store_true")
+    options = parser.parse_args()
+    settings = TINY if options.tiny else SMOLLM2, options.device, (options.rows, options.tokens)
+    without = None
+    if options.device == "cuda":
+        step = trainer(*settings)
+        without = statistics.median([step() for _ in range(options.steps)][1:])
+        # Torch wraps a class's `step` once, so the probe must find it unwrapped.
+        torch.optim.AdamW.step = torch.optim.AdamW.step.__wrapped__
+    with tempfile.TemporaryDirectory() as scratch:
+        log = TimedLog(folder := Path(scratch))
+        OptimizerHooks(torch, log, folder, 0, folder / "no draws").install()
+        step, took, own, sizes = trainer(*settings), [], [], []
+        for _ in range(options.steps):
+            log.seconds = 0
+            took.append(step())
+            own.append(log.seconds)
+            sizes.append(sum(path.stat().st_size for path in folder.iterdir()))
+    later = statistics.median(took[1:])
+    without = without or later - statistics.median(own[1:])
+    figures = {
+        "step_seconds": without,
+        "added_share": later / without - 1,
+        "first_step_probe_cpu_seconds": own[0],
+        "megabytes": (sizes[0] + (COMPARED_STEPS - 1) * (sizes[-1] - sizes[-2])) / 1e6,
     }
-    for name in sys.argv[2:] or cases:
-        probe, traced = (
-            extra_time(cases[name], followed)
-            for followed in (None, ROOT / "harness/trainer/loop.py")
-        )
-        print(f"{name:10} probe {probe:+.1%}   following lines {traced:+.1%}", flush=True)
+    table = "\n".join(f"{name:30}{value:.3g}" for name, value in figures.items())
+    print(json.dumps(figures) if options.json else table)
+    is_missed = figures["added_share"] >= MOST_TIME or figures["megabytes"] >= MOST_MEGABYTES
+    sys.exit(is_missed and not options.tiny)
 
 
 if __name__ == "__main__":

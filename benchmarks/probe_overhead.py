@@ -1,6 +1,7 @@
 """What `converge compare` adds to the trainer's own time. The target is under 2 s.
 
-Usage: probe_overhead.py [CHECKOUT]    The files of CHECKOUT make the repository a real one's size.
+Usage: probe_overhead.py [CHECKOUT | --tiny]
+The files of CHECKOUT make the repository a real one's size.
 
 The trainer only writes 12 rows, so nearly all of the time is the harness's: start-up, the base's
 worktree, the diff, launching, judging and storing. Exits with 1 if a median misses the target.
@@ -17,7 +18,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from probe_nanogpt import commit
+from bfloat16.projects import commit
 
 from harness.git import git
 
@@ -52,17 +53,18 @@ def identical(tree: Path) -> None:
 
 
 def main() -> None:
+    is_tiny = sys.argv[1:] == ["--tiny"]
     times: dict[str, list[tuple[float, float]]] = {"trainer": [], "first": [], "base kept": []}
     with tempfile.TemporaryDirectory() as scratch:
         tree = Path(scratch, "project")
-        if len(sys.argv) > 1:
+        if len(sys.argv) > 1 and not is_tiny:
             shutil.copytree(sys.argv[1], tree, symlinks=True, ignore=shutil.ignore_patterns(".git"))
         (tree / "recipes").mkdir(parents=True, exist_ok=True)
         (tree / "recipes/rows.yaml").write_text(RECIPE)
         (tree / "trainer.py").write_text(TRAINER)
         git(tree, "init", "-q", "-b", "main")
         train = partial(subprocess.run, [sys.executable, tree / "trainer.py", scratch], check=True)
-        for repeat in range(REPEATS):
+        for repeat in range(1 if is_tiny else REPEATS):
             commit(tree, "A new base")
             (tree / "trainer.py").write_text(f"{TRAINER}unused = {repeat}\n")
             times["trainer"].append(timed(train))
@@ -73,7 +75,7 @@ def main() -> None:
     }
     for name, (clock, cpu) in medians.items():
         print(f"{name:10} {clock:5.2f} s on the clock  {cpu:5.2f} s of CPU")
-    sys.exit(medians["first"][0] - medians["trainer"][0] >= TARGET)
+    sys.exit(medians["first"][0] - medians["trainer"][0] >= TARGET and not is_tiny)
 
 
 if __name__ == "__main__":

@@ -15,8 +15,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-from probe_nanogpt import in_words
-
 from harness import api, yaml_files
 from harness.git import git
 from harness.runs.comparison import Comparison
@@ -84,7 +82,18 @@ def against_parent(clone: Path, commit: str, variant: str) -> Comparison:
     return found
 
 
+def in_words(found: Comparison) -> str:
+    if found.finding != "changed":
+        return found.finding or found.status
+    if found.weights_moved is False:
+        return f"changed at step {found.first_step}, logs only"
+    return f"changed at step {found.first_step}, {found.stage}"
+
+
 def main() -> None:
+    if sys.argv[1:] == ["--tiny"]:
+        print("Skipped: it needs a clone of huggingface/trl.")
+        return
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("checkout", type=Path)
     parser.add_argument("--only", action="append", default=[])
