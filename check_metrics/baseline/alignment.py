@@ -11,8 +11,7 @@ from check_metrics.language.nodes import BaselineCheck
 from check_metrics.language.windows import Everything, Range, follows_the_run
 from check_metrics.pace import Pace
 from check_metrics.schedule import Schedule
-from check_metrics.verdict import Reading, Status
-from check_metrics.verdict import attempt_label as attempt_label
+from check_metrics.verdict import Reading, Status, attempt_label
 
 
 class CannotCompare(Exception):

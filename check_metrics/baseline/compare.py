@@ -26,7 +26,7 @@ class Seen:
     """What one look found. `share` is its part of the verdict's error rates."""
 
     evidence: BaselineEvidence
-    finding: rule.Finding
+    decision: rule.Decision
     share: float
     means: tuple[float, float]  # of the baseline's runs, and of the judged ones
     tolerance: float
@@ -34,26 +34,26 @@ class Seen:
     @property
     def surprise(self) -> tuple[float, float]:
         """Sorts the clearest first."""
-        return self.finding.p_value / self.share, -abs(self.evidence.deviations)
+        return self.decision.p_value / self.share, -abs(self.evidence.deviations)
 
     @property
     def value(self) -> float:
-        values, collapsed = self.evidence.values, self.finding.collapsed
+        values, collapsed = self.evidence.values, self.decision.collapsed
         return sum(values) / len(values) if collapsed is None else values[collapsed]
 
     @property
     def message(self) -> str:
-        evidence, finding = self.evidence, self.finding
+        evidence, decision = self.evidence, self.decision
         values = ", ".join(f"{value:.4g}" for value in evidence.values)
         sentences = [
             f"At {describe_span(evidence.first_step, evidence.last_step)}: {values}, where "
             f"{evidence.runs} baseline runs had {evidence.low:.4g} to {evidence.high:.4g} "
-            f"({evidence.deviations:+.1f} deviations, p = {finding.p_value:.2g})."
+            f"({evidence.deviations:+.1f} deviations, p = {decision.p_value:.2g})."
         ]
-        if finding.collapsed is not None:
-            which = f"Rerun {finding.collapsed}" if finding.collapsed else "The first run"
+        if decision.collapsed is not None:
+            which = f"Rerun {decision.collapsed}" if decision.collapsed else "The first run"
             sentences.append(f"{which} collapsed, which healthy runs beside it do not excuse.")
-        if finding.status == "suspect":
+        if decision.status == "suspect":
             more = RERUNS_TO_DECIDE + 1 - len(evidence.values)
             sentences.append(f"It takes {counted(more, 'more seed')} to decide.")
         sentences.append(f"The smallest detectable shift is {evidence.shift_text}.")
@@ -71,9 +71,9 @@ def compare(
     shown, steps = deciding(seen), list(aligned.windows[len(aligned.baseline)])
     return CheckResult(
         check=text,
-        status=shown.finding.status,
+        status=shown.decision.status,
         value=shown.value,
-        margin=_unscaled_shift(shown.finding.margin, node.log),
+        margin=_unscaled_shift(shown.decision.margin, node.log),
         message=shown.message,
         readings=(Reading(node.metric, steps[0], steps[-1], len(steps)),),
         baseline=tuple(one.evidence for one in seen),
@@ -114,7 +114,7 @@ def see(
     log: bool = False,
 ) -> Seen:
     levels = (max(SCREEN, false_alarm) * share, false_alarm * share)
-    finding = rule.decide(sample, *levels, fell_back)
+    decision = rule.decide(sample, *levels, fell_back)
     baseline, judged = (np.exp(v) if log else v for v in (sample.baseline, sample.judged))
     evidence = BaselineEvidence(
         first_step=span[0],
@@ -124,18 +124,18 @@ def see(
         low=float(baseline.min()),
         high=float(baseline.max()),
         deviations=(float(sample.judged.mean()) - sample.center) / sample.spread,
-        p_value=finding.p_value,
+        p_value=decision.p_value,
         detectable_shift=_unscaled_shift(rule.detectable_shift(sample, *levels), log),
         log=log,
     )
     means = (float(baseline.mean()), float(judged.mean()))
-    return Seen(evidence, finding, share, means, sample.tolerance)
+    return Seen(evidence, decision, share, means, sample.tolerance)
 
 
 def deciding(seen: Sequence[Seen]) -> Seen:
     """A passing check shows the same look every night; any other shows the one that decided."""
-    status = worst(one.finding.status for one in seen)
-    worst_ones = [one for one in seen if one.finding.status == status != "pass"] or seen[:1]
+    status = worst(one.decision.status for one in seen)
+    worst_ones = [one for one in seen if one.decision.status == status != "pass"] or seen[:1]
     return min(worst_ones, key=lambda one: one.surprise)
 
 

@@ -72,7 +72,7 @@ def match_baseline(
         return CheckResult(text, "incomplete", message=f"{reason} {remedy}")
     decided = {metric: deciding(of_metric) for metric, of_metric in seen.items()}
     shown = deciding(list(decided.values()))
-    status, headline = shown.finding.status, next(iter(seen))
+    status, headline = shown.decision.status, next(iter(seen))
     if obstacles and status != "fail":
         more = f" The same goes for {len(obstacles) - 1} more." * (len(obstacles) > 1)
         advice = f"If that is intended, add it to ignore=. {remedy}"
@@ -81,7 +81,7 @@ def match_baseline(
         moved, shown = [headline], decided[headline]
         message = f"{counted(len(seen), 'metric')} compared. {headline!r}: {shown.message}"
     else:
-        moved = [metric for metric, one in decided.items() if one.finding.status == status]
+        moved = [metric for metric, one in decided.items() if one.decision.status == status]
         moved.sort(key=lambda metric: decided[metric].surprise)
         also = f" Also moved: {_listed(moved[1:])}." * (len(moved) > 1)
         message = f"{moved[0]!r}: {shown.message}{also}"
@@ -91,7 +91,7 @@ def match_baseline(
         check=text,
         status=status,
         value=shown.value if moved[0] == headline else None,
-        margin=shown.finding.margin if moved[0] == headline else None,
+        margin=shown.decision.margin if moved[0] == headline else None,
         message=message,
         readings=tuple(survey.readings[metric] for metric in moved[:MAX_NAMED]),
         baseline=tuple(one.evidence for one in seen[headline]),

@@ -70,7 +70,7 @@ class Contrast:
 
 
 @dataclass(frozen=True)
-class Finding:
+class Decision:
     status: Status
     p_value: float
     margin: float
@@ -79,7 +79,7 @@ class Finding:
 
 def decide(
     sample: Sample, screen: float, false_alarm: float, fell_back: list[bool] | None
-) -> Finding:
+) -> Decision:
     """`fell_back` says which attempts lost what they had learnt. None spares lone attempts."""
     attempts = len(sample.judged)
     pooled = _pooled(sample)
@@ -87,7 +87,7 @@ def decide(
         alone = [_alone(sample, value) for value in sample.judged]
         worst = min([pooled, *alone], key=lambda contrast: contrast.p_value)
         status: Status = "suspect" if worst.p_value < screen else "pass"
-        return Finding(status, worst.p_value, worst.limit(screen) - worst.excess)
+        return Decision(status, worst.p_value, worst.limit(screen) - worst.excess)
     level = POOLED_SHARE * false_alarm
     if pooled.p_value >= level and fell_back is not None:
         for index, value in enumerate(sample.judged):
@@ -98,9 +98,9 @@ def decide(
             for contrast, share in tests:
                 if contrast.p_value < (own_level := share * false_alarm / attempts):
                     margin = contrast.limit(own_level) - contrast.excess
-                    return Finding("fail", contrast.p_value, margin, collapsed=index)
+                    return Decision("fail", contrast.p_value, margin, collapsed=index)
     status = "fail" if pooled.p_value < level else "pass"
-    return Finding(status, pooled.p_value, pooled.limit(level) - pooled.excess)
+    return Decision(status, pooled.p_value, pooled.limit(level) - pooled.excess)
 
 
 def fallen_back(sample: Sample, start: float, curves: list[Array]) -> list[bool]:

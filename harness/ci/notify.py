@@ -3,10 +3,13 @@
 import hashlib
 import os
 import re
+import secrets
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from datetime import timedelta
 from functools import cached_property
 from importlib.util import find_spec
 from itertools import groupby
@@ -19,7 +22,8 @@ from harness.recipe.project import Project
 from harness.reports.notifications import issue_text, slack
 from harness.reports.notifications.news import Alert, alerts_of, ended
 from harness.reports.notifications.slack import DeliveryError
-from harness.reports.triage import Triage, triage
+from harness.reports.recipe_notes import notes_of
+from harness.reports.triage import triage
 from harness.runs.store import Notice, open_store
 
 if TYPE_CHECKING:
@@ -30,6 +34,9 @@ GITHUB = "GitHub issues"  # A webhook's channel is the name of its variable, whi
 WEBHOOKS_VARIABLE = "CONVERGE_WEBHOOKS"
 # It ends an issue's body, and names its cause and the alerts that it was opened for.
 _MARKER = re.compile(r"<!-- converge cause (\w+) alerts (\w+) -->\s*\Z")
+_LEASE = "notify"
+# A call that was killed holds up the others for this long. One that waits gives up much sooner.
+LEASE_LENGTH, WAIT_SECONDS = timedelta(minutes=10), 120
 
 
 @dataclass
@@ -40,20 +47,38 @@ class Deliveries:
 
 
 def notify(project: Project, base: str | None = None, dry_run: bool = False) -> Deliveries:
-    def read(kept: Project) -> tuple[Triage, list[Notice]]:
-        store = open_store(kept)
-        return triage(store, base), store.notices()
-
-    # Sending is kept apart from the store's own work, which is done again if a push loses a race.
-    night, notices = with_store(project, read)
+    """Calls take turns, so that two at once do not both send the same news."""
     owners = {template.name: template.outline.owners for template in project.catalog.all()}
-    courier = _Courier(project, notices, ended(night, notices), dry_run)
+    notes, me = notes_of(project), secrets.token_hex(16)
+
+    def read(lasting: Project) -> tuple[list[Alert], list[Notice], list[Notice]]:
+        store = open_store(lasting)
+        night, notices = triage(store, base, notes), store.notices()
+        return alerts_of(night, owners), notices, ended(night, notices)
+
+    def finish(lasting: Project) -> None:
+        store = open_store(lasting)
+        store.update_notices(courier.sent, courier.settled)
+        store.end_lease(_LEASE, me)
+
+    alerts, notices, over = with_store(project, read)
+    courier = _Courier(project, notices, over, dry_run=True)
+    courier.deliver(alerts)
+    if dry_run or not (courier.deliveries.done or courier.settled):
+        return courier.deliveries
+    deadline = time.monotonic() + WAIT_SECONDS
+    while not with_store(project, lambda p: open_store(p).take_lease(_LEASE, me, LEASE_LENGTH)):
+        if time.monotonic() > deadline:
+            return Deliveries(failures=["Another call is still sending."])
+        time.sleep(1)
+    courier = _Courier(project, [], [], dry_run=False)
     try:
-        courier.deliver(alerts_of(night, owners))
+        # Sending is kept out of `with_store`, which starts again if a push loses a race.
+        alerts, notices, over = with_store(project, read)
+        courier = _Courier(project, notices, over, dry_run=False)
+        courier.deliver(alerts)
     finally:
-        if (courier.sent or courier.settled) and not dry_run:
-            changes = courier.sent, courier.settled
-            with_store(project, lambda kept: open_store(kept).update_notices(*changes))
+        with_store(project, finish)
     return courier.deliveries
 
 

@@ -26,12 +26,15 @@ def drift(
     from harness.recipe.project import Project
     from harness.reports.drift import WHAT_COUNTS, drift_of
     from harness.reports.drift_tally import Tally
+    from harness.reports.recipe_notes import notes_of
     from harness.reports.timeline import read_timeline
     from harness.runs.store import open_store
 
     project = Project()
     store = open_store(project)
-    lines = _select(read_timeline(store, base).lines, selectors or [], suite, project)
+    lines = _select(
+        read_timeline(store, base, notes_of(project)).lines, selectors or [], suite, project
+    )
     # One at a time, since each holds the records of all its nights.
     recipes = (drift_of(line, store) for line in lines)
     if as_json:

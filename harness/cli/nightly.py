@@ -122,6 +122,7 @@ def collect(
     from harness.ci.nightly.summary import job_summary
     from harness.judge.verdicts import overall_status
     from harness.recipe.project import Project
+    from harness.reports.recipe_notes import notes_of
     from harness.reports.terminal.tally import print_tally
     from harness.reports.triage import Triage, triage
     from harness.runs.store import open_store
@@ -134,7 +135,7 @@ def collect(
     def work(kept: Project) -> tuple[list[Judged], Triage]:
         store = open_store(kept)
         judged = load(planned, folder, results, project, store, endings)
-        return judged, triage(store, planned.branch)
+        return judged, triage(store, planned.branch, notes_of(project))
 
     judged, sorted_night = store_branch.with_store(project, work)
     judged = published(judged, project, wandb)

@@ -16,7 +16,7 @@ from check_metrics.verdict import EXIT_CODES
 from harness.cli.options import AsJson, print_json
 
 if TYPE_CHECKING:
-    from harness.tools.prune import Pruning
+    from harness.tools.prune.pruning import Pruning
 
 _BYTES = {"b": 1} | {
     prefix + suffix: base**power
@@ -42,9 +42,9 @@ def prune(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Remove old runs. Those in progress stay, as does what baselines and open failures need."""
+    """Remove old runs and comparisons' trees, but not what baselines and open failures need."""
     from harness.recipe.project import Project
-    from harness.tools import prune as tool
+    from harness.tools.prune import pruning as tool
 
     if older_than is None and (max_size is None or in_store):
         choice = "--store takes --older-than" if in_store else "Give --older-than or --max-size"
@@ -60,7 +60,7 @@ def prune(
                 "dry_run": dry_run,
                 "folders": [{"path": str(f.path), "bytes": f.size} for f in pruning.folders],
                 "stored": pruning.stored,
-                "kept": [{"path": str(f.path), "reason": f.kept_for} for f in pruning.spared],
+                "kept": [{"path": str(f.path), "reason": f.reason_to_keep} for f in pruning.spared],
                 "bytes_left": pruning.size_left,
                 "failures": failures,
             }
@@ -97,12 +97,15 @@ def _print(pruning: "Pruning", dry_run: bool, in_store: bool, limit: int | None)
     for folder in pruning.folders if dry_run else ():
         print(plain(f"{decimal(folder.size):>10}  {shown(folder.path)}"))
     freed = decimal(sum(folder.size for folder in pruning.folders))
+    leftovers = sum(folder.is_leftover for folder in pruning.folders)
+    what = counted(len(pruning.folders) - leftovers, "run folder")
+    what += f" and {counted(leftovers, 'tree')}" * bool(leftovers)
     stored = f", and {counted(len(pruning.stored), 'stored run')}" if in_store else ""
     print(
-        f"{'Would remove' if dry_run else 'Removed'} {counted(len(pruning.folders), 'run folder')} "
-        f"({freed}){stored}. That leaves {decimal(pruning.size_left)} of run folders."
+        f"{'Would remove' if dry_run else 'Removed'} {what} "
+        f"({freed}){stored}. That leaves {decimal(pruning.size_left)}."
     )
-    for reason, count in Counter(folder.kept_for for folder in pruning.spared).items():
+    for reason, count in Counter(folder.reason_to_keep for folder in pruning.spared).items():
         print(f"Kept {counted(count, 'folder')}: {reason}.")
     if limit is not None and pruning.size_left > limit:
         print(f"What must be kept does not fit in {decimal(limit)}.")

@@ -34,7 +34,9 @@ def report(
     project = Project()
     folder = out or project.home / "report"
     audits = audits_of(project)
-    triage = write_report(open_store(project), folder, nights, base, audits, notes_of(project))
+    triage = write_report(
+        open_store(project), folder, nights, base, audits, notes_of(project), project.root
+    )
     where = f" on {triage.branch}" if triage.branch else ""
     print(plain(f"{triage.headline}{where}."))
     for view in audits.views:

@@ -96,13 +96,13 @@ class _Search:
         self.compared |= (survey.seen.keys() | survey.obstacles.keys()) & set().union(*self._runs)
         found = {}
         for metric, looks in survey.seen.items():
-            if (seen := deciding(looks)).finding.status == "pass":
+            if (seen := deciding(looks)).decision.status == "pass":
                 continue
-            departure = self.shifted(metric, seen.evidence, seen.finding.collapsed, seen.tolerance)
+            departure = self.shifted(metric, seen.evidence, seen.decision.collapsed, seen.tolerance)
             # A look that lies wholly after the onset shows the whole of the shift.
             later = [one for one in looks if one.evidence.first_step >= departure.step]
-            if later and (shown := deciding(later)).finding.status == seen.finding.status:
-                numbers = _numbers(shown.evidence, shown.finding.collapsed)
+            if later and (shown := deciding(later)).decision.status == seen.decision.status:
+                numbers = _numbers(shown.evidence, shown.decision.collapsed)
                 departure = departure.model_copy(update=numbers)
             found[metric] = departure
         for metric, obstacle in survey.obstacles.items():

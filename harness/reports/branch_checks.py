@@ -1,6 +1,7 @@
 """One recipe's checks on a branch beside the base's, over the same steps where that can be had."""
 
 import math
+import re
 import statistics
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,13 +13,14 @@ from check_metrics.language.windows import describe_span
 from check_metrics.schedule import Schedule
 from check_metrics.statistics.spread import RELATIVE_FLOOR
 from check_metrics.verdict import CheckResult, Status
-from harness.runs.comparison import CHECK as COMPARISON_CHECK
 from harness.runs.record import RunRecord
 from harness.runs.store import Store
 from harness.tools.drift.measures import bounds_of, measure_of, own_value, same_check
 
 # A value is called worse if it is this many of the base's night-to-night deviations off.
 DEVIATIONS, MIN_NIGHTS = 4, 5
+
+_NUMBER = re.compile(r"(?<![\w.])-?\d*\.?\d+(?:[eE][-+]?\d+)?")
 
 Window = tuple[int, int]
 
@@ -51,30 +53,36 @@ class CheckRow:
         return len(windows) > 1
 
 
-def check_rows(record: RunRecord, nights: Sequence[RunRecord], store: Store) -> list[CheckRow]:
-    """`nights` are the base's verdicts, the latest first."""
+def check_rows(
+    record: RunRecord, nights: Sequence[RunRecord], gating_before: Sequence[str], store: Store
+) -> list[CheckRow]:
+    """`nights` are the base's verdicts, the latest first. They give the values to compare with.
+
+    Whether a check was loosened is judged by `gating_before`, from where the branch left the base.
+    """
     base = next((night for night in nights if night.checks), None)
-    rows, matched = [], set()
+    gating = [check.check for check in record.checks if not check.advisory]
+    gone = [text for text in gating_before if text not in gating] if record.checks else []
+    rows = []
     for check in record.checks:
         other = same_check(check.check, base) if base else None
-        here = _value(check, record)
-        if base is None or other is None:
-            rows.append(CheckRow(check.check, None, here, None))
-            continue
-        matched.add(other.check)
-        there = _value(other, base)
-        if here.window and there.window and here.window != there.window:
-            there = _over(here.window, check, other, base, store) or there
-        was = other.check if other.check != check.check else None
+        here, there = _value(check, record), None
+        if base and other is not None:
+            there = _value(other, base)
+            if here.window and there.window and here.window != there.window:
+                there = _over(here.window, check, other, base, store) or there
+        was = other.check if other is not None and other.check != check.check else None
+        is_new = check.advisory or check.check not in gating_before
+        replaced = next((old for old in gone if is_new and _measure_alike(old, check.check)), None)
+        gone = [old for old in gone if old != replaced]
+        is_loosened = bool(replaced and (check.advisory or not _is_tighter(check.check, replaced)))
         is_worse = _is_worse(check, record, nights)
-        rows.append(CheckRow(check.check, was, here, there, _is_loosened(check, other), is_worse))
-    dropped = [c for c in base.checks if c.check not in matched] if base and record.checks else []
-    # The nightly's comparison is no check of the recipe, and a pull request's run lacks it.
-    return rows + [
-        CheckRow(None, check.check, None, _value(check, base), is_loosened=not check.advisory)
-        for check in dropped
-        if base and check.check != COMPARISON_CHECK
-    ]
+        rows.append(CheckRow(check.check, was, here, there, is_loosened, is_worse))
+    for text in gone:
+        other = same_check(text, base) if base else None
+        there = _value(other, base) if base and other is not None else None
+        rows.append(CheckRow(None, text, None, there, is_loosened=True))
+    return rows
 
 
 def _value(check: CheckResult, record: RunRecord) -> Value:
@@ -116,18 +124,21 @@ def _over(
     return None
 
 
-def _is_loosened(check: CheckResult, on_base: CheckResult) -> bool:
-    if check.advisory != on_base.advisory:
-        return check.advisory
-    now, before = measure_of(check.check), measure_of(on_base.check)
-    if check.check == on_base.check or not (now and before):
+def _measure_alike(one: str, other: str) -> bool:
+    return one == other or (measure_of(one) is not None and measure_of(one) == measure_of(other))
+
+
+def _is_tighter(check: str, before: str) -> bool:
+    """True only where that is plain: the two differ only in bounds that have got stricter."""
+    now, then = measure_of(check), measure_of(before)
+    if not (now and then) or _NUMBER.sub("", check) != _NUMBER.sub("", before):
         return False
-    if now.tolerance > before.tolerance:
-        return True
-    new, old = bounds_of(check.check), bounds_of(on_base.check)
-    if not (new and old):
-        return False
-    return (now.worse <= 0 and new[0] < old[0]) or (now.worse >= 0 and new[-1] > old[-1])
+    pairs = zip(_NUMBER.findall(check), _NUMBER.findall(before), strict=False)
+    changed = [float(number) for number, was in pairs if float(number) != float(was)]
+    new, old = bounds_of(check), bounds_of(before)
+    if not (new and old and set(changed) <= set(new)):
+        return not changed or (changed == [now.tolerance] and now.tolerance < then.tolerance)
+    return not ((now.worse <= 0 and new[0] < old[0]) or (now.worse >= 0 and new[-1] > old[-1]))
 
 
 def _is_worse(check: CheckResult, record: RunRecord, nights: Sequence[RunRecord]) -> bool:

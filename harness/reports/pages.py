@@ -1,13 +1,15 @@
 """Writes the morning page and the pages behind it, as a static site."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime
 from functools import partial
 from pathlib import Path
 
+from check_metrics.english import counted
 from harness.reports.audit_page import Audits, write_audit_page
+from harness.reports.branch_edits import MergeBases
 from harness.reports.branches import Branch, branches_of, counterpart
 from harness.reports.comparison_page import changes_in, changing_commits, write_comparison_page
 from harness.reports.drift import drift_of
@@ -42,11 +44,15 @@ def write_report(
     base: str | None = None,
     audits: Audits | None = None,
     notes: Mapping[str, RecipeNotes] | None = None,
+    checkout: Path | None = None,
 ) -> Triage:
-    """Every verdict of the last `nights` nights gets a page. Returns what the first page says."""
-    timeline = read_timeline(store, base)
+    """Every verdict of the last `nights` nights gets a page. Returns what the first page says.
+
+    In `checkout`, git says what each branch has changed in its recipes.
+    """
+    timeline = read_timeline(store, base, notes)
     window = timeline.nights[-nights:]
-    everything = triage_of(timeline, store)
+    everything = triage_of(timeline, store, notes or ())
     findings = [f for f in everything.findings if f.kind != "idle" or f.night >= window[0]]
     triage = replace(everything, findings=findings)
     output, audits = Output(folder), audits or Audits()
@@ -58,12 +64,19 @@ def write_report(
         for record in comparisons:
             is_compared = record.comparison is not None
             (write_comparison_page if is_compared else write_verification_page)(output, record)
+        triage = replace(triage, otherwise=_without_runs(comparisons, audits) or triage.otherwise)
         if window:
             known = defaultdict(RecipeNotes, notes or {})
-            _Writer(store, output, timeline, triage, window, audits, known).write(comparisons)
+            merge_bases = MergeBases(checkout, timeline.base) if checkout else None
+            _Writer(store, output, timeline, triage, window, audits, known, merge_bases).write(
+                comparisons
+            )
         else:
             output.write(ALL_NIGHTS, render("empty.html"))
-            output.write(INDEX, render("audit_only.html", audits=audits, comparisons=comparisons))
+            output.write(
+                INDEX,
+                render("audit_only.html", triage=triage, audits=audits, comparisons=comparisons),
+            )
         output.remove_stale()
     except OSError as error:
         raise ReportError(
@@ -71,6 +84,16 @@ def write_report(
             "Give --out a folder that you can write to."
         ) from None
     return triage
+
+
+def _without_runs(comparisons: Sequence[RunRecord], audits: Audits) -> str | None:
+    """The headline of a store in which no recipe has run in full."""
+    latest = {record.recipe: record for record in reversed(comparisons)}
+    statuses = Counter(record.status for record in latest.values())
+    tally = ", ".join(f"{count} {status}" for status, count in sorted(statuses.items()))
+    done = [f"{counted(len(latest), 'recipe')} compared ({tally})"] * bool(latest)
+    done += [counted(len(audits.views), "audit")] * bool(audits.views)
+    return f"{' and '.join(done)}, but no recipe has run in full" if done else None
 
 
 def _latest_comparisons(timeline: Timeline, store: Store) -> list[RunRecord]:
@@ -89,6 +112,7 @@ class _Writer:
     nights: list[date]
     audits: Audits
     notes: Mapping[str, RecipeNotes]
+    merge_bases: MergeBases | None
     changes: _Changes = field(default_factory=list)
     shown: dict[str, Summary] = field(default_factory=dict)
     drift: Tally = field(default_factory=Tally)
@@ -104,9 +128,14 @@ class _Writer:
             self.shown |= shown
             self.drift += drift
             self.output.written |= written
-        night_of = self.timeline.night_of
-        recent = [run for run in self.timeline.aside if night_of(run) >= self.nights[0]]
-        branches = branches_of(recent, self.timeline, self.triage.findings, self.store)
+        branches = branches_of(
+            self.timeline,
+            self.nights[0],
+            self.triage.findings,
+            self.store,
+            self.notes,
+            self.merge_bases,
+        )
         for branch in branches:
             self._write_branch(branch)
         self._write_overview(branches, comparisons)
@@ -131,6 +160,12 @@ class _Writer:
             around = ids[index], ids[index + 2]
             place = Place(line.name, parent, green, has_page, *around, run.distrusted)
             self._write_run(attempts, place)
+        others = [run for run in line.set_aside if self.timeline.night_of(run) >= since]
+        others += line.state.red_comparisons[-1:]
+        for run, attempts in zip(others, self._verdicts(others), strict=True):
+            self._write_run(
+                attempts, Place(line.name, parent, None, False, distrusted=run.distrusted)
+            )
         drift = drift_of(line, self.store, known)
         self.drift.add(drift)
         firsts = [attempts[0] for attempts in verdicts]
@@ -148,7 +183,9 @@ class _Writer:
             has_page = green is not None and green.id in self.shown
             place = Place(branch.name, page, green, has_page, distrusted=run.distrusted)
             self._write_run(attempts, place)
-        ran = {run.recipe for run in branch.runs}
+        for record in filter(None, (pair.red_comparison for pair in branch.pairs)):
+            write_comparison_page(self.output, record)
+        ran = {pair.record.recipe for pair in branch.pairs}
         text = render(
             "branch.html",
             branch=branch,
@@ -174,7 +211,7 @@ class _Writer:
             timeline=self.timeline,
             triage=self.triage,
             commits=list(dict.fromkeys(record.commit for record in tonight if record.commit)),
-            last_start=max(record.started for record in tonight),
+            last_start=max(f.record.started for f in self.triage.findings),
             common_changes=partial(common_changes, store=self.store),
             drift=self.drift,
             branches=branches,

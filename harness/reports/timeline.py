@@ -1,18 +1,18 @@
 """A store's runs as lines of verdicts: one line a recipe on the base branch, and the rest aside."""
 
+from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import date
 from functools import cached_property
 
 from check_metrics.errors import ConvergeError, did_you_mean
-from harness.reports.nights import nights_of
-from harness.runs.store import Store, StoredRun
-
-# Runs with any other trigger, such as those that record a baseline, say nothing of a branch.
-JUDGING_TRIGGERS = ("nightly", "pr", "local")
-_USUAL_BASES = ("main", "master")
+from harness.reports.nights import dates_of
+from harness.reports.recipe_notes import RecipeNotes
+from harness.runs.baselines.accepted import Acceptance
+from harness.runs.state import State, by_branch, is_verdict, state_of
+from harness.runs.store import Night, Store, StoredRun
 
 
 class ReportError(ConvergeError):
@@ -21,7 +21,7 @@ class ReportError(ConvergeError):
 
 @dataclass(frozen=True)
 class Line:
-    """One recipe's verdicts by night, oldest first. A verdict is known by its first attempt.
+    """The verdicts that make one recipe's state, by night and oldest first.
 
     `hardware` is set only for a recipe that runs on several classes in one night.
     """
@@ -29,6 +29,9 @@ class Line:
     recipe: str
     hardware: str | None
     runs: dict[date, list[StoredRun]]
+    state: State = field(default_factory=State)
+    accepted: Sequence[Acceptance] = ()  # oldest first
+    set_aside: Sequence[StoredRun] = ()  # the state says why each does not count
 
     @property
     def name(self) -> str:
@@ -36,31 +39,28 @@ class Line:
 
     @cached_property
     def standing(self) -> dict[date, StoredRun]:
-        return {night: standing_of(runs) for night, runs in self.runs.items()}
+        return {night: runs[-1] for night, runs in self.runs.items()}
+
+    @property
+    def since_accepted(self) -> dict[date, list[StoredRun]]:
+        """The runs since an accepted change last ended a failure or renewed the baseline."""
+        if (start := self.state.restarted) is None:
+            return self.runs
+        later = {night: [r for r in runs if r.started > start] for night, runs in self.runs.items()}
+        return {night: runs for night, runs in later.items() if runs}
+
+    @cached_property
+    def dates(self) -> dict[str, date]:
+        return {run.id: night for night, runs in self.runs.items() for run in runs}
 
     def before(self, run: StoredRun) -> Iterator[tuple[date, StoredRun]]:
         """Earlier verdicts with their nights, newest first."""
-        count = self._places.get(run.id)
-        if count is None:
-            count = sum(other.started < run.started for _, other in self._counted)
-        return (self._counted[index] for index in reversed(range(count)))
+        runs = self.state.runs
+        count = bisect_left(runs, (run.started, run.id), key=lambda one: (one.started, one.id))
+        return ((self.dates[runs[index].id], runs[index]) for index in reversed(range(count)))
 
     def last_green(self, run: StoredRun) -> StoredRun | None:
         return next((other for _, other in self.before(run) if other.status == "pass"), None)
-
-    @cached_property
-    def _places(self) -> dict[str, int]:
-        return {run.id: place for place, (_, run) in enumerate(self._counted)}
-
-    @cached_property
-    def _counted(self) -> list[tuple[date, StoredRun]]:
-        """What came after a failure that stands does not count."""
-        return [
-            (night, run)
-            for night, runs in self.runs.items()
-            for run in runs
-            if run.started <= self.standing[night].started
-        ]
 
 
 @dataclass(frozen=True)
@@ -70,9 +70,10 @@ class Timeline:
     base: str | None
     is_nightly: bool
     lines: list[Line]
-    aside: list[StoredRun]  # the other verdicts, oldest first
+    aside: dict[str, list[StoredRun]]  # the verdicts of other branches, oldest first
     everything: list[StoredRun]  # reruns and baseline runs too, oldest first
     night_of: Callable[[StoredRun], date]
+    planned: list[tuple[date, Night]]  # the base's stored nights, oldest first
 
     @cached_property
     def ids(self) -> set[str]:
@@ -80,54 +81,55 @@ class Timeline:
 
     @cached_property
     def nights(self) -> list[date]:
-        return sorted({night for line in self.lines for night in line.runs})
+        """A planned night is among them even if nothing ran."""
+        ran = {night for line in self.lines for night in line.runs}
+        return sorted(ran.union(night for night, _ in self.planned)) if ran else []
 
 
-def read_timeline(store: Store, base: str | None = None) -> Timeline:
+def read_timeline(
+    store: Store, base: str | None = None, notes: Mapping[str, RecipeNotes] | None = None
+) -> Timeline:
     """`base` is the branch to follow: by default main, master, or the one with most runs."""
     everything = store.runs()[::-1]
-    verdicts = [run for run in everything if not run.attempt and run.trigger in JUDGING_TRIGGERS]
-    if base is not None and base not in (known := {run.branch for run in verdicts if run.branch}):
+    if base is not None and not any(run.branch == base for run in filter(is_verdict, everything)):
+        known = {run.branch for run in filter(is_verdict, everything) if run.branch}
         hint = did_you_mean(base, known) or " `converge history --json` shows each run's branch."
         raise ReportError(f"The store has no run from the branch {base!r}.{hint}")
-    base = base or _likely_base([run for run in verdicts if run.trigger == "nightly"] or verdicts)
-    # CI often checks out a bare commit, so a night with no branch is the base's.
-    followed = [run for run in verdicts if run.trigger == "nightly" and run.branch in (base, None)]
-    is_nightly = bool(followed)
-    followed = followed or [run for run in verdicts if run.branch == base]
-    night_of = nights_of(followed).of
-    taken = {run.id for run in followed}
-    aside = [run for run in verdicts if run.id not in taken]
-    return Timeline(base, is_nightly, _lines(followed, night_of), aside, everything, night_of)
-
-
-def same_code(one: StoredRun, other: StoredRun) -> bool:
-    return one.commit is not None and (
-        (one.commit, one.edits, one.fingerprint) == (other.commit, other.edits, other.fingerprint)
+    branches = by_branch(everything, base)
+    nights = [
+        n for n in store.nights() if branches.is_nightly and n.branch in (branches.base, None)
+    ]
+    full = [run for run in branches.followed if run.trigger != "compare"]
+    dates, accepted = dates_of(full, nights), {n: o.accepted for n, o in (notes or {}).items()}
+    groups = _by_line(branches.followed, dates.of)
+    states = {key: state_of(runs, accepted.get(key[0], ())) for key, runs in groups.items()}
+    if set_aside := {run_id for state in states.values() for run_id in state.set_aside}:
+        # A run that does not count must not open a night.
+        dates = dates_of([run for run in full if run.id not in set_aside], nights)
+    lines = []
+    for (recipe, hardware), state in sorted(states.items()):
+        runs: dict[date, list[StoredRun]] = {}
+        for run in state.runs:
+            runs.setdefault(dates.of(run), []).append(run)
+        aside = [
+            r for r in groups[recipe, hardware] if r.id in set_aside and r.trigger != "compare"
+        ]
+        if runs:
+            by_date, its_own = dict(sorted(runs.items())), accepted.get(recipe, ())
+            lines.append(Line(recipe, hardware or None, by_date, state, its_own, aside))
+    planned = [(dates.of_nights[night.id], night) for night in nights]
+    return Timeline(
+        branches.base, branches.is_nightly, lines, branches.aside, everything, dates.of, planned
     )
 
 
-def _likely_base(runs: list[StoredRun]) -> str | None:
-    counts = Counter(run.branch for run in runs)
-    usual = [name for name in _USUAL_BASES if name in counts]
-    return usual[0] if usual else max(counts, key=counts.__getitem__, default=None)
-
-
-def _lines(runs: list[StoredRun], night_of: Callable[[StoredRun], date]) -> list[Line]:
-    dated = sorted(((night_of(run), run) for run in runs), key=lambda pair: pair[0])
-    classes = {(run.recipe, night, run.hardware) for night, run in dated if run.hardware}
+def _by_line(
+    runs: list[StoredRun], night_of: Callable[[StoredRun], date]
+) -> dict[tuple[str, str], list[StoredRun]]:
+    classes = {(run.recipe, night_of(run), run.hardware) for run in runs if run.hardware}
     per_night = Counter((recipe, night) for recipe, night, _ in classes)
     split = {recipe for (recipe, _), count in per_night.items() if count > 1}
-    lines: dict[tuple[str, str], dict[date, list[StoredRun]]] = defaultdict(dict)
-    for night, run in dated:
-        hardware = (run.hardware or "") if run.recipe in split else ""
-        lines[run.recipe, hardware].setdefault(night, []).append(run)
-    return [Line(name, hardware or None, lines[name, hardware]) for name, hardware in sorted(lines)]
-
-
-def standing_of(runs: list[StoredRun]) -> StoredRun:
-    """The last verdict, except that in CI starting the same code again undoes no failure."""
-    last = runs[-1]
-    if last.trigger == "local":
-        return last
-    return next((r for r in reversed(runs) if r.status == "fail" and same_code(r, last)), last)
+    lines = defaultdict(list)
+    for run in runs:
+        lines[run.recipe, (run.hardware or "") if run.recipe in split else ""].append(run)
+    return lines

@@ -5,23 +5,34 @@ for kind, groups in triage(store).sections():
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import date
-from itertools import pairwise, takewhile
-from statistics import median_low
+from itertools import takewhile
 from typing import Literal
 
 from check_metrics.english import counted
 from harness.reports import wording
+from harness.reports.attendance import Attendance
 from harness.reports.causes import causes_of, shared_causes
-from harness.reports.timeline import Line, Timeline, read_timeline, same_code
+from harness.reports.recipe_notes import RecipeNotes
+from harness.reports.timeline import Line, Timeline, read_timeline
 from harness.runs.changes import Changes, what_changed
 from harness.runs.record import RunRecord
+from harness.runs.state import same_code
 from harness.runs.store import Store, StoredRun
 
 Kind = Literal[
-    "new", "still", "infrastructure", "missing", "cleared", "fixed", "quarantined", "green", "idle"
+    "new",
+    "still",
+    "infrastructure",
+    "missing",
+    "cleared",
+    "fixed",
+    "accepted",
+    "quarantined",
+    "green",
+    "idle",
 ]
 HEADINGS: dict[Kind, str] = {
     "new": "Newly red",
@@ -30,14 +41,12 @@ HEADINGS: dict[Kind, str] = {
     "missing": "Did not run",
     "cleared": "Cleared by reruns",
     "fixed": "Fixed",
+    "accepted": "Accepted",
     "quarantined": "In quarantine",
     "green": "Green",
     "idle": "Not due, or retired",
 }
 TO_DO: tuple[Kind, ...] = ("new", "still", "infrastructure", "missing")
-# A recipe that is overdue for this many nights was taken out of the suite.
-RETIRED_AFTER_NIGHTS = 7
-_GAPS_FOR_PACE = 5
 
 
 @dataclass(frozen=True)
@@ -92,19 +101,25 @@ class Triage:
     night: date | None  # None for a store with no verdict
     findings: list[Finding]
     branch: str | None = None
+    never_ran: list[str] = field(default_factory=list)  # planned recipes that have no run at all
+    otherwise: str = "Nothing has been checked"  # the headline where no recipe was due
 
     def of(self, *kinds: Kind) -> list[Finding]:
         return [finding for finding in self.findings if finding.kind in kinds]
 
     @property
     def headline(self) -> str:
-        to_do, green = len(self.of(*TO_DO)), len(self.of("green", "cleared", "fixed"))
-        due = len(self.findings) - len(self.of("idle"))
+        to_do, green = (
+            len(self.of(*TO_DO)) + len(self.never_ran),
+            len(self.of("green", "cleared", "fixed")),
+        )
+        due = len(self.findings) - len(self.of("idle")) + len(self.never_ran)
         if not due:
-            return "Nothing has been checked"
+            return self.otherwise
         if to_do:
             return f"{to_do} of {counted(due, 'recipe')} need{'s' * (to_do == 1)} attention"
-        held = f", and {due - green} in quarantine" if due > green else ""
+        rest = {"accepted": self.of("accepted"), "in quarantine": self.of("quarantined")}
+        held = "".join(f", and {len(found)} {words}" for words, found in rest.items() if found)
         return f"Nothing to do: {green} recipe{' is' if green == 1 else 's are'} green{held}"
 
     def groups(self, kind: Kind) -> list[Group]:
@@ -123,11 +138,14 @@ class Triage:
         return ((kind, groups) for kind in HEADINGS if (groups := self.groups(kind)))
 
 
-def triage(store: Store, base: str | None = None) -> Triage:
-    return triage_of(read_timeline(store, base), store)
+def triage(
+    store: Store, base: str | None = None, notes: Mapping[str, RecipeNotes] | None = None
+) -> Triage:
+    return triage_of(read_timeline(store, base, notes), store, notes or ())
 
 
-def triage_of(timeline: Timeline, store: Store) -> Triage:
+def triage_of(timeline: Timeline, store: Store, recipes: Collection[str] = ()) -> Triage:
+    """`recipes` are the names that the project has now, if they are known."""
     if not timeline.nights:
         return Triage(None, [])
     spells = [_last_spell(line) for line in timeline.lines]
@@ -138,15 +156,12 @@ def triage_of(timeline: Timeline, store: Store) -> Triage:
         if latest.status != "pass" and (green := line.last_green(latest))
     ]
     records = dict(zip(ids, store.records(ids), strict=True))
-    ages = {night: age for age, night in enumerate(reversed(timeline.nights))}
-    return Triage(
-        timeline.nights[-1],
-        [
-            _finding(line, spell, records, ages)
-            for line, spell in zip(timeline.lines, spells, strict=True)
-        ],
-        timeline.base,
-    )
+    attendance = Attendance(timeline, recipes)
+    findings = [
+        _finding(line, spell, records, attendance)
+        for line, spell in zip(timeline.lines, spells, strict=True)
+    ]
+    return Triage(attendance.last_night, findings, timeline.base, attendance.never_ran)
 
 
 def is_infrastructure(record: RunRecord) -> bool:
@@ -158,17 +173,26 @@ _Dated = tuple[date, StoredRun]
 
 
 def _last_spell(line: Line) -> list[_Dated]:
-    """The latest verdict, then those before it that were not green."""
-    night, latest = next(reversed(line.standing.items()))
-    unbroken = takewhile(lambda dated: dated[1].status != "pass", line.before(latest))
-    return [(night, latest), *unbroken]
+    """The verdict that stands, then the red ones that led up to it."""
+    state, latest = line.state, line.state.runs[-1]
+    night = line.dates[latest.id]
+    if state.red_comparisons and not state.red_runs:
+        return [(night, comparison) for comparison in reversed(state.red_comparisons)]
+    if state.red_runs:
+        return [(line.dates[run.id], run) for run in reversed(state.red_runs)]
+
+    def was_open(dated: _Dated) -> bool:
+        is_outdated = state.restarted is not None and dated[1].started < state.restarted
+        return dated[1].status != "pass" and not is_outdated
+
+    return [(night, latest), *takewhile(was_open, line.before(latest))]
 
 
 def _finding(
-    line: Line, spell: list[_Dated], records: dict[str, RunRecord], ages: dict[date, int]
+    line: Line, spell: list[_Dated], records: dict[str, RunRecord], attendance: Attendance
 ) -> Finding:
-    night, latest = spell[0]
-    record = records[latest.id]
+    (night, latest), state = spell[0], line.state
+    record, age = records[latest.id], attendance.age_of(night)
     # A lost node neither starts a red spell nor ends one.
     reds = [
         (when, run)
@@ -176,13 +200,15 @@ def _finding(
         if run.status != "pass" and not is_infrastructure(records[run.id])
     ]
     red_since, first_red = reds[-1] if reds else (None, None)
-    overdue = ages[night] - _pace(line, ages)
+    absence = attendance.absence_of(line)
     kind: Kind
     remark = ""
-    if 0 <= overdue < RETIRED_AFTER_NIGHTS:
+    if absence == "missing":
         kind = "missing"
-    elif ages[night] and (overdue >= 0 or latest.status == "pass"):
+    elif absence == "retired" or (age and not (state.is_red or state.accepted)):
         kind = "idle"
+    elif state.accepted and not state.is_red:
+        kind, remark = "accepted", state.accepted.reason
     elif latest.status == "pass" and reds:
         kind = "fixed"
         if same_code(latest, reds[0][1]):
@@ -198,9 +224,9 @@ def _finding(
         began_now = first_red is latest or (
             first_red is not None and red_since == night and same_code(first_red, latest)
         )
-        kind = "new" if began_now and not ages[night] else "still"
-    if latest is not line.runs[night][-1]:
-        remark = "The same code was started again that night, which does not undo a failure."
+        kind = "new" if began_now and not age else "still"
+    if kind in TO_DO and line.set_aside and line.set_aside[-1].started > latest.started:
+        remark = f"A later run {state.set_aside[line.set_aside[-1].id]}, so it does not count."
     green = line.last_green(latest)
     changes = what_changed(records[green.id], record) if green and latest.status != "pass" else None
     causes = _dated_causes(night, record, [(when, records[run.id]) for when, run in reds])
@@ -217,9 +243,3 @@ def _dated_causes(
         unbroken &= set(causes_of(red))
         dated |= dict.fromkeys(unbroken, when)
     return dated
-
-
-def _pace(line: Line, ages: dict[date, int]) -> int:
-    """The usual number of nights from one of its runs to the next: 7 for a weekly recipe."""
-    recent = [ages[night] for night in list(line.runs)[-_GAPS_FOR_PACE - 1 :]]
-    return median_low([older - newer for older, newer in pairwise(recent)] or [1])

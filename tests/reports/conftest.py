@@ -33,7 +33,7 @@ class Nights:
             s: level * min(s / 10, 1) + self._random.gauss(0, 0.01) for s in range(1, steps + 1)
         }
 
-    def add(self, recipe, night, outcome="pass", history=None, checks=(FLOOR,), **fields):
+    def add(self, recipe, night, /, outcome="pass", history=None, checks=(FLOOR,), **fields):
         """`outcome` is pass, fail, crash or lost."""
         broken = outcome in ("crash", "lost")
         level = 0.5 if outcome == "fail" else 0.9

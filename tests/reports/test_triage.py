@@ -2,9 +2,16 @@ from datetime import UTC, date, datetime, timedelta
 
 import pytest
 
+from check_metrics import CheckResult
 from harness.reports.nights import calendar_of
+from harness.reports.recipe_notes import RecipeNotes
 from harness.reports.timeline import ReportError
 from harness.reports.triage import triage
+from harness.runs.baselines.accepted import Acceptance
+from harness.runs.comparison import CHECK as COMPARISON_CHECK
+from harness.runs.store import Night
+
+from .conftest import FIRST_NIGHT, FLOOR
 
 
 def kinds(nights, **options):
@@ -156,3 +163,93 @@ def test_a_late_rerun_of_one_red_recipe_amends_its_night(nights, hours):
             )
     nights.add("c", 1, started=last.started + timedelta(hours=hours))
     assert kinds(nights) == {"a": "green", "b": "new", "c": "fixed"}
+
+
+def plan(nights, night, recipes, suite="nightly"):
+    """Stores a night, and returns its id."""
+    started, name = FIRST_NIGHT + timedelta(days=night), f"{suite}{night}"
+    nights.store.save_night(
+        Night(name, suite, started, "main", None, dict.fromkeys(recipes, "h100"))
+    )
+    return name
+
+
+@pytest.mark.parametrize("hours", [19, 27, 60])
+@pytest.mark.parametrize("is_stored", [True, False])
+def test_seeing_to_one_recipe_later_takes_only_that_one_off_the_list(nights, hours, is_stored):
+    for night in range(3):
+        name = plan(nights, night, "abcde") if is_stored else f"night{night}"
+        for recipe, outcome in zip("abcde", ["pass", "pass", "fail", "fail", None], strict=True):
+            if night < 2 or outcome:
+                last = nights.add(recipe, night, outcome if night == 2 else "pass", night=name)
+    assert triage(nights.store).headline == "3 of 5 recipes need attention"
+    later = last.started + timedelta(hours=hours)
+    nights.add("e", 2, started=later)
+    assert triage(nights.store).headline == "2 of 5 recipes need attention"
+    nights.add("d", 9, started=later)
+    assert kinds(nights) == {"a": "green", "b": "green", "c": "new", "d": "fixed", "e": "green"}
+
+
+@pytest.mark.parametrize("planned", ["ab", "a", None])
+def test_a_red_recipe_that_leaves_no_result_retires_only_with_its_place_in_the_suite(
+    nights, planned
+):
+    nights.add("b", 0, "fail", night=plan(nights, 0, "ab"))
+    for night in range(10):
+        nights.add("a", night, night=planned and plan(nights, night, planned))
+    assert kinds(nights)["b"] == ("idle" if planned == "a" else "missing")
+    if planned is None:
+        assert kinds(nights, notes={"a": RecipeNotes()})["b"] == "idle"
+
+
+def test_a_planned_recipe_that_has_never_run_needs_attention(nights):
+    nights.add("a", 0, night=plan(nights, 0, "ab"))
+    assert triage(nights.store).headline == "1 of 2 recipes needs attention"
+
+
+def test_a_weekly_suite_is_due_only_on_its_own_nights(nights):
+    nights.add("w", 0, night=plan(nights, 0, "w", "weekly"))
+    for night in range(9):
+        nights.add("a", night, night=plan(nights, night, "a"))
+    assert kinds(nights) == {"a": "green", "w": "idle"}
+    plan(nights, 8, "w", "weekly")
+    assert kinds(nights) == {"a": "green", "w": "missing"}
+
+
+@pytest.mark.parametrize("trigger", ["nightly", "local"])
+@pytest.mark.parametrize("fields", [{"overrides": ["params.lr=1"]}, {"edits": "e"}])
+def test_an_experiment_neither_clears_a_failure_nor_makes_one(nights, trigger, fields):
+    for recipe, committed, tried in (("red", "fail", "pass"), ("green", "pass", "fail")):
+        nights.add(recipe, 0, committed, trigger=trigger)
+        nights.add(recipe, 1, tried, trigger=trigger, **fields)
+    assert kinds(nights) == {"red": "new", "green": "green"}
+    assert "does not count" in triage(nights.store).of("new")[0].remark
+
+
+BELOW = CheckResult('not_below_baseline(data["reward"])', "fail")
+
+
+@pytest.mark.parametrize(
+    ("failed", "accepted", "kind"),
+    [
+        (BELOW, {}, "accepted"),
+        (CheckResult(COMPARISON_CHECK, "fail"), {"runs": []}, "accepted"),
+        (BELOW, {"runs": []}, "new"),
+        (BELOW, {"hardware": "a100"}, "new"),
+        (BELOW, {"commit": None}, "new"),
+        (BELOW, {"date": FIRST_NIGHT}, "new"),
+        (CheckResult(FLOOR, "fail"), {}, "new"),
+    ],
+)
+def test_accepting_ends_only_a_failure_that_it_answers(nights, failed, accepted, kind):
+    nights.add("a", 0)
+    red = nights.add("a", 1, "fail")
+    nights.store.save(red.model_copy(update={"checks": [failed]}), nights.store.history(red.id))
+    usual = {"commit": "1" * 40, "reason": "r", "hardware": "h100", "runs": [red.id]}
+    acceptance = Acceptance(**usual | {"date": red.started + timedelta(hours=1)} | accepted)
+    notes = {"a": RecipeNotes(accepted=[acceptance])}
+    assert kinds(nights, notes=notes) == {"a": kind}
+    if kind == "accepted":
+        nights.add("a", 2, "fail")
+        (finding,) = triage(nights.store, notes=notes).of("new")
+        assert finding.red_since == finding.night and len(finding.line.since_accepted) == 1

@@ -82,6 +82,33 @@ def test_pin_gives_a_recipe_its_first_baseline(backfill, converge, project, reci
     assert converge("run", "mine", "--seed", "99").status == 0
 
 
+@pytest.mark.parametrize("known_by", ["its settings", "its log", "its verdict"])
+def test_runs_at_another_rate_are_not_pinned(backfill, project, recipe, known_by):
+    recipe.write_text(recipe.read_text() + AGAINST_BASELINE)
+    for day in range(1, 5):
+        is_odd = day > (2 if known_by == "its settings" else 3)
+        logged = rows(day, top=0.85 if is_odd and known_by == "its verdict" else 0.9)
+        if known_by == "its log":
+            logged = [row | {"lr": 0.1 if is_odd else 0.01} for row in logged]
+        top = 0.91 if is_odd and known_by == "its settings" else 0.9
+        write_run(project / f"old/2026-03-0{day}", logged, config_yaml=f"model: {{top: {top}}}")
+    done = backfill("old", "--recipe", "mine", "--pin", status=3)
+    assert not (project / "recipes/baselines").exists()
+    said = {"its settings": "it has 2", "its log": "another 'lr'", "its verdict": "is unlike"}
+    assert said[known_by] in done["said"]
+
+
+@pytest.mark.parametrize("name", ["2026-03-01", "undated"])
+def test_a_log_that_is_still_growing_stays_one_run(backfill, project, store, name):
+    for steps, added in ((12, 1), (20, 1), (20, 0)):
+        shutil.rmtree(project / "old", ignore_errors=True)
+        write_run(project / "old" / name, rows(1, steps=steps))
+        assert len(backfill("old", "--recipe", "mine")["added"]) == added
+    assert [(run.status, run.whole) for run in store.runs()] == [("pass", True)]
+    write_run(project / "more" / name, rows(2))
+    assert len(backfill("more", "--recipe", "mine")["added"]) == 1 and len(store.runs()) == 2
+
+
 def test_a_side_branch_and_a_damaged_run_stay_out(backfill, project):
     commits = []
     git(project, "init", "--quiet", "--initial-branch", "main")

@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from harness.launchers.locks import hold_shared
 from harness.recipe.project import Project
 from harness.runs.folder import save_record
 
@@ -91,6 +92,57 @@ def test_runs_in_progress_runs_not_stored_and_what_is_not_ours_stay(past, prune,
     assert "converge store load" in prune("--max-size 0").out
     assert left([unstored, queued, starting, notes, dead, paths[1]]) == [0, 1, 2, 3]
     assert (project / "recipes/mine.yaml").exists()
+
+
+def test_a_branch_that_edits_the_recipe_leaves_mains_rolling_baseline(past, prune, recipe):
+    past.story("pass " * 8)
+    recipe.write_text(recipe.read_text().replace("top: 0.9", "top: 0.95"))
+    prune("--older-than 0s --store")
+    assert len(past.store.runs()) == 8
+
+
+def test_a_recipe_that_keeps_its_checkpoints_keeps_its_folders(past, prune):
+    paths = past.story("pass pass")
+    (paths[0] / "recipe.yaml").write_text("keep_checkpoints: true")
+    assert "Kept 1 folder: its recipe has keep_checkpoints" in prune("--max-size 0").out
+    assert left(paths) == [0]
+
+
+def test_what_comparisons_left_goes_unless_it_is_in_use(past, prune, project):
+    home, (base,) = project / ".converge", past.story("pass")
+    (record,) = past.store.records(run.id for run in past.store.runs())
+    save_record(record.model_copy(update={"trigger": "compare", "id": "b" * 32}))
+    names = ["trees/old", "compare/old", "environments/old", "trees/held", "environments/used"]
+    for folder in (folders := [home / name for name in names]):
+        folder.mkdir(parents=True)
+        (folder / "data").symlink_to(project / "recipes")
+        (folder / "train.py").write_text("pass")
+    for name in ("environments/old.ready", "environments/used.ready"):
+        (home / name).touch()
+    for name in ("environments/old.ready", "environments/old"):
+        os.utime(home / name, (0, 0))
+    pointers = [home / "cache-index/key.json", home / "kept/key.json"]
+    for pointer in pointers:
+        pointer.parent.mkdir()
+        pointer.write_text(json.dumps({"run_dir": str(base)}))
+    held = hold_shared(home / "trees/held.lock")
+    assert "1 run folder and 3 trees" in prune("--max-size 0").out
+    os.close(held)
+    assert (left(folders), left([base, *pointers])) == ([3, 4], [])
+    assert (project / "recipes/mine.yaml").exists()
+
+
+def test_the_folder_of_a_night_on_this_machine_stays_while_it_is_red(
+    nights, prune, project, recipe
+):
+    folders = [project / ".converge/nights" / name for name in ("green", "red", "uncollected")]
+    for folder in folders:
+        folder.mkdir(parents=True)
+        (folder / "plan.json").write_text(json.dumps({"id": folder.name}))
+    nights.add("other", 0, night="green")
+    nights.add("mine", 1, "fail", night="red")
+    prune("--max-size 0")
+    assert left(folders) == [1, 2]
 
 
 @pytest.mark.parametrize(

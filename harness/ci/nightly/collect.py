@@ -7,7 +7,7 @@ from check_metrics import History
 from harness.ci.nightly.comparing import comparison_of
 from harness.ci.nightly.judging import Judged, judge_comparison, judge_together, unconfirmed
 from harness.ci.nightly.plan import SETUP_MINUTES, SNAPSHOT_FILE, Ending, Plan
-from harness.ci.nightly.uploads import Due, Upload, read_uploads
+from harness.ci.nightly.uploads import PlannedRecipe, Upload, read_uploads
 from harness.judge.verdicts import NEVER_REPORTED, STOPPED_BY_SOMEONE
 from harness.launchers.endings import CANNOT_RUN, TIMEOUT
 from harness.recipe.project import Project
@@ -27,9 +27,9 @@ def collect(
     endings: Mapping[int, Ending] | None = None,
 ) -> list[Judged]:
     """`project` has the planned commit's recipes. Collecting twice changes nothing."""
-    judged, planned = [], {}
+    judged, hardware = [], {}
     dues = [
-        Due(plan, entry, plan_run(project.catalog.one(entry.recipe), project), project)
+        PlannedRecipe(plan, entry, plan_run(project.catalog.one(entry.recipe), project), project)
         for entry in plan.entries
     ]
     # Some of a pull request's change must run, but in any one of its recipes.
@@ -37,69 +37,75 @@ def collect(
     is_tested = plan.trigger == "nightly" or any(
         one.change_ran for one in compared if one is not None
     )
-    for due in dues:
-        entry = due.entry
-        planned[entry.recipe] = hardware_of(due.run, project)
+    for planned in dues:
+        entry = planned.entry
+        hardware[entry.recipe] = hardware_of(planned.run, project)
         job = plan.job_of(entry)
         ending = (endings or {}).get(job.number) if job else None
         # The baseline that the runner saw, which cannot hold tonight's own runs.
-        reference = reference_for(due.run, project.with_store(plan_folder / SNAPSHOT_FILE))
-        uploads = read_uploads(due, results)
+        reference = reference_for(planned.run, project.with_store(plan_folder / SNAPSHOT_FILE))
+        uploads = read_uploads(planned, results)
         if entry.trains:
-            ending = ending or _ending_by_the_clock(due, uploads)
-            judged.append(_settle(due, reference, uploads, ending, store))
+            ending = ending or _ending_by_the_clock(planned, uploads)
+            judged.append(_settle(planned, reference, uploads, ending, store))
         else:
             judged.append(
-                judge_comparison(due, reference, _absent(due, uploads, ending), uploads, is_tested)
+                judge_comparison(
+                    planned, reference, _absent(planned, uploads, ending), uploads, is_tested
+                )
             )
             store.save(judged[-1].record, History({}))
     if plan.trigger == "nightly":
         # The job that plans may only read the store, so the night is stored here.
-        store.save_night(Night(plan.id, plan.title, plan.made, plan.branch, plan.commit, planned))
+        store.save_night(Night(plan.id, plan.title, plan.made, plan.branch, plan.commit, hardware))
     return judged
 
 
 def _settle(
-    due: Due, reference: Reference, uploads: list[Upload], ending: Ending | None, store: Store
+    planned: PlannedRecipe,
+    reference: Reference,
+    uploads: list[Upload],
+    ending: Ending | None,
+    store: Store,
 ) -> Judged:
-    known = _stored_ids(due, store)
+    known = _stored_ids(planned, store)
     fresh = {
         record.id: (_stopped(record, ending), history)
         for upload in uploads
         for record, history in upload.runs
         if record.id not in known
     }
-    if not fresh and not any(map(due.plan.owns, known)):
-        absent = _absent(due, uploads, ending)
+    if not fresh and not any(map(planned.plan.owns, known)):
+        absent = _absent(planned, uploads, ending)
         fresh[absent.id] = (absent, History({}))
     while True:
         ids = sorted(known - fresh.keys())
         stored = zip(store.records(ids), map(store.history, ids), strict=True)
-        judged = judge_together(due, reference, [*stored, *fresh.values()], uploads)
+        judged = judge_together(planned, reference, [*stored, *fresh.values()], uploads)
         if not fresh:
             return judged
         store.save_all(judged.to_store())
         # Another job may have stored an attempt on this commit meanwhile.
-        seen, known = known | fresh.keys(), _stored_ids(due, store)
+        seen, known = known | fresh.keys(), _stored_ids(planned, store)
         if known <= seen:
             return judged
 
 
-def _stored_ids(due: Due, store: Store) -> set[str]:
+def _stored_ids(planned: PlannedRecipe, store: Store) -> set[str]:
     """A pull request's attempts are all those on its commit. A night's are its own."""
-    plan, recipe = due.plan, due.entry.recipe
+    plan, recipe = planned.plan, planned.entry.recipe
     if plan.trigger == "pr":
         return {run.id for run in store.runs(recipe, trigger="pr", commit=plan.commit, edits=None)}
     return {run.id for run in store.runs(recipe, since=plan.made) if plan.owns(run.id)}
 
 
-def _ending_by_the_clock(due: Due, uploads: list[Upload]) -> Ending | None:
+def _ending_by_the_clock(planned: PlannedRecipe, uploads: list[Upload]) -> Ending | None:
     """For when the CI system does not say: runs that used up the job's time met its limit."""
-    job = due.plan.job_of(due.entry)
+    job = planned.plan.job_of(planned.entry)
     records = [record for upload in uploads for record, _ in upload.runs]
     if job is None or not any(record.cause in STOPPED_BY_SOMEONE for record in records):
         return None
-    allowed = min(job.limit_minutes - SETUP_MINUTES, due.entry.limit_minutes) * 60
+    allowed = min(job.limit_minutes - SETUP_MINUTES, planned.entry.limit_minutes) * 60
     return "timed out" if sum(record.seconds for record in records) >= allowed else None
 
 
@@ -110,8 +116,8 @@ def _stopped(record: RunRecord, ending: Ending | None) -> RunRecord:
     return record
 
 
-def _absent(due: Due, uploads: list[Upload], ending: Ending | None) -> RunRecord:
-    if left_out := due.entry.left_out:
+def _absent(planned: PlannedRecipe, uploads: list[Upload], ending: Ending | None) -> RunRecord:
+    if left_out := planned.entry.left_out:
         cause, problems = left_out.cause, [left_out.reason]
     else:
         was_refused = any(one.report and one.report.outcome == "not started" for one in uploads)
@@ -119,10 +125,10 @@ def _absent(due: Due, uploads: list[Upload], ending: Ending | None) -> RunRecord
         # A job whose runner hung too leaves no upload at all.
         hung = ending == "timed out" and (was_begun or not uploads)
         cause = CANNOT_RUN if was_refused else TIMEOUT if hung else NEVER_REPORTED
-        problems = unconfirmed(due, uploads) + [f for upload in uploads for f in upload.faults]
+        problems = unconfirmed(planned, uploads) + [f for upload in uploads for f in upload.faults]
         problems += [f"Its job was stopped: {ending}."] if ending else []
     return RunRecord(
-        **due.identity("absent", seed=None),
+        **planned.identity("absent", seed=None),
         status="incomplete",
         checks=[],
         problems=problems,
@@ -131,7 +137,7 @@ def _absent(due: Due, uploads: list[Upload], ending: Ending | None) -> RunRecord
         seed=0,
         run_dir="",
         whole=False,
-        started=due.plan.made,
+        started=planned.plan.made,
         seconds=0,
         gpu_hours=0,
         log_tail=[],

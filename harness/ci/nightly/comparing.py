@@ -7,7 +7,7 @@ from dataclasses import replace
 from check_metrics import CheckResult, ConvergeError
 from check_metrics.verdict import Status, worst
 from harness.ci.nightly.plan import COMPARISON_TEST, Entry, Plan
-from harness.ci.nightly.uploads import Due, Report, Upload
+from harness.ci.nightly.uploads import PlannedRecipe, Report, Upload
 from harness.execution.events import Listener
 from harness.execution.session import Session, make_launcher
 from harness.recipe.project import Project
@@ -44,20 +44,20 @@ def run_comparison(plan: Plan, entry: Entry, project: Project, listener: Listene
     return Report(test=COMPARISON_TEST, outcome=outcome, plan=plan.id, comparison=result)
 
 
-def comparison_of(due: Due, uploads: Sequence[Upload]) -> Comparison | None:
+def comparison_of(planned: PlannedRecipe, uploads: Sequence[Upload]) -> Comparison | None:
     """None if the plan asked for none. Of several tries, the worst stands."""
-    if due.entry.compare is None:
+    if planned.entry.compare is None:
         return None
     reports = [upload.report for upload in uploads if upload.report]
     found = [
-        _believed(report.comparison, due)
+        _believed(report.comparison, planned)
         for report in reports
-        if report.comparison is not None and report.plan == due.plan.id
+        if report.comparison is not None and report.plan == planned.plan.id
     ]
     status = worst(comparison.status for comparison in found)
     refusals = {report.message for report in reports if report.outcome == "not started"}
     problems = ["The comparison never reported.", *sorted(refusals)]
-    absent = Comparison(recipe=due.entry.recipe, problems=problems)
+    absent = Comparison(recipe=planned.entry.recipe, problems=problems)
     return next((comparison for comparison in found if comparison.status == status), absent)
 
 
@@ -70,18 +70,18 @@ def as_check(comparison: Comparison) -> CheckResult:
     return CheckResult(CHECK, comparison.status, message=" ".join(filter(None, said)))
 
 
-def _believed(claimed: Comparison, due: Due) -> Comparison:
+def _believed(claimed: Comparison, planned: PlannedRecipe) -> Comparison:
     """A pass must follow from the finding. The rest of an upload is only for people to read."""
-    assert due.entry.compare is not None
-    expect = due.entry.compare.expect or due.run.recipe.compare.expect
+    assert planned.entry.compare is not None
+    expect = planned.entry.compare.expect or planned.run.recipe.compare.expect
     least: Status = "pass"
-    is_judged = claimed.finding or (claimed.same_sides and due.plan.trigger == "nightly")
-    if not is_judged or claimed.problems or claimed.recipe != due.entry.recipe:
+    is_judged = claimed.finding or (claimed.same_sides and planned.plan.trigger == "nightly")
+    if not is_judged or claimed.problems or claimed.recipe != planned.entry.recipe:
         least = "incomplete"
     elif claimed.finding == "changed" and expect == "same":
         least = "fail"
     elif claimed.finding in ("changed", "unrepeatable") and not claimed.pairs:
         least = "suspect"
-    held = due.run.recipe.quarantine_in_force(due.plan.made.date())
-    known = {"recipe": due.entry.recipe, "quarantine": str(held) if held else None}
+    held = planned.run.recipe.quarantine_in_force(planned.plan.made.date())
+    known = {"recipe": planned.entry.recipe, "quarantine": str(held) if held else None}
     return claimed.model_copy(update=known | {"status": worst([claimed.status, least])})

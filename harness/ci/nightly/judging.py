@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from check_metrics import History, Verdict
 from check_metrics.verdict import CheckResult
 from harness.ci.nightly.comparing import as_check, comparison_of
-from harness.ci.nightly.uploads import Due, Upload
+from harness.ci.nightly.uploads import PlannedRecipe, Upload
 from harness.judge.comparison import untested
 from harness.judge.explaining import explain_if_red
 from harness.judge.verdicts import Evidence, counts, verdict_of
@@ -35,7 +35,7 @@ class Collected:
 class Judged:
     """The attempts come oldest first, and at least one is current."""
 
-    due: Due
+    planned: PlannedRecipe
     reference: Reference
     attempts: list[Collected]
     verdict: Verdict
@@ -89,14 +89,14 @@ class Judged:
         return entries
 
     def _with_sketch(self, record: RunRecord, history: History) -> RunRecord:
-        own = {entry.check for entry in self.due.run.recipe.checks}
+        own = {entry.check for entry in self.planned.run.recipe.checks}
         checks = [check for check in record.checks if check.check in own]
         sketch = sketch_of(history, self.reference.judge, checks)
         return record.model_copy(update={"sketch": sketch})
 
 
 def judge_together(
-    due: Due,
+    planned: PlannedRecipe,
     reference: Reference,
     runs: Sequence[tuple[RunRecord, History]],
     uploads: Sequence[Upload],
@@ -106,47 +106,51 @@ def judge_together(
     attempts = []
     for (record, history), own in zip(in_order, evidence, strict=True):
         alone = replace(own, results=tuple(record.own_account().results))
-        verdict = verdict_of(due.run, reference, [alone])
-        attempts.append(Collected(record, history, verdict, due.plan.owns(record.id)))
+        verdict = verdict_of(planned.run, reference, [alone])
+        attempts.append(Collected(record, history, verdict, planned.plan.owns(record.id)))
     current = [attempt for attempt in attempts if attempt.current]
     missing = [fault for upload in uploads for fault in upload.faults]
     if not any(attempt.counts for attempt in current):
         # An earlier pass does not stand in for a run that was asked for and did not happen.
         missing += current[-1].alone.problems
-    comparison = comparison_of(due, uploads)
+    comparison = comparison_of(planned, uploads)
     results = [
         *_failed_assertions(uploads),
         *([] if comparison is None else [as_check(comparison)]),
     ]
-    verdict = verdict_of(due.run, reference, evidence, results, missing)
+    verdict = verdict_of(planned.run, reference, evidence, results, missing)
     if verdict.status == "pass":
-        verdict = replace(verdict, problems=tuple(unconfirmed(due, uploads)))
+        verdict = replace(verdict, problems=tuple(unconfirmed(planned, uploads)))
     notes = [note for attempt in current for note in attempt.record.own_account().notes]
     verdict = replace(verdict, notes=tuple(dict.fromkeys([*verdict.notes, *notes])))
     counted = [attempt.history for attempt in attempts if attempt.counts]
     explanation = explain_if_red(reference.source, counted, verdict)
-    return Judged(due, reference, attempts, verdict, explanation, comparison)
+    return Judged(planned, reference, attempts, verdict, explanation, comparison)
 
 
 def judge_comparison(
-    due: Due, reference: Reference, blank: RunRecord, uploads: Sequence[Upload], is_tested: bool
+    planned: PlannedRecipe,
+    reference: Reference,
+    blank: RunRecord,
+    uploads: Sequence[Upload],
+    is_tested: bool,
 ) -> Judged:
     """For a recipe that was only to be compared. `blank` is its record had nothing reported."""
-    comparison = comparison_of(due, uploads)
+    comparison = comparison_of(planned, uploads)
     assert comparison is not None
     comparison = comparison if is_tested else untested(comparison)
     verdict = Verdict((as_check(comparison),), tuple(blank.problems))
     known = {"trigger": "compare", "reproduce": comparison.reproduce or blank.reproduce}
     ended = {"cause": None} if comparison.finding else {}
     attempt = Collected(blank.model_copy(update=known | ended), History({}), verdict, current=True)
-    return Judged(due, reference, [attempt], verdict, None, comparison)
+    return Judged(planned, reference, [attempt], verdict, None, comparison)
 
 
-def unconfirmed(due: Due, uploads: Sequence[Upload]) -> list[str]:
+def unconfirmed(planned: PlannedRecipe, uploads: Sequence[Upload]) -> list[str]:
     """A sentence for each planned test that no upload shows to have run to its end."""
-    asserting = {test.id for test in due.entry.tests if test.asserts}
+    asserting = {test.id for test in planned.entry.tests if test.asserts}
     sentences = []
-    for test in due.entry.test_ids:
+    for test in planned.entry.test_ids:
         reports = [(u.report, bool(u.runs)) for u in uploads if u.report and u.report.test == test]
         # pytest fails a suspect run before its assertions, and other attempts may then clear it.
         enough = ("passed",) if test in asserting else ("passed", "failed")

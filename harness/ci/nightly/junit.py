@@ -19,7 +19,7 @@ def junit_xml(plan: Plan, judged: Sequence[Judged]) -> str:
     suite = SubElement(root, "testsuite", name=_text(plan.title))
     gates = {record.recipe for record in gating([one.record for one in judged])}
     for one in judged:
-        record, tests = one.record, one.due.entry.tests
+        record, tests = one.record, one.planned.entry.tests
         group = tests[0].id.replace(".py::", ".").replace("/", ".") if tests else plan.title
         case = SubElement(
             suite,

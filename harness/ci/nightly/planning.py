@@ -26,7 +26,7 @@ from harness.execution.cost import estimate_gpu_hours, estimate_seconds
 from harness.recipe.discovery import SITE_FILE
 from harness.recipe.project import Project
 from harness.recipe.site.runners import runner_for
-from harness.runs.baselines.nights import comparable_nights, trusted
+from harness.runs.baselines.nights import earlier_passes, rolling_runs
 from harness.runs.baselines.pinned import hardware_of
 from harness.runs.plan import RunPlan, plan_run
 from harness.runs.provenance import Checkout, checkout_at
@@ -105,15 +105,21 @@ def _add_comparison(entry: Entry, run: RunPlan, compare: CompareWith) -> None:
 
 
 def write_snapshot(project: Project, runs: Sequence[RunPlan], folder: Path) -> None:
-    """Copies the nights that serve as baselines, so that runners need no access to the store."""
+    """Copies the runs that tonight's are judged against, since runners cannot reach the store."""
     path, store = folder / SNAPSHOT_FILE, open_store(project)
     if path.exists() and not (folder / PLAN_FILE).exists():
         raise NightlyError(f"{path} exists, and belongs to no plan. Give another folder.")
     if path.exists():
         path.unlink()
     for run in runs:
-        if count := run.recipe.baseline.nights:
-            ids = [night.id for night in trusted(comparable_nights(run, project, store), count)]
+        needed = (
+            rolling_runs(run, project, store, count)
+            if (count := run.recipe.baseline.nights)
+            else []
+        )
+        if run.recipe.max_steps is None:
+            needed += earlier_passes(run, project, store)
+        if ids := [stored.id for stored in needed]:
             Store(path).save_all(zip(store.records(ids), map(store.history, ids), strict=True))
 
 

@@ -45,7 +45,7 @@ def published(judged: Sequence[Judged], project: Project, destination: str | Non
 
 def _filed(one: Judged, record: RunRecord, history: History, folder: Path) -> RunRecord:
     """Makes a run folder from what the trusted side knows."""
-    create_folder(plan_run(one.due.run.template, one.due.project, record.seed, folder))
+    create_folder(plan_run(one.planned.run.template, one.planned.project, record.seed, folder))
     save_history(folder, history)
     save_record(record := record.model_copy(update={"run_dir": str(folder)}))
     return record

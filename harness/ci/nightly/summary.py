@@ -33,7 +33,7 @@ def job_summary(plan: Plan, judged: Sequence[Judged], triage: Triage) -> str:
         folded("Every recipe", [_overview(judged)]),
         *(
             folded(
-                f"{ICONS[one.verdict.status]} Details of test {one.due.entry.number + 1}",
+                f"{ICONS[one.verdict.status]} Details of test {one.planned.entry.number + 1}",
                 [
                     f"**{name(one.record.recipe)}**",
                     *verdict_blocks(one.verdict),
@@ -96,10 +96,10 @@ def _overview(judged: Sequence[Judged]) -> str:
         ["Test", "Status", "Recipe", "Runner", "Attempts", "Took"],
         (
             [
-                str(one.due.entry.number + 1),
+                str(one.planned.entry.number + 1),
                 f"{ICONS[one.verdict.status]} {one.verdict.status}",
                 name(one.record.recipe),
-                name(one.due.entry.runner or "none"),
+                name(one.planned.entry.runner or "none"),
                 str(sum(bool(attempt.record.run_dir) for attempt in one.current)),
                 format_duration(one.seconds),
             ]

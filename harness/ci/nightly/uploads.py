@@ -53,7 +53,7 @@ class Upload:
 
 
 @dataclass(frozen=True)
-class Due:
+class PlannedRecipe:
     """One recipe of a plan, as the trusted side knows it."""
 
     plan: Plan
@@ -95,9 +95,9 @@ class Due:
         }
 
 
-def read_uploads(due: Due, results: Path) -> list[Upload]:
+def read_uploads(planned: PlannedRecipe, results: Path) -> list[Upload]:
     uploads, room = [], MAX_RUNS
-    for folder in sorted(results.glob(due.plan.folder_prefix(due.entry) + "*")):
+    for folder in sorted(results.glob(planned.plan.folder_prefix(planned.entry) + "*")):
         upload = Upload()
         uploads.append(upload)
         try:
@@ -108,7 +108,7 @@ def read_uploads(due: Due, results: Path) -> list[Upload]:
             for run_dir in find_folders(folder) if upload.report.test != COMPARISON_TEST else ():
                 if (room := room - 1) < 0:
                     raise NightlyError(f"it holds more than {MAX_RUNS} runs.")
-                upload.runs.append(_read_run(due, run_dir))
+                upload.runs.append(_read_run(planned, run_dir))
         except ConvergeError as error:
             cause = str(error).replace(f"{folder}/", "")[:300]
             upload.faults.append(f"An upload was refused: {cause}")
@@ -123,38 +123,38 @@ def _read_report(path: Path) -> Report:
         raise NightlyError(f"{path} is not a test's report.") from None
 
 
-def _read_run(due: Due, run_dir: Path) -> tuple[RunRecord, History]:
+def _read_run(planned: PlannedRecipe, run_dir: Path) -> tuple[RunRecord, History]:
     _require_small_file(run_dir / VERDICT_FILE, MAX_RECORD_BYTES)
     _require_small_file(run_dir / METRICS_FILE, MAX_METRICS_BYTES)
     claimed, history = read_folder(run_dir)
-    if claimed.recipe != due.entry.recipe or claimed.overrides:
+    if claimed.recipe != planned.entry.recipe or claimed.overrides:
         raise NightlyError("it holds a run of something other than the planned recipe.")
-    if claimed.night != due.plan.id or claimed.fingerprint != due.run.template.fingerprint:
+    if claimed.night != planned.plan.id or claimed.fingerprint != planned.run.template.fingerprint:
         raise NightlyError(
             f"it holds a run that this plan did not start, from {claimed.started:%Y-%m-%d %H:%M}."
         )
-    now = max(datetime.now(UTC), due.plan.made)
+    now = max(datetime.now(UTC), planned.plan.made)
     seconds = claimed.seconds if math.isfinite(claimed.seconds) else 0.0
-    seconds = min(max(seconds, 0.0), due.entry.limit_minutes * 60)
-    forced = due.identity(claimed.id, claimed.seed) | {
-        "started": min(max(claimed.started, due.plan.made), now),
+    seconds = min(max(seconds, 0.0), planned.entry.limit_minutes * 60)
+    forced = planned.identity(claimed.id, claimed.seed) | {
+        "started": min(max(claimed.started, planned.plan.made), now),
         "seconds": seconds,
-        "gpu_hours": _believable_gpu_hours(due, claimed, seconds),
-        "whole": claimed.whole and not due.run.schedule.shortfall(history),
+        "gpu_hours": _believable_gpu_hours(planned, claimed, seconds),
+        "whole": claimed.whole and not planned.run.schedule.shortfall(history),
         "links": _plain_links(claimed.links),
         "explanation": None,
         "comparison": None,
     }
-    if due.plan.trigger == "nightly" and claimed.commit:
+    if planned.plan.trigger == "nightly" and claimed.commit:
         # A night runs trusted code, and a stack may train from a checkout of its own.
         forced |= claimed.model_dump(include={"commit", "edits", "untracked", "committed"})
     return claimed.model_copy(update=forced), history
 
 
-def _believable_gpu_hours(due: Due, claimed: RunRecord, seconds: float) -> float:
+def _believable_gpu_hours(planned: PlannedRecipe, claimed: RunRecord, seconds: float) -> float:
     """Each leg of a control may have added up to the run's own time."""
-    least = gpu_hours(due.run, seconds)
-    extra = sum(gpu_hours(leg, seconds) for legs in due.run.controls.values() for leg in legs)
+    least = gpu_hours(planned.run, seconds)
+    extra = sum(gpu_hours(leg, seconds) for legs in planned.run.controls.values() for leg in legs)
     return min(claimed.gpu_hours, least + extra) if claimed.gpu_hours > least else least
 
 

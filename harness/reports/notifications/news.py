@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from harness.reports.causes import causes_of, shared_causes
 from harness.reports.change_wording import list_changes
 from harness.reports.changes import reproduce_command
-from harness.reports.triage import Finding, Triage
+from harness.reports.triage import Finding, Triage, is_infrastructure
 from harness.runs.store import Notice
 
 
@@ -40,7 +40,12 @@ class Alert:
 
 def alerts_of(triage: Triage, owners: dict[str, list[str]]) -> list[Alert]:
     """Older failures are among them, so that a delivery that failed is made the next time."""
-    red = [found for found in triage.of("new", "still") if found.record.trigger == "nightly"]
+    red = [
+        found
+        for found in triage.of("new", "still", "missing")
+        if found.line.state.is_red and found.record.trigger == "nightly"
+        if not (found.record.quarantine or is_infrastructure(found.record))
+    ]
     causes = shared_causes([causes_of(found.record) for found in red])
     alerts = [
         Alert(found, cause, owners.get(found.line.recipe, []))
@@ -57,8 +62,4 @@ def ended(triage: Triage, notices: Iterable[Notice]) -> list[Notice]:
 
 
 def _red_runs(finding: Finding) -> set[str]:
-    if finding.record.status == "pass":
-        return set()
-    green = finding.last_green
-    runs = (run for night in finding.line.runs.values() for run in night)
-    return {run.id for run in runs if green is None or run.started > green.started}
+    return {run.id for run in finding.line.state.open}

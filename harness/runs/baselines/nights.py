@@ -9,10 +9,10 @@ from harness.recipe.project import Project
 from harness.runs.baselines.accepted import Acceptance, read_accepted
 from harness.runs.baselines.pinned import hardware_of
 from harness.runs.plan import RunPlan
+from harness.runs.state import USUAL_BASES, uncommitted
 from harness.runs.store import Store, StoredRun
 
 PASSES_FOR_LENGTH = 5
-_USUAL_BRANCHES = ("main", "master")
 
 
 def comparable_runs(plan: RunPlan, project: Project, store: Store) -> list[StoredRun]:
@@ -27,9 +27,13 @@ def comparable_runs(plan: RunPlan, project: Project, store: Store) -> list[Store
 
 
 def comparable_nights(plan: RunPlan, project: Project, store: Store) -> list[StoredRun]:
-    """The nightly ones among them, of the main line of development."""
+    """The nightly ones among them that are of committed code, on the main line of development."""
     nights = [run for run in comparable_runs(plan, project, store) if run.trigger == "nightly"]
-    return _of_the_main_line(nights, plan.job.cwd)
+    nights = _of_the_main_line(nights, plan.job.cwd)
+    left_out = uncommitted(reversed(nights))
+    # Undated runs are of the recipe too, but any that has a date is taken to be later.
+    usable = (run for run in nights if run.id not in left_out or run.origin == "undated")
+    return sorted(usable, key=lambda run: run.origin == "undated")
 
 
 def rolling_runs(
@@ -98,10 +102,10 @@ def _of_the_main_line(nights: list[StoredRun], checkout: Path) -> list[StoredRun
     if not any(night.commit for night in nights):
         return nights
     named = {night.branch for night in nights} | {_git(checkout, "branch", "--show-current")}
-    usual = next((name for name in _USUAL_BRANCHES if name in named), None)
+    usual = next((name for name in USUAL_BASES if name in named), None)
     if usual is None or None in named:
         # CI often checks out a bare commit. Its night counts unless only other branches have it.
-        lines = ["HEAD", *_USUAL_BRANCHES, *(f"origin/{name}" for name in _USUAL_BRANCHES)]
+        lines = ["HEAD", *USUAL_BASES, *(f"origin/{name}" for name in USUAL_BASES)]
         aside = set(
             _git(checkout, "rev-list", "--ignore-missing", "--all", "--not", *lines).split()
         )

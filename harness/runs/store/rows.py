@@ -11,7 +11,8 @@ from harness.runs.comparison import CHECK as COMPARISON_CHECK
 from harness.runs.record import Origin
 
 # What kept a run from passing. With "baseline", its comparison may have failed as well.
-Blame = Literal["comparison", "baseline", "other"]
+Blame = Literal["comparison", "baseline", "assertion", "other"]
+_SUITE_TEST = re.compile(r"\S+\.py::\S+")
 _BASELINE_CHECK = re.compile(r"\s*(matches|near|not_below|not_above)_baseline\s*\(")
 
 
@@ -75,6 +76,8 @@ def blame_of(record: Mapping[str, Any]) -> Blame | None:
         return None
     red = [c["check"] for c in record["checks"] if c["status"] != "pass" and not c.get("advisory")]
     own = [check for check in red if check != COMPARISON_CHECK]
+    if any(map(_SUITE_TEST.fullmatch, own)):
+        return "assertion"
     if record["problems"] or not red or not all(map(_BASELINE_CHECK.match, own)):
         return "other"
     return "baseline" if own else "comparison"

@@ -1,0 +1,1 @@
+"""Frees the disk and the store of what nothing needs any more."""
