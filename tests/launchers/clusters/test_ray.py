@@ -206,8 +206,9 @@ def test_a_bisect_sends_each_commit_to_the_cluster(lab, ray_cluster):
         subprocess.run([*git, "add", "level", "train.py"], check=True)
         subprocess.run([*git, "commit", "-m", level], check=True)
     head = subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip()
-    call = lab.converge("bisect", "mine", "--good", "HEAD~", "--bad", "HEAD", "--json")
-    assert json.loads(call.stdout)["culprit"] == head
+    ends = "--good", "HEAD~", "--bad", "HEAD"
+    call = lab.converge("bisect", "mine", *ends, "--max-runs", "5", "--json", exits=3)
+    assert [change["commit"] for change in json.loads(call.stdout)["changes"]] == [head]
 
 
 def test_a_probed_job_runs_in_a_worktree(lab, check_a_probed_worktree):
