@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from harness.runs.store import Store
+
 
 def samples_with(part):
     found = sorted(path for path in Path(__file__).parent.glob("v*") if (path / part).exists())
@@ -67,3 +69,11 @@ def test_accepted_commits(user, sample):
     user.converge("accept", "mine", "--reason", "Again")
     accepted = json.loads((user.root / "recipes/baselines/mine.accepted.json").read_text())
     assert [one["reason"] for one in accepted["accepted"]] == ["The first baseline", "Again"]
+
+
+def test_a_stored_night_keeps_its_plan(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "store.sqlite")) as database:
+        database.executescript((Path(__file__).parent / "v3-nights/store.sql").read_text())
+    store = Store(tmp_path / "store.sqlite")
+    ((night,), (run,)) = store.nights(), store.runs()
+    assert (night.id, night.suite, night.planned) == (run.night, "nightly", {"mine": "cpu"})
