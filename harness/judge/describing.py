@@ -10,7 +10,7 @@ from harness.judge import findings
 from harness.judge.asking import Question
 from harness.judge.measurements import FINGERPRINT, STAGE_CHECKSUM, shared_metrics
 from harness.judge.numbers import Examined
-from harness.judge.tensors.verdict import percent
+from harness.judge.tensors.causes import percent
 from harness.runs.comparison import Comparison, TensorMove, Where
 from harness.runs.diff import Diff
 from harness.runs.tensors import PREFIX

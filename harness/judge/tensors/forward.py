@@ -8,7 +8,7 @@ from itertools import takewhile
 
 import numpy as np
 
-from harness.judge.tensors.parameters import difference, share
+from harness.judge.tensors.contrast import difference, share
 from harness.runs.tensors import Floats, ModuleCall, Tensors
 
 MARGIN = 3.0
@@ -87,11 +87,9 @@ def changed_option(base: Tensors, head: Tensors) -> tuple[ModuleCall, str, str, 
 
 
 def first_module(base: Tensors, head: Tensors, noise: Sequence[Tensors]) -> ModuleShift | None:
-    """The first whose output is beyond noise, or else the first whose output differs at all."""
+    """In training, the first whose output is beyond noise, or else that differs at all."""
     shifts = list(_module_shifts(base, head, noise)) if base.ranks == head.ranks else []
-    beyond = [shift for shift in shifts if shift.excess > 1]
-    in_training = (shift for shift in beyond if shift.has_gradient)
-    return next(in_training, None) or next(iter(beyond or shifts), None)
+    return min(shifts, key=lambda s: (not s.has_gradient, s.excess <= 1), default=None)
 
 
 def sampler_rounded(base: Tensors, head: Tensors, noise: Sequence[Tensors]) -> bool:
@@ -112,6 +110,8 @@ def _module_shifts(base: Tensors, head: Tensors, noise: Sequence[Tensors]) -> It
             or not (size := _apart(call.output, twin.output))
         ):
             continue
+        if key[3] > 1 and ours.keys() != theirs.keys():
+            continue  # The sides call other modules, so their second calls need not correspond.
         # A pass without gradients is seldom nudged, so it borrows the noise of one with them.
         keys = dict.fromkeys([key, (key[0], key[1], True, 1)])
         pairs = [(ours[k], run[k]) for run in others for k in keys if k in run and k in ours]
