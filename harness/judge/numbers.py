@@ -27,7 +27,7 @@ from harness.judge.measurements import (
     without,
 )
 from harness.judge.tensors import forward
-from harness.judge.tensors.verdict import TensorVerdict, parts_at, weigh
+from harness.judge.tensors.verdict import TensorVerdict, moves_as_far, parts_at, weigh
 from harness.runs.comparison import Finding
 from harness.runs.tensors import Tensors
 
@@ -294,6 +294,8 @@ class _Examiner:
             self.runs.need(*pair)
             if examined.base.probed:
                 at = replace(self, base=pair[0], head=pair[1])._parts_at(pair[1])
+                if at is None and moves_as_far(examined.tensors, *map(self._tensors, pair)):
+                    at = step
             else:
                 again = self._weigh(examined.others, sides=pair)
                 at = again.first_step if again.finding == "changed" else None

@@ -1,6 +1,7 @@
 """The rule for tensors, on made-up samples of SGD."""
 
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -54,7 +55,7 @@ def scaled(factor, steps=slice(None), columns=slice(None)):
 def test_noise_passes_and_the_report_says_what_it_could_not_see():
     result = compared(dict)
     assert (result.status, result.finding, result.runs) == ("pass", "rounding", 3)
-    assert any("under about 3" in line for line in result.unseen)
+    assert re.search(r"under about (2.9|3|3.1)% in a gradient", " ".join(result.unseen))
 
 
 def test_one_block_of_a_fused_weight_is_enough():

@@ -68,6 +68,16 @@ def parts_at(base: Tensors, head: Tensors, other: Tensors) -> int | None:
     return step if step < contrast.steps else None
 
 
+def moves_as_far(verdict: TensorVerdict, base: Tensors, head: Tensors) -> bool:
+    """Whether the sides at another seed are also far apart, at the step where these first were."""
+    contrast = _contrast(base, head)
+    if not (verdict.causes and verdict.sizes and contrast.pairs):
+        return False
+    with np.errstate(all="ignore"):
+        gaps, step = contrast.gradient_gap(head), verdict.causes[0].step
+    return step < min(len(gaps), len(verdict.sizes)) and bool(gaps[step] >= verdict.sizes[step] / 3)
+
+
 def weigh(base: Tensors, head: Tensors, noise: Noise, until: int) -> TensorVerdict:
     """Gradients are compared before the step `until`, and optimizers at every step."""
     noise = {run: end for run, end in noise.items() if can_be_noise(base, run)}
