@@ -1,6 +1,7 @@
 """The templates, and how values are spelt in them. Everything is escaped."""
 
 import math
+import re
 import shutil
 from datetime import UTC, date, datetime
 from functools import cache
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import jinja2
-from markupsafe import Markup
+from markupsafe import Markup, escape
 from pydantic_core import to_json
 
 from check_metrics.english import counted
@@ -89,6 +90,7 @@ def _environment() -> jinja2.Environment:
         "badge": _badge,
         "commit": lambda run: _commit(run.commit, bool(run.edits)),
         "script": as_script,
+        "with_code": _with_code,
         "apply": lambda value, function: function(value),
         "headline": headline,
         "page": cache(page_name),
@@ -115,6 +117,11 @@ def _commit(commit: str | None, is_edited: bool) -> Markup:
     if not commit:
         return Markup("no commit")
     return Markup("<code>{}</code>{}").format(commit[:9], " with edits" * is_edited)
+
+
+def _with_code(sentence: str) -> Markup:
+    """Names in backticks are set as code."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(sentence))))
 
 
 def day(night: date) -> str:

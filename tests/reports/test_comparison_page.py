@@ -9,7 +9,8 @@ import pytest
 from harness.reports import comparison_wording as words
 from harness.reports.comparison_page import write_lone_page
 from harness.reports.pages import write_report
-from harness.runs.comparison import Comparison, CurvePair, Move, SideFacts
+from harness.reports.parameter_map import MAX_KINDS, maps_of, shade_of
+from harness.runs.comparison import Comparison, CurvePair, Move, SideFacts, TensorMove
 from harness.runs.folder import save_record
 
 BASE, HEAD = "a" * 40, "b" * 40
@@ -92,7 +93,40 @@ def test_rounding_does_not_look_like_a_failure(stored, project):
     )
     page = write_lone_page(comparison, project / "site")
     assert plots_of(page) == [(None, "Differs only by rounding, from step 1.")]
-    assert "fail" not in page.read_text() and "What moved first" not in text_of(page)
+    assert "fail" not in page.read_text() and "moved first" not in text_of(page)
+
+
+def tensor(parameter, size=0.0, excess=0.0, quantity="gradient"):
+    return TensorMove(parameter=parameter, quantity=quantity, size=size, excess=excess)
+
+
+def test_parameters_are_laid_out_by_kind_and_layer():
+    tensors = [tensor("embed", quantity="weights"), tensor("embed", 1e-4, 0.5)]
+    tensors += [tensor(f"h.{n}.fc1.weight", 0.1 * (n > 8), 9 * (n > 8)) for n in range(11)]
+    tensors += [tensor("h.10.experts.0.w"), tensor("h.10.experts.1.w", math.nan, math.nan)]
+    gradient, weights = maps_of(tensors)
+    assert (gradient.moved, gradient.total, weights.moved) == (3, 14, 0)
+    shades = {k.name: [cell and shade_of(cell) for cell in k.cells] for k in gradient.kinds}
+    assert shades == {
+        "embed": ["noise"],
+        "h.*.fc1.weight": ["same"] * 9 + ["clear"] * 2,
+        "h.*.experts.*.w": [None] * 10 + ["large"],
+    }
+    assert [kind.caption for kind in gradient.kinds] == ["", "layers 9-10", "layer 10"]
+
+
+def test_of_too_many_kinds_those_that_moved_are_kept():
+    (only,) = maps_of([*(tensor(f"p{n}") for n in range(MAX_KINDS)), tensor("last", 1, 2)])
+    assert (only.kinds[-1].name, only.kinds_left_out) == ("last", 1)
+
+
+def test_the_page_names_what_moved_and_keeps_names_as_text(stored, project):
+    name = '"><b>x'
+    comparison = stored(tensors=[tensor(name, 0.25, math.inf)], causes=[f"`{name}` moved."])
+    page = write_lone_page(comparison, project / "site")
+    assert "1 of 1 parameter moved" in text_of(page) and "gradient 25% -" in text_of(page)
+    assert "<code>&#34;&gt;&lt;b&gt;x</code> moved." in page.read_text()
+    assert name not in page.read_text()
 
 
 def test_a_lone_page_has_no_dead_link_and_a_report_keeps_its_address(stored, nights, project):
