@@ -40,7 +40,7 @@ def report(
     where = f" on {triage.branch}" if triage.branch else ""
     print(plain(f"{triage.headline}{where}."))
     for view in audits.views:
-        print(plain(f"{view.title}: {view.fault_tally}; {view.control_tally}."))
+        print(plain(f"{view.title}: {view.fault_tally}; {view.healthy_tally}."))
     if audits.error:
         print(plain(f"The audit is left out: {audits.error}"))
     print(plain(str(index := folder.resolve() / INDEX)))

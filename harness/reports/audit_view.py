@@ -97,7 +97,7 @@ class AuditView:
         return " ".join(sentences) or None
 
     @property
-    def control_tally(self) -> str:
+    def healthy_tally(self) -> str:
         counts = Counter(control.status for control in self.result.controls)
         if not (total := counts.total()):
             return "there was no healthy run, so no catch is vouched for"

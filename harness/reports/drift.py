@@ -1,7 +1,7 @@
 """A recipe's drift: each shift with its nights, commits and packages, as words and as JSON."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from typing import Any, Literal
@@ -12,6 +12,7 @@ from check_metrics.statistics.shifts import SLIDE_NIGHTS, STEP_NIGHTS, Shift
 from harness.reports.changes import bisect_command
 from harness.reports.render import day
 from harness.reports.timeline import Line
+from harness.runs.baselines.accepted import Acceptance
 from harness.runs.changes import PackageChange, changed_packages
 from harness.runs.record import RunRecord
 from harness.runs.store import Store
@@ -20,7 +21,7 @@ from harness.tools.drift.series import Night, Series, comparable, series_of
 Status = Literal["drift", "steady", "too few nights"]
 WHAT_COUNTS = (
     "A night counts if it is a whole, trusted run with --trigger nightly and no --set, "
-    "of the recipe and hardware of the newest."
+    "of the recipe and hardware of the newest, since the last accepted change."
 )
 
 
@@ -31,6 +32,7 @@ class Drift:
     recipe: str
     series: Series
     shift: Shift
+    acceptances: Sequence[Acceptance] = ()  # of its recipe
 
     def night(self, index: int) -> Night:
         return self.series.points[index].night
@@ -75,10 +77,28 @@ class Drift:
         return changed_packages(self.good.packages, self.bad.packages)
 
     @property
+    def accepted(self) -> Acceptance | None:
+        """A change in its range that was intended, which is all that bisecting would find."""
+        good, bad = self.good, self.bad
+        records = (point.night.record for point in self.series.points)
+        commits = {one.commit for one in records if good.started < one.started <= bad.started}
+        for one in self.acceptances:
+            if (
+                one.commit in commits - {None, good.commit}
+                or good.started < one.date <= bad.started
+            ):
+                return one
+        return None
+
+    @property
     def bisect(self) -> str | None:
         follow = ["--metric", self.series.metric] if self.series.metric else []
         is_logged = self.series.kind != "wall time"
-        return bisect_command(self.good, self.bad, *follow) if is_logged else None
+        return (
+            bisect_command(self.good, self.bad, *follow)
+            if is_logged and not self.accepted
+            else None
+        )
 
     @property
     def headline(self) -> str:
@@ -117,6 +137,8 @@ class Drift:
             found.append("The commit did not change, so look at packages, data and machines.")
         elif self.series.kind == "wall time":
             found.append("Bisecting needs a logged step time, given as --metric.")
+        if accepted := self.accepted:
+            found.append(f"A change in this range was accepted as intended: {accepted.reason}")
         if good.edits or bad.edits:
             found.append("An end of the range ran with uncommitted edits.")
         return found
@@ -215,7 +237,7 @@ class RecipeDrift:
 
 def drift_of(line: Line, store: Store, known: Mapping[str, RunRecord] | None = None) -> RecipeDrift:
     """`known` holds records that have been read already, by id."""
-    runs, records = comparable(line.runs), dict(known or {})
+    runs, records = comparable(line.since_accepted), dict(known or {})
     unread = store.records(run.id for run in runs.values() if run.id not in records)
     records |= {record.id: record for record in unread}
     nights = [Night(night, records[run.id]) for night, run in runs.items()]
@@ -223,9 +245,8 @@ def drift_of(line: Line, store: Store, known: Mapping[str, RunRecord] | None = N
     all_series = series_of(nights, store)
     among = sum(series.can_drift for series in all_series)
     for series in all_series:
-        each = Watched(
-            series, [Drift(line.recipe, series, shift) for shift in series.shifts(among)]
-        )
+        drifts = [Drift(line.recipe, series, one, line.accepted) for one in series.shifts(among)]
+        each = Watched(series, drifts)
         if series.kind != "body" or _adds_to(watched[-1], each):
             watched.append(each)
     return RecipeDrift(line, len(nights), watched)

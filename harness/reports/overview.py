@@ -1,15 +1,20 @@
 """What the first page shows: things to do, the grid of recipes by nights, and what was spent."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, timedelta
+from itertools import pairwise
+from typing import NamedTuple
 
 from harness.reports.render import Sign
 from harness.reports.timeline import Timeline
 from harness.reports.triage import HEADINGS, Finding, Group
 from harness.runs.changes import PackageChange, changed_packages
 from harness.runs.store import Store
+
+MAX_EMPTY_COLUMNS = 3
+_DAY = timedelta(days=1)
 
 
 @dataclass(frozen=True)
@@ -30,9 +35,15 @@ class Row:
     gpu_hours: float
 
 
+class Column(NamedTuple):
+    night: date
+    days: int = 1  # A long spell with no runs shares one column, under its last night.
+
+
 @dataclass(frozen=True)
 class Grid:
-    nights: list[date]  # newest first
+    nights: int  # that were planned or have runs
+    columns: list[Column]  # newest first
     rows: list[Row]
     gpu_hours: list[float]  # of each night, reruns included
 
@@ -46,7 +57,8 @@ class Spend:
 
 
 def grid_of(findings: Sequence[Finding], shown: Shown, nights: Sequence[date]) -> Grid:
-    newest_first, urgency = sorted(nights, reverse=True), list(HEADINGS)
+    columns, urgency = list(_columns(nights)), list(HEADINGS)
+    newest_first = [column.night for column in columns]
     by_night: dict[date, float] = dict.fromkeys(newest_first, 0.0)
     rows = []
     for finding in sorted(findings, key=lambda finding: urgency.index(finding.kind)):
@@ -59,7 +71,17 @@ def grid_of(findings: Sequence[Finding], shown: Shown, nights: Sequence[date]) -
             by_night[night] += hours
             spent += hours
         rows.append(Row(finding, cells, spent))
-    return Grid(newest_first, rows, list(by_night.values()))
+    return Grid(len(nights), columns, rows, list(by_night.values()))
+
+
+def _columns(nights: Sequence[date]) -> Iterator[Column]:
+    """A night on which nothing started has a column too, so that the gap shows."""
+    for newer, older in pairwise([*sorted(nights, reverse=True), min(nights) - _DAY]):
+        yield Column(newer)
+        if (empty := (newer - older).days - 1) > MAX_EMPTY_COLUMNS:
+            yield Column(newer - _DAY, empty)
+        else:
+            yield from (Column(newer - ago * _DAY) for ago in range(1, empty + 1))
 
 
 def spending(timeline: Timeline, nights: Sequence[date], shown: Shown) -> dict[str, Spend]:

@@ -13,7 +13,9 @@ from check_metrics.schedule import Schedule
 from harness.reports.drift import drift_of
 from harness.reports.output import page_name
 from harness.reports.pages import write_report
+from harness.reports.recipe_notes import RecipeNotes
 from harness.reports.timeline import read_timeline
+from harness.runs.baselines.accepted import Acceptance
 from harness.runs.curves.marks import sketch_of
 from harness.tools.drift.series import first_kept
 
@@ -61,8 +63,8 @@ def judged(nights, night, judge, checks, rewards):
     nights.store.save(record.model_copy(update=fields), attempts[0])
 
 
-def watch(nights):
-    (line,) = read_timeline(nights.store).lines
+def watch(nights, notes=None):
+    (line,) = read_timeline(nights.store, notes=notes).lines
     return drift_of(line, nights.store)
 
 
@@ -190,6 +192,20 @@ def test_there_is_no_bisect_without_two_commits(nights, commit, said):
     fill(nights, each=lambda night: {"commit": commit})
     (drift,) = watch(nights).drifts
     assert drift.bisect is None and said in " ".join(drift.caveats)
+
+
+def test_an_accepted_change_is_not_offered_for_bisecting(nights):
+    first = fill(nights)[ONSET]
+
+    def after(**fields):
+        date = first.started + timedelta(hours=1)
+        one = Acceptance(commit=first.commit, reason="A harder task.", date=date, **fields)
+        return watch(nights, {"mine": RecipeNotes(accepted=[one])})
+
+    (drift,) = after().drifts
+    assert drift.bisect is None and "intended: A harder task." in drift.caveats[0]
+    renewed = after(runs=[first.id], hardware="h100")
+    assert (renewed.drifts, renewed.nights) == ([], NIGHTS - ONSET - 1)
 
 
 def test_old_nights_go_in_batches():

@@ -203,3 +203,11 @@ def test_a_trend_marks_nan_nights_and_draws_the_threshold_of_a_difference(nights
 def test_a_new_cause_is_dated_from_its_own_night(nights, build):
     nights.story("a", "pass fail fail crash crash")
     assert "since Wed 4 Mar" in text_of(build() / "index.html")
+
+
+def test_a_night_with_no_runs_has_a_column_and_a_long_gap_has_one(nights, build):
+    for night in (0, 9, 11):
+        nights.add("a", night)
+    text = text_of(build() / "nights.html")
+    assert "3 nights, newest first" in text
+    assert "Recipe Mar 12 11 10 8d … Mar 1 GPU-h" in text and "a ✓ · ✓ · ✓ 6" in text

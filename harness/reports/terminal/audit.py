@@ -56,7 +56,7 @@ def print_audit(console: Console, view: AuditView) -> None:
         say(f"Cheapest set that catches as much: {view.cheapest}")
     if view.comparison_tally:
         say(view.comparison_tally)
-    tally = f": {view.fault_tally}; {view.control_tally}."
+    tally = f": {view.fault_tally}; {view.healthy_tally}."
     tally += f" --fail-under asks for {view.fail_under:g}%." * view.falls_short
     console.print(Text.assemble(status_label(view.status), tally), soft_wrap=True)
 
