@@ -11,6 +11,7 @@ nav:
       - guides/get-started.md
       - guides/your-trainer.md
       - guides/pull-request.md
+      - guides/dependencies.md
       - guides/verify.md
       - guides/nightly.md
       - guides/red-night.md
@@ -30,6 +31,7 @@ nav:
   - How it works:
       - how/comparison.md
       - how/tensors.md
+      - how/cost.md
       - how/statistics.md
       - how/trainer.md
       - how/architecture.md

@@ -28,7 +28,7 @@ from harness.runs.plan import plan_first_runs
 from harness.runs.store.listing import HISTORY_COLUMNS, history_rows
 from harness.runs.verification import Verification
 from harness.tools.compare.comparing import compare_recipes
-from harness.tools.compare.request import Request
+from harness.tools.compare.request import Request, interpreter
 from harness.tools.verify.controls import control_results
 from harness.tools.verify.verifying import VerifyRequest, verify_recipes
 
@@ -105,6 +105,9 @@ def compare(
     expect: Expectation | None = None,
     require_coverage: bool = False,
     allow_untested: bool = False,
+    base_python: str | Path | None = None,
+    python: str | Path | None = None,
+    cost: bool = True,
     launcher: str | None = None,
     jobs: int | None = None,
     root: Root = None,
@@ -113,7 +116,17 @@ def compare(
     project = _project(root)
     changes = tuple(_overrides(base_overrides)), tuple(_overrides(overrides))
     request = Request(
-        base, head, *changes, steps, seed, expect, require_coverage, allow_untested=allow_untested
+        base,
+        head,
+        *changes,
+        steps,
+        seed,
+        expect,
+        require_coverage,
+        allow_untested=allow_untested,
+        base_python=interpreter(base_python),
+        python=interpreter(python),
+        cost=cost,
     )
     session = Session(project, make_launcher(project, launcher), trigger="compare", at_once=jobs)
     return compare_recipes(session, _listed(recipes), suite, request)

@@ -37,6 +37,14 @@ def compare(
         list[str] | None,
         typer.Option("--set", metavar="K=V", help="Override a recipe key on the head."),
     ] = None,
+    base_python: Annotated[
+        str | None,
+        typer.Option(metavar="PATH", help="An interpreter for the base, in place of the recipe's."),
+    ] = None,
+    python: Annotated[
+        str | None,
+        typer.Option(metavar="PATH", help="An interpreter for the head, in place of the recipe's."),
+    ] = None,
     steps: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Steps to compare. 12 by default.")
     ] = None,
@@ -54,6 +62,9 @@ def compare(
     allow_untested: Annotated[
         bool,
         typer.Option("--allow-untested", help="Pass even if none of the changed code ran."),
+    ] = False,
+    no_cost: Annotated[
+        bool, typer.Option("--no-cost", help="Do not compare time and memory.")
     ] = False,
     max_pairs: Annotated[
         int | None,
@@ -95,7 +106,7 @@ def compare(
     from harness.reports.terminal.tally import print_total
     from harness.runs.comparison import Comparison
     from harness.tools.compare.comparing import compare_recipes
-    from harness.tools.compare.request import Request
+    from harness.tools.compare.request import Request, interpreter
 
     request = Request(
         base,
@@ -111,6 +122,9 @@ def compare(
         margin,
         accepted,
         allow_untested,
+        base_python=interpreter(base_python),
+        python=interpreter(python),
+        cost=not no_cost,
     )
     project, errors = Project(), make_console(sys.stderr)
     results = errors if as_json else make_console()

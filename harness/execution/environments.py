@@ -20,10 +20,8 @@ from check_metrics import ConvergeError
 from harness.execution.package_links import link_packages, packages_in
 from harness.recipe.tree import Environment
 from harness.runs.installed import Installed
-from harness.runs.packages import TIMEOUT_SECONDS
+from harness.runs.packages import LAYER_FILE, TIMEOUT_SECONDS
 
-# Python reads these files in order, and what is installed in the layer must come first.
-_PATH_FILE = "zzz_inherited.pth"
 _STUB_FILES = ("METADATA", "direct_url.json")
 _STUB_MARK = b"inherited-by-layer,,\n"
 _MAX_SHEBANG = 127
@@ -86,7 +84,7 @@ def new_layer(python: Path, folder: Path, hide: Collection[str] = ()) -> Iterato
         yield layer_in(folder, python)
     finally:
         # uv makes the folder afresh if the project needs another version of Python.
-        if (site / _PATH_FILE).exists():
+        if (site / LAYER_FILE).exists():
             kept = {name: packages[name] for name, stub in stubs.items() if _remove_stub(stub)}
             if kept != packages:
                 _show_only(kept | packages_in([site]), parent, site)
@@ -185,7 +183,7 @@ def _python_scripts(folder: Path) -> Iterator[tuple[str, bytes]]:
 def _show_only(packages: dict[str, Path], parent: _Parent, site: Path) -> None:
     view = site.parents[2] / "inherited" / "site-packages"
     shutil.rmtree(view, ignore_errors=True)
-    link_packages(set(packages.values()), parent.folders, view, without=_PATH_FILE)
+    link_packages(set(packages.values()), parent.folders, view, without=LAYER_FILE)
     _inherit(parent, site, [view])
 
 
@@ -195,7 +193,7 @@ def _inherit(parent: _Parent, site: Path, folders: list[Path]) -> None:
     if not any((folder / "pip").exists() for folder in folders):
         wheels = Path(parent.stdlib, "ensurepip", "_bundled").glob("pip-*.whl")
         lines += [f"import sys; sys.path.append({str(wheel)!a})" for wheel in wheels]
-    (site / _PATH_FILE).write_text("\n".join(lines) + "\n")
+    (site / LAYER_FILE).write_text("\n".join(lines) + "\n")
 
 
 def _write_stub(metadata: Path, stub: Path) -> None:

@@ -78,7 +78,7 @@ class RunCache:
         return fingerprint(
             {
                 "code": [tree.key, tree.shares_builds, tree.shares_environments],
-                "environment": str(tree.environment and tree.environment.python),
+                "environment": [str(tree.environment and tree.environment.python), tree.container],
                 "data": [self._data[data], tree.inputs],
                 "recipe": [outline.name, training_of(outline), outline.check_texts(False)],
                 "reading": [outline.metrics_format, outline.final_steps, outline.progress],

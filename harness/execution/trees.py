@@ -112,7 +112,8 @@ class Trees:
 
     def set_up(self, tree: TreeCopy, setup: Setup, plan: RunPlan) -> TreeCopy:
         """The tree once the command has run in it, where `plan` trains. Raises NotPrepared."""
-        python = trainer_python(plan.job)
+        named = trainer_python(plan.job)
+        python = tree.environment.python if tree.environment else named
         packages = packages_of([str(python)], plan.job.cwd, os.environ)
         made_of = [tree.key, setup.command, str(plan.job.cwd), str(python), packages]
         key = fingerprint({"set up": made_of})
@@ -127,7 +128,7 @@ class Trees:
                     remove_folder(built.copy.parent)  # An earlier try may have been cut short.
                     shutil.copytree(tree.copy, built.copy, symlinks=True)
                     with new_layer(python, layer) as environment:
-                        read = _build(built, setup, plan, environment)
+                        read = _build(built, setup, plan, replace(environment, parent=named))
                     write_whole(marker, json.dumps(read))
                 marker.touch()
                 # The layer is used only if it has to be, since a container may not see it.
@@ -136,7 +137,7 @@ class Trees:
                 return replace(
                     built,
                     read_by_setup=tuple(json.loads(marker.read_text())),
-                    environment=layer_in(layer, python) if has_installed else None,
+                    environment=layer_in(layer, named) if has_installed else tree.environment,
                 )
             finally:
                 os.close(lock)

@@ -57,6 +57,10 @@ class Question:
     require_coverage: bool = False
     allow_untested: bool = False
     confirms: bool = True  # a difference by a second run, before it is red
+    cost_margin: float | None = None  # None leaves time and memory out
+    # The packages that differ, in the groups that can be swapped between the sides' environments.
+    package_groups: Sequence[tuple[str, ...]] = ()
+    code_differs: bool = True  # or the settings do, so that more than a package may be to blame
     seeds: SeedRules = SeedRules()
     cell: CellRules | None = None
 
@@ -74,6 +78,8 @@ class Run:
     rollouts: Rollouts = "live"
     # It takes the tokens that the base's first run drew. The base's repeats and nudges always do.
     follows: bool = False
+    timing: int = 0  # 1, 2 and so on are fresh runs that measure only time and memory
+    borrowed: tuple[str, ...] = ()  # the packages that it has as the other side has them
 
 
 BASE, HEAD = Run("base"), Run("head")
@@ -109,6 +115,8 @@ class Runs:
     traces: Mapping[Run, Trace]
     control: str = ""
     rollouts: Rollouts = "live"
+    # Whose code and packages are meant by a side's name, if not its own.
+    stand_ins: Mapping[str, Run] = field(default_factory=dict)
 
     def need(self, *runs: Run) -> list[Trace]:
         """Raises SideFailed unless each went through its whole life."""
@@ -133,5 +141,7 @@ class Runs:
         return self.traces.get(self._in_full(run))
 
     def _in_full(self, run: Run) -> Run:
+        if other := self.stand_ins.get(run.side):
+            run = replace(run, side=other.side, borrowed=other.borrowed)
         rollouts = self.rollouts if run.rollouts == "live" else run.rollouts
         return replace(run, control=run.control or self.control, rollouts=rollouts)

@@ -19,7 +19,9 @@ from check_metrics.judge import Judge
 from check_metrics.rounding import Envelope, Measurements, gaps_between
 from check_metrics.verdict import CheckResult, Status, worst
 from harness.judge.asking import BASE, HEAD, Needs, Question, Run, Runs, SideFailed, SideName
+from harness.judge.blame import lay_blame, list_packages
 from harness.judge.cells import cell_status
+from harness.judge.cost import weigh_cost
 from harness.judge.coverage import (
     coverage_of,
     files_used,
@@ -57,6 +59,9 @@ def judge(question: Question, traces: Mapping[Run, Trace]) -> Comparison | Needs
             status = cell_status(question, question.cell, runs, result)
         else:
             status = _status(question, runs, result)
+            lay_blame(question, runs, result)
+            weigh_cost(question, runs, result, confirms=status != "fail" and not result.problems)
+            status = "fail" if result.cost.fails else status
     except Needs as needs:
         return needs
     except SideFailed as failure:
@@ -89,9 +94,10 @@ def _status(question: Question, runs: Runs, result: Comparison) -> Status:
     controls += [Run("base", control=name) for name in sorted(question.controls_on_base)]
     runs.attempt(BASE, HEAD, *controls)  # They can all train at once.
     head, base = runs.need(HEAD, BASE)
-    packages_should_differ = bool(question.diff.package_lists)
+    packages_should_differ = bool(question.diff.package_lists or question.package_groups)
     if base.ran_on != head.ran_on or (base.packages != head.packages) != packages_should_differ:
         runs.need_fresh(BASE)
+    result.packages = list_packages(base.packages, head.packages)
     result.problems += not_their_own(question.diff, base, head)
     result.problems += _nothing_to_compare(question, base, head)
     if result.problems:

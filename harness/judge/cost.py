@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from statistics import NormalDist, fmean, median, stdev
 
+from harness.judge.asking import BASE, HEAD, Question, Run, Runs, SideName
+from harness.runs.comparison import Comparison
 from harness.runs.usage import Cost, Memory, Ratio, Usage
 
 MIN_PAIRS, MAX_PAIRS = 3, 6
@@ -37,6 +39,22 @@ class _Reading:
     @property
     def change(self) -> float:
         return math.log(max(self.head, self.least) / max(self.base, self.least))
+
+
+def weigh_cost(question: Question, runs: Runs, result: Comparison, confirms: bool) -> None:
+    if question.cost_margin is None or result.finding is None:
+        return
+
+    def fresh_pair(number: int) -> tuple[Usage, Usage]:
+        # One at a time, and each side goes first in turn, in case the machine is slowing down.
+        order: list[SideName] = ["base", "head"] if number % 2 else ["head", "base"]
+        usage = {side: runs.need(Run(side, timing=number))[0].usage for side in order}
+        return usage["base"], usage["head"]
+
+    base, head = (trace.usage for trace in runs.need(BASE, HEAD))
+    max_steps = question.whole_steps or max(head.steps, 1)
+    pairs = fresh_pair if confirms else None
+    result.cost = judge_cost(base, head, question.cost_margin, max_steps, pairs)
 
 
 def judge_cost(

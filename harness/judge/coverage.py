@@ -25,6 +25,7 @@ def coverage_of(diff: Diff, bases: Sequence[Trace], heads: Sequence[Trace]) -> C
         missed[name] = sorted({edit.line for edit in unrun})
         ran.append(len(unrun) < len(edits))
     ran += [bases[0].packages != heads[0].packages] * bool(diff.package_lists)
+    ran += [True] * bool(diff.packages) + [False] * bool(diff.untried_packages)
     not_executed = {name: lines for name, lines in sorted(missed.items()) if lines}
     return Coverage(any(ran) if ran else None, not_executed)
 
@@ -47,7 +48,13 @@ def stays_in_the_learner(diff: Diff, live: Trace, replayed: Trace) -> bool:
     A line that runs only once, such as a constant or a constructor, may be meant for the sampler.
     So may any line of a file that the replay runs less of.
     """
-    if diff.data or diff.package_lists or live.code is None or replayed.code is None:
+    if (
+        diff.data
+        or diff.package_lists
+        or diff.packages
+        or live.code is None
+        or replayed.code is None
+    ):
         return False
     for name, edits in diff.code.items():
         again = replayed.code.repeated.get(name, frozenset())
@@ -74,6 +81,13 @@ def not_their_own(diff: Diff, base: Trace, head: Trace) -> Iterator[str]:
                 "not from its own. If that is imported through an editable install, add its folder "
                 "to PYTHONPATH in the recipe's env. If a script names your checkout, have it use "
                 "relative paths. If it is not committed, commit it."
+            )
+    for index, (side, trace) in enumerate((("base", base), ("head", head))):
+        wanted = {name: versions[index] for name, versions in diff.packages.items()}
+        if wrong := [name for name in sorted(wanted) if trace.packages.get(name) != wanted[name]]:
+            yield (
+                f"The {side} was not seen to run with its own {some(wrong)}. Have its command "
+                "start `python` from PATH, and activate no other environment."
             )
     if (base.code is None) != (head.code is None):
         yield f"The probe did not start in the {'head' if base.code else 'base'}'s Python."

@@ -222,6 +222,10 @@ class CompareSettings(Settings):
     """Globs of metrics that are not compared."""
     inputs: list[Argument] = []
     """Ignored paths, from the top of the repository, that both sides get whatever their size."""
+    cost: bool = True
+    """Fail a comparison whose head takes more time for each step, or more memory."""
+    cost_margin: Annotated[float, Field(gt=0, le=100)] = 0.1
+    """How much more time or memory still passes, as a share of the base's."""
 
     @field_validator("inputs")
     @classmethod

@@ -44,3 +44,4 @@ class TreeCopy:
     shares_environments: bool = True
     read_by_setup: tuple[str, ...] = ()
     environment: Environment | None = None  # in place of the one that the recipe names
+    container: str | None = None  # its commit's image, if that is not the site's

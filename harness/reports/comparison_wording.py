@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from check_metrics.english import counted, some
+from harness.reports.cost_wording import cost_headline, cost_remarks, package_remarks
 from harness.runs.comparison import (
     Change,
     Comparison,
@@ -23,6 +24,10 @@ _MAX_STRETCHES = 12
 
 def headline(comparison: Comparison) -> str:
     """Starts with the finding's own word."""
+    return _finding(comparison) + cost_headline(comparison)
+
+
+def _finding(comparison: Comparison) -> str:
     under = f", with {comparison.feature} on" if comparison.feature and not comparison else ""
     return _finding(comparison) + under
 
@@ -71,6 +76,8 @@ def next_step(comparison: Comparison) -> str | None:
     """What to do about a failure. The problems of any other result say that themselves."""
     if comparison.status != "fail":
         return None
+    if comparison.cost.fails:
+        return "If that is meant, add --no-cost, or raise compare.cost_margin in the recipe."
     if comparison.saved:
         return "If that is meant, list 'saved/FILE' or 'saved/FILE:KEY' under compare.ignore."
     if comparison.weights_moved is False and comparison.metrics and not comparison.pairs:
@@ -124,6 +131,8 @@ def remarks(comparison: Comparison) -> Iterator[str]:
         yield f"Only the head logs {some(comparison.came)}."
     if comparison.went:
         yield f"Only the base logs {some(comparison.went)}."
+    yield from package_remarks(comparison)
+    yield from cost_remarks(comparison)
     yield from comparison.notes
     for name, conditions in comparison.guards.items():
         yield f"Changed lines of {name} run only if {'; or if '.join(conditions)}."

@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from check_metrics.names import Stage
 from check_metrics.verdict import Status
+from harness.runs.usage import Cost
 
 Finding = Literal["identical", "rounding", "changed", "unrepeatable"]
 Expectation = Literal["same", "no-worse"]
@@ -59,6 +60,13 @@ class TensorMove(_Part):
     quantity: Literal["weights", "gradient", "clipped gradient", "update"]
     size: float  # the norm of the difference, as a share of the base's norm
     excess: float  # the difference over what noise explains, so over 1 if it moved
+
+
+class PackageDifference(_Part):
+    name: str
+    base: str | None  # its version, or None where a side lacks it
+    head: str | None
+    blamed: bool = False
 
 
 class CurvePair(_Part):
@@ -136,6 +144,10 @@ class Comparison(_Part):
     came: list[str] = []
     went: list[str] = []
     commits: list[Change] = []  # between the sides, which a nightly found to change training
+    packages: list[PackageDifference] = []
+    # Of a change, if the packages differ and runs could tell.
+    to_blame: Literal["code", "packages", "both"] | None = None
+    cost: Cost = Cost()
     pairs: int = 0
     seeds_say: str | None = None
     differences: list[SeedDifference] = []

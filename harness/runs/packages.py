@@ -7,7 +7,7 @@ import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,6 +16,8 @@ from harness.runs.plan import RunPlan
 
 # A job may write this into its run folder, in the format of `pip freeze`.
 PACKAGES_FILE = "packages.txt"
+# It adds a parent's packages to a layer. Python reads such files in order, and this must be last.
+LAYER_FILE = "zzz_inherited.pth"
 TIMEOUT_SECONDS = 30
 
 _PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
@@ -106,6 +108,14 @@ def packages_of(command: Sequence[str], cwd: Path, env: Mapping[str, str]) -> di
         packages = _by_name(found)
         _answers[question] = packages, _change_times(sites)
     return dict(packages)
+
+
+def packages_in_sites(sites: Iterable[str]) -> dict[str, str]:
+    """For a command that hides its interpreter, from the folders that the probe saw it use."""
+    # A layer comes before the environment that it inherits from.
+    folders = sorted(map(Path, sites), key=lambda site: (not (site / LAYER_FILE).exists(), site))
+    stems = (info.stem for folder in folders for info in folder.glob("*-*.dist-info"))
+    return _by_name([stem.split("-")[:2] for stem in stems])
 
 
 def trainer_python(job: Job) -> Path:

@@ -37,6 +37,7 @@ class Observing:
 
     probe: ProbeSettings
     steps: int | None  # A trainer that goes on past them is stopped. None for a full run.
+    node: str | None = None  # that it should run on
 
 
 @dataclass(frozen=True)
@@ -153,10 +154,11 @@ def plan_run(
         finished=ask_if_finished(_source(recipe, run_dir, metrics_path, schedule)),
     )
     if tree := template.tree:
-        job, files = relocated(job, tree), dict(invocation.files)
+        job, files = relocated(replace(job, container=tree.container), tree), dict(invocation.files)
         files |= {n: moved_in_file(files[n], tree, run_dir) for n in files if n.endswith(".json")}
         invocation = replace(invocation, files=files)
     if observing:
+        job = replace(job, node=observing.node)
         job = probed(job, observing.probe, [run_tree_of(tree, run_dir), tree.copy] if tree else [])
         invocation = replace(invocation, files=invocation.files | probe_files(observing.probe))
     words = ["converge", "run", project.catalog.selector_of(template), "--seed", str(seed)]

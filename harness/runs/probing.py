@@ -26,6 +26,7 @@ class ProbeSettings:
     # The files of the tree whose lines are followed, each with the lines whose parts are too.
     followed: Mapping[str, Sequence[int]] = field(default_factory=dict)
     sees_tensors: bool = True
+    sees_code: bool = True
     # By rank, step and call: the tokens that the run takes in place of those that it draws.
     draws: Mapping[int, Sequence[Sequence[Sequence[int]]]] = field(default_factory=dict)
 
@@ -35,6 +36,7 @@ class ProbeLog:
     tensors: Tensors
     code: CodeSeen | None  # None if the probe ran in no process of the trainer
     problems: tuple[str, ...] = ()  # what the probe could not measure, in sentences
+    ticks: Sequence[Sequence[dict[str, Any]]] = ()  # by process, for `read_usage`
 
 
 def probe_files(settings: ProbeSettings | None = None) -> dict[str, str]:
@@ -61,10 +63,11 @@ def probed(job: Job, settings: ProbeSettings, roots: Sequence[Path] = ()) -> Job
     """
     variables = {
         log.LOGS_VARIABLE: str(job.run_dir / _LOGS),
+        log.METRICS_VARIABLE: str(job.metrics or ""),
         log.NUDGE_VARIABLE: str(settings.nudge),
         log.TENSORS_VARIABLE: "1" * settings.sees_tensors,
         # With the slash, a launcher that moves the tree recognises the path inside other text.
-        log.ROOTS_VARIABLE: "\n".join(f"{root}/" for root in roots),
+        log.ROOTS_VARIABLE: "\n".join(f"{root}/" for root in roots if settings.sees_code),
     }
 
     def added_to(env: dict[str, str], inherited: str | None) -> dict[str, str]:
@@ -115,7 +118,8 @@ def read_probe(run_dir: Path) -> ProbeLog:
         tensors = read_tensors(run_dir / _LOGS, processes)
     except (OSError, ValueError) as error:
         tensors, problems = Tensors(), (*problems, f"The probe's samples were lost ({error}).")
-    return ProbeLog(tensors, code if processes else None, problems)
+    ticks = [[record for record in own if "tick" in record] for own in processes]
+    return ProbeLog(tensors, code if processes else None, problems, ticks)
 
 
 def _records(path: Path) -> Iterator[dict[str, Any]]:

@@ -1,6 +1,6 @@
 """Where a run's trainer logs, and how that is read."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from check_metrics import History, SourceError, load
@@ -16,6 +16,11 @@ class MetricsSource:
     step_key: str | None = None
     patterns: tuple[str, ...] = ()
     schedule: Schedule = field(default_factory=Schedule)
+
+    def moved_to(self, run_dir: Path) -> "MetricsSource":
+        """The same log in another run's folder."""
+        path = run_dir.resolve() / self.path.relative_to(self.run_dir.resolve())
+        return replace(self, run_dir=run_dir, path=path)
 
     def read(self) -> History:
         """Raises SourceError, whose remedy is a key of the recipe."""

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict
 from check_metrics import History
 from check_metrics.schedule import Schedule
 from harness.runs.tensors import Tensors
+from harness.runs.usage import Usage
 
 Span = tuple[int, int, int, int]  # a first line and column, and a last line and column
 
@@ -62,6 +63,7 @@ class Trace:
     rollouts: Mapping[str, int] = field(default_factory=dict)
     was_stopped: bool = False  # It trained on past its steps, so it never came to save.
     packages: Mapping[str, str] = field(default_factory=dict)
+    usage: Usage = field(default_factory=Usage)
     ran_on: str | None = None
     unobserved: tuple[str, ...] = ()  # what the probe could not measure, in sentences
     hints: tuple[str, ...] = ()  # on why it may have broken off

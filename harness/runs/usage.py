@@ -5,8 +5,9 @@ import math
 import tempfile
 from bisect import bisect_left
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, Literal
@@ -99,15 +100,14 @@ def peak_memory(run_dir: Path) -> int | None:
 
 
 def read_usage(
-    source: MetricsSource, processes: list[list[Record]], logged: int, wanted: int
+    source: MetricsSource, processes: Sequence[Sequence[Record]], logged: int, wanted: int
 ) -> Usage:
-    """`processes` are the probe's logs. A run may have `logged` more steps than were `wanted`."""
+    """`processes` hold the probe's ticks. A run may have `logged` more steps than were `wanted`."""
     supervisor = max(_supervisors(source.run_dir), key=lambda s: len(s["marks"]), default={})
     ticks = defaultdict(list)
     for number, records in enumerate(processes):
         for record in records:
-            if "tick" in record:
-                ticks[number, record["thread"]].append(record)
+            ticks[number, record["thread"]].append(record)
     progress = _by_optimizer(max(ticks.values(), key=len, default=[]), logged)
     if not progress.at_steps(progress.seconds, wanted):
         progress = _by_log(supervisor.get("marks", []), source)
@@ -169,6 +169,5 @@ def _steps_done_by(mark: Record, source: MetricsSource) -> int:
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 with (source.run_dir / name).open("rb") as file:
                     copy.write_bytes(file.read(size))
-        path = then / source.path.relative_to(source.run_dir.resolve())
-        return source.schedule.steps_done(replace(source, run_dir=then, path=path).read())
+        return source.schedule.steps_done(source.moved_to(then).read())
     return 0

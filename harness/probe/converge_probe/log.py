@@ -13,8 +13,9 @@ from typing import Any
 FORMAT_VERSION = 2
 
 LOGS_VARIABLE = "CONVERGE_PROBE_LOGS"
+METRICS_VARIABLE = "CONVERGE_PROBE_METRICS"
 NUDGE_VARIABLE = "CONVERGE_PROBE_NUDGE"
-TENSORS_VARIABLE = "CONVERGE_PROBE_TENSORS"  # If it is empty, torch is left alone.
+TENSORS_VARIABLE = "CONVERGE_PROBE_TENSORS"  # If it is empty, the steps are only timed.
 ROOTS_VARIABLE = "CONVERGE_PROBE_ROOTS"  # one on each line
 FOLLOWED_FILE = "followed.json"  # beside sitecustomize.py, since a variable could not hold it
 DRAWS_FILE = "draws.json"  # beside it too: the tokens that the run is to take in place of its own

@@ -10,13 +10,15 @@ from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
+from .cost import StepClock, write_line_by_line
 from .lines import follow
 from .log import (
     DRAWS_FILE,
     FOLLOWED_FILE,
     LOGS_VARIABLE,
+    METRICS_VARIABLE,
     NUDGE_VARIABLE,
     ROOTS_VARIABLE,
     TENSORS_VARIABLE,
@@ -29,18 +31,26 @@ def start() -> None:
     nudge = int(os.environ.get(NUDGE_VARIABLE, "0"))
 
     def hook(torch: ModuleType) -> None:
+        clock = StepClock(torch, log)
         with log.guard("hook torch's optimizers"):
-            from .optimizers import OptimizerHooks
+            clock.install()
+            if os.environ.get(TENSORS_VARIABLE):
+                from .optimizers import OptimizerHooks
 
-            OptimizerHooks(
-                torch, log, logs, nudge, Path(__file__).parents[1] / DRAWS_FILE
-            ).install()
+                OptimizerHooks(
+                    torch,
+                    cast(ProcessLog, clock),
+                    logs,
+                    nudge,
+                    Path(__file__).parents[1] / DRAWS_FILE,
+                ).install()
 
-    sees_tensors = os.environ.get(TENSORS_VARIABLE)
-    if sees_tensors and "torch" in sys.modules:  # A .pth file imported it.
+    if "torch" in sys.modules:  # A .pth file imported it.
         hook(sys.modules["torch"])
-    elif sees_tensors:
+    else:
         sys.meta_path.insert(0, _AfterImport("torch", hook))
+    if metrics := os.environ.get(METRICS_VARIABLE):
+        write_line_by_line(metrics)
     if roots := os.environ.get(ROOTS_VARIABLE):
         with log.guard("record the lines that ran"):
             followed = json.loads((Path(__file__).parents[1] / FOLLOWED_FILE).read_text())

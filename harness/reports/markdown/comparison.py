@@ -1,6 +1,7 @@
 """A comparison's details, in Markdown."""
 
 from harness.reports import comparison_wording as words
+from harness.reports.cost_wording import COST_HEADINGS, PACKAGE_HEADINGS, cost_rows, package_rows
 from harness.reports.markdown.text import MAX_ROWS, code, table
 from harness.runs.comparison import Comparison
 
@@ -17,6 +18,8 @@ def comparison_blocks(comparison: Comparison | None) -> list[str]:
         (words.move_headings(comparison), map(words.move_row, comparison.moves[:ROWS_SHOWN])),
         (words.SAVED_HEADINGS, map(words.saved_row, comparison.saved[:ROWS_SHOWN])),
         (words.SEED_HEADINGS, map(words.seed_row, comparison.differences[:ROWS_SHOWN])),
+        (PACKAGE_HEADINGS, [*package_rows(comparison)][:ROWS_SHOWN]),
+        (COST_HEADINGS, cost_rows(comparison)),
         (words.COMMIT_HEADINGS, map(words.commit_row, comparison.commits[:ROWS_SHOWN])),
     ):
         if cells := [list(map(code, row)) for row in rows]:

@@ -8,6 +8,7 @@ from rich.padding import Padding
 from check_metrics.english import counted
 from check_metrics.table import plain, plain_table, say
 from harness.reports import comparison_wording as words
+from harness.reports.cost_wording import COST_HEADINGS, PACKAGE_HEADINGS, cost_rows, package_rows
 from harness.reports.terminal.tally import print_line
 from harness.runs.comparison import Comparison
 
@@ -31,6 +32,10 @@ def print_comparison(console: Console, comparison: Comparison, verbose: bool = F
         )
         if (more := len(comparison.metrics) - len(comparison.moves[:most])) and comparison.moves:
             say(console, f"  {counted(more, 'more metric')} moved. -v lists them.", "dim")
+    if verbose or comparison.cost.fails:
+        _print_table(console, COST_HEADINGS, cost_rows(comparison))
+    if verbose:
+        _print_table(console, PACKAGE_HEADINGS, package_rows(comparison))
     if comparison.seeds_say:
         say(console, f"  {comparison.seeds_say}")
         _print_table(

@@ -16,16 +16,18 @@ from pathlib import Path
 from check_metrics import CheckResult, ConvergeError, Verdict
 from harness.execution.budget import Budget, limit_of
 from harness.execution.events import Notice
+from harness.execution.runner import runs_our_software
 from harness.execution.session import Session
 from harness.execution.trees import NotPrepared, Trees
 from harness.git import repository_of
 from harness.judge.asking import HEAD
-from harness.recipe.project import Project
 from harness.recipe.template import RecipeTemplate
+from harness.recipe.tree import TreeCopy
 from harness.runs.comparison import CHECK, Comparison
 from harness.runs.diff import Diff
 from harness.runs.folder import save_record
 from harness.runs.masking import secrets_of
+from harness.runs.packages import trainer_python
 from harness.runs.plan import plan_run
 from harness.runs.record import verdict_fields
 from harness.runs.store import StoreError, open_store
@@ -35,6 +37,7 @@ from harness.tools.compare.launching import Launches
 from harness.tools.compare.pair import Pair, see_through
 from harness.tools.compare.question import diff_of
 from harness.tools.compare.request import CompareError, Request
+from harness.tools.compare.side_packages import PackageSource, declared_beside
 from harness.tools.compare.sides import Side, make_side
 from harness.tools.verify.reaching import reach_the_change
 
@@ -64,7 +67,7 @@ def compare(
 ) -> list[Comparison]:
     launches = Launches(replace(session, trigger="compare"))
     with ExitStack() as prepared:
-        maker = _PairMaker(session.project, request, prepared)
+        maker = _PairMaker(session, request, prepared)
         pairs = [maker.pair_of(template) for template in templates]
         first, spare = choose(pairs, session) if chooses and request.is_of_commits else (pairs, [])
         done: list[Pair] = []
@@ -92,8 +95,9 @@ def compare(
 class _PairMaker:
     """Prepares each repository's two trees once, however many recipes train from them."""
 
-    def __init__(self, project: Project, request: Request, prepared: ExitStack) -> None:
-        self._project, self._request, self._prepared = project, request, prepared
+    def __init__(self, session: Session, request: Request, prepared: ExitStack) -> None:
+        self._session, self._project = session, session.project
+        self._request, self._prepared = request, prepared
         self._trees: dict[Path, Trees] = {}
         self._diffs: dict[tuple[str, str], Diff] = {}
 
@@ -109,26 +113,52 @@ class _PairMaker:
                 raise  # Only two configurations can be compared without git.
         else:
             commits = request.commits(project, template, source)
-        base = self._side("base", source, template, commits[0]).with_overrides(
-            request.base_overrides
+        base = self._side("base", source, template, *commits).with_overrides(request.base_overrides)
+        head = self._side("head", source, template, *commits[::-1]).with_overrides(
+            request.overrides
         )
-        head = self._side("head", source, template, commits[1]).with_overrides(request.overrides)
         if (keys := (base.tree.key, head.tree.key)) not in self._diffs:
             self._diffs[keys] = diff_of(project, base, head)
         pair = Pair(project, base, head, request, self._diffs[keys], launches_head=True)
+        if request.cost and (settings := head.template.outline.compare).cost:
+            pair.question = replace(pair.question, cost_margin=settings.cost_margin)
         known, selector = pair.question.known, project.catalog.selector_of(template)
         known.reproduce = request.command(selector, known, pair.sides["head"].steps)
         return pair
 
-    def _side(self, name: str, source: Path, template: RecipeTemplate, commit: str | None) -> Side:
+    def _side(
+        self,
+        name: str,
+        source: Path,
+        template: RecipeTemplate,
+        commit: str | None,
+        rival: str | None,
+    ) -> Side:
         if source not in self._trees:
             self._trees[source] = self._prepared.enter_context(Trees(source, self._project.home))
         trees, setup = self._trees[source], self._request.setup
         try:
-            return make_side(self._project, trees, template, commit, setup=setup)
+            packages = self._packages(name, template, trees.copy_of(rival))
+            return make_side(self._project, trees, template, commit, setup=setup, source=packages)
         except NotPrepared as error:
             which = commit[:10] if commit else "your working tree"
             raise CompareError(f"The {name}, {which}, cannot be prepared. {error}") from None
+
+    def _packages(
+        self, name: str, template: RecipeTemplate, rival: TreeCopy
+    ) -> PackageSource | None:
+        request, session = self._request, self._session
+        if request.base_python or request.python:
+            if not runs_our_software(session.launcher):
+                raise CompareError(
+                    "--python and --base-python need jobs that see this machine's programs. "
+                    "Name each side's interpreter in the recipe, with --set and --base-set."
+                )
+            given = request.base_python if name == "base" else request.python
+            return PackageSource(
+                python=given or trainer_python(plan_run(template, self._project).job)
+            )
+        return declared_beside(session, [rival])
 
 
 def _store(session: Session, pair: Pair) -> None:

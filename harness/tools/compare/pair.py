@@ -18,6 +18,7 @@ from harness.runs.trace import Trace
 from harness.tools.compare.launching import Finished, Launch, Launches
 from harness.tools.compare.question import diff_of, question_of
 from harness.tools.compare.request import Request
+from harness.tools.compare.side_packages import mixed_environment
 from harness.tools.compare.side_runs import DEFAULT_SEED, DEFAULT_STEPS, SideRuns
 from harness.tools.compare.sides import Side, paired
 
@@ -83,8 +84,16 @@ class Pair:
 
     def launch_of(self, run: Run, launches: Launches) -> Launch:
         side, recording = self.sides[run.side], self.traces.get(Run("base", rollouts="record"))
+        if run.borrowed:
+            own, other = side.side, self.sides["head" if run.side == "base" else "base"].side
+            everything = sum(map(len, self.question.package_groups))
+            mixed = mixed_environment(own.tree, other.tree, run.borrowed, everything)
+            side = replace(side, side=own.in_environment(mixed))
+        if run.timing:
+            side = replace(side, node=self.traces[HEAD].usage.node)
         folder = Path(recording.run_dir) if recording and run.rollouts == "replay" else None
-        leader = self.traces.get(replace(run, side="base", repeat=0, nudge=0, follows=False))
+        leading = replace(run, side="base", repeat=0, nudge=0, follows=False)
+        leader = self.traces.get(replace(leading, borrowed=()) if run.follows else leading)
         follows = run.follows or (run.side == "base" and (run.repeat or run.nudge))
         legs = side.legs(run, folder, leader.tensors.draws if leader and follows else {})
         # A repeat or a nudged run says something only beside the first run that it was made for.
@@ -94,12 +103,14 @@ class Pair:
         key = launches.cache.key_of(
             legs[-1],
             stop=[legs[0].template.fingerprint, len(legs)],
-            repeat=[run.repeat, first and _digest(first)],
+            repeat=[run.repeat, run.timing, first and _digest(first)],
             records=run.rollouts == "record",
         )
         legs = (side.recording(legs[0]),) if run.rollouts == "record" else legs
-        is_anew = run in self.traces or (
-            run.side == "head" and self._launches_head and not run.whole
+        is_anew = (
+            run in self.traces
+            or bool(run.timing)
+            or (run.side == "head" and self._launches_head and not run.whole)
         )
         return Launch(legs, key, not is_anew, folder)
 

@@ -16,6 +16,7 @@ from harness.runs.comparison import Comparison, SideFacts
 from harness.runs.diff import Diff
 from harness.tools.compare.diffing import diff_between
 from harness.tools.compare.request import Request
+from harness.tools.compare.side_packages import package_groups, with_declarations
 from harness.tools.compare.side_runs import SideRuns
 from harness.tools.compare.sides import Side
 
@@ -31,6 +32,7 @@ def diff_of(project: Project, base: Side, head: Side) -> Diff:
 def question_of(bases: SideRuns, heads: SideRuns, request: Request) -> Question:
     project, plan, diff = heads.project, heads.full, heads.diff
     recipe = heads.side.template.outline
+    diff = with_declarations(diff, bases.side.packages, heads.side.packages)
     held = recipe.quarantine_in_force()
     known = Comparison(
         recipe=recipe.name,
@@ -48,12 +50,19 @@ def question_of(bases: SideRuns, heads: SideRuns, request: Request) -> Question:
     # Only a full run shows a setting such as max_steps, and only `no-worse` comes to one.
     run = Run("head", whole=known.expect != "same")
     jobs = [(_job_of(one, one.template_of(run)), one.side.stop) for one in (bases, heads)]
-    known.same_sides = jobs[0] == jobs[1] and _have_the_same_code(project, bases, heads)
+    software = [(one.side.tree.environment, one.side.tree.container) for one in (bases, heads)]
+    known.log_tail = [*(heads.side.packages.log_tail or bases.side.packages.log_tail)]
+    if diff.untried_packages:
+        known.unseen.append(f"{some(diff.untried_packages)}, which this environment does not use.")
+    is_alike = jobs[0] == jobs[1] and software[0] == software[1]
+    known.same_sides = is_alike and _have_the_same_code(project, bases, heads)
     return Question(
         known,
         next(_obstacles(bases, heads, known), None),
         diff,
-        settings_differ=jobs[0] != jobs[1],
+        settings_differ=not is_alike,
+        package_groups=package_groups(bases.side.tree, heads.side.tree),
+        code_differs=bool(diff.code or diff.data or jobs[0] != jobs[1]),
         whole_steps=plan.recipe.max_steps if heads.is_short else None,
         checked=frozenset(plan.checked_metrics),
         checked_on_base=frozenset(bases.full.checked_metrics),
@@ -101,7 +110,9 @@ def _remarks(base: Side, head: Side, edits: list[str]) -> Iterator[str]:
 
 
 def _obstacles(bases: SideRuns, heads: SideRuns, known: Comparison) -> Iterator[str]:
-    for one in (bases, heads):
+    for name, one in (("head", heads), ("base", bases)):
+        if fault := one.side.packages.fault:
+            yield f"The {name}'s environment cannot be built. {fault}"
         template = one.side.template
         for override in (given for given in template.overrides if given.key[0] == "params"):
             others = tuple(other for other in template.overrides if other is not override)
@@ -125,7 +136,7 @@ def _job_of(runs: SideRuns, template: RecipeTemplate) -> object:
     recipe = template.outline
     call = runs.full.stack.invocation(recipe, 0, Path("/RUN_DIR"))
     given = recipe.env, recipe.setup, recipe.after, recipe.resources, recipe.segments
-    return call.command, call.env, call.files, given, runs.side.tree.environment
+    return call.command, call.env, call.files, given
 
 
 def _have_the_same_code(project: Project, bases: SideRuns, heads: SideRuns) -> bool:

@@ -1,6 +1,8 @@
 """What `converge compare` was asked, and the two commits that this means."""
 
+import os
 import shlex
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,6 +40,9 @@ class Request:
     margin: float | None = None
     accepted: bool = False  # each recipe's accepted commit is the base
     allow_untested: bool = False
+    base_python: Path | None = None
+    python: Path | None = None  # of the head
+    cost: bool = True
 
     def __post_init__(self) -> None:
         if self.steps is not None and not (isinstance(self.steps, int) and self.steps >= 1):
@@ -53,8 +58,9 @@ class Request:
 
     @property
     def is_of_commits(self) -> bool:
-        """Otherwise it is of two configurations, on the same code."""
-        return self.base is not None or self.accepted or not (self.base_overrides or self.overrides)
+        """Otherwise it is of two configurations or environments, on the same code."""
+        others = self.base_overrides, self.overrides, self.base_python, self.python
+        return self.base is not None or self.accepted or not any(others)
 
     def commits(
         self, project: Project, template: RecipeTemplate, repository: Path
@@ -88,12 +94,24 @@ class Request:
             "--seed": known.seed,
             "--expect": self.expect,
             "--setup": self.setup and shlex.join(self.setup.command),
+            "--base-python": self.base_python,
+            "--python": self.python,
             "--max-pairs": self.max_pairs,
             "--margin": self.margin,
         }
         words += [str(word) for pair in options.items() if pair[1] is not None for word in pair]
-        words += ["--require-coverage"] * self.require_coverage
+        words += ["--require-coverage"] * self.require_coverage + ["--no-cost"] * (not self.cost)
         return shlex.join(words + ["--allow-untested"] * self.allow_untested)
+
+
+def interpreter(given: str | Path | None) -> Path | None:
+    """A path, a name on PATH, or an environment's folder. A link is not followed."""
+    if given is None:
+        return None
+    path = Path(given).expanduser()
+    if found := shutil.which(path / "bin" / "python" if path.is_dir() else path):
+        return Path(os.path.normpath(Path(found).absolute()))
+    raise CompareError(f"{given} is no interpreter. Give one such as .venv/bin/python.")
 
 
 def _accepted(

@@ -20,12 +20,14 @@ from harness.recipe.project import Project
 from harness.recipe.template import RecipeTemplate
 from harness.recipe.tree import TreeCopy
 from harness.runs.diff import Diff
+from harness.runs.packages import packages_in_sites
 from harness.runs.plan import Observing, RunPlan, plan_legs, plan_run
 from harness.runs.probing import ProbeSettings, read_probe
 from harness.runs.record import RunRecord
 from harness.runs.saved_files import ROLLOUTS, read_files_seen
 from harness.runs.tensors import Draws
 from harness.runs.trace import CodeSeen, Trace
+from harness.runs.usage import Usage, read_usage
 from harness.stacks.base import Overrides, Switches, switches_of
 from harness.tools.compare.sides import Side
 
@@ -43,6 +45,7 @@ class SideRuns:
     seed: int
     diff: Diff = field(default_factory=Diff)
     keeps_schedules: bool = True
+    node: str | None = None  # that the runs should take
 
     @cached_property
     def full(self) -> RunPlan:
@@ -77,7 +80,9 @@ class SideRuns:
         if not stop:  # A second launch would start again from the first draw.
             drawn = {rank: [step.drawn for step in steps] for rank, steps in draws.items()}
             probe = replace(probe, draws=drawn)
-        observing = Observing(probe, None if run.whole else self.steps)
+        if run.timing:
+            probe = ProbeSettings(sees_tensors=False, sees_code=False)
+        observing = Observing(probe, None if run.whole else self.steps, self.node)
         # Far apart, since trainers add a rank to their seed. Fixed, so that trying again is no use.
         seed = (self.seed + 1009 * run.seed) % 10**9 if run.seed else self.seed
         return plan_legs(template, stop, self.project, seed, observing)
@@ -146,6 +151,8 @@ def trace_of(plan: RunPlan, record: RunRecord, history: History, recording: Path
     probe, files, steps = read_probe(run_dir), read_files_seen(run_dir), plan.observing.steps
     fault, rollouts = fault_of(plan, record, history), (recording or run_dir) / ROLLOUTS
     overran = steps is not None and last_step_wanted(history, plan.schedule, steps) is not None
+    source = plan.source.moved_to(run_dir)
+    logged = plan.schedule.steps_done(history)
     return Trace(
         record.run_dir,
         history,
@@ -162,7 +169,8 @@ def trace_of(plan: RunPlan, record: RunRecord, history: History, recording: Path
         saved=files.saved,
         rollouts={str(p): p.stat().st_size for p in rollouts.rglob("*") if p.is_file()},
         was_stopped=overran and record.ran_on is None,  # Only a job that ends by itself says where.
-        packages=record.packages,
+        packages=record.packages or packages_in_sites(probe.code.sites if probe.code else ()),
+        usage=read_usage(source, probe.ticks, logged, steps) if steps and not fault else Usage(),
         ran_on=record.ran_on,
         unobserved=probe.problems,
         hints=tuple(_hints(record, tree, files.withheld, probe.code)) if fault else (),

@@ -1,7 +1,8 @@
 """A side: a recipe, its settings, and the prepared tree that it trains from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 from check_metrics import ConvergeError
 from harness.execution.trees import NotPrepared, Setup, Trees
@@ -9,9 +10,11 @@ from harness.recipe.identity import training_of
 from harness.recipe.layers import shown
 from harness.recipe.overrides import Override
 from harness.recipe.project import Project
+from harness.recipe.site import read_site
 from harness.recipe.template import RecipeTemplate
-from harness.recipe.tree import TreeCopy
+from harness.recipe.tree import Environment, TreeCopy
 from harness.runs.plan import plan_run
+from harness.tools.compare.side_packages import PackageSource, SidePackages, with_packages
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,7 @@ class Side:
     template: RecipeTemplate
     stop: tuple[Override, ...] = ()
     has_own_recipe: bool = True  # False if its commit lacks the recipe, and it took the caller's
+    packages: SidePackages = field(default_factory=SidePackages)
 
     @property
     def tree(self) -> TreeCopy:
@@ -31,6 +35,10 @@ class Side:
         own = self.template.overrides
         return replace(self, template=replace(self.template, overrides=(*own, *overrides)))
 
+    def in_environment(self, environment: Environment) -> "Side":
+        tree = replace(self.tree, environment=environment)
+        return replace(self, template=replace(self.template, tree=tree))
+
 
 def make_side(
     project: Project,
@@ -39,18 +47,28 @@ def make_side(
     commit: str | None = None,
     patch: str = "",
     setup: Setup | None = None,
+    source: PackageSource | None = None,
 ) -> Side:
     """The side of a commit, or else of the working tree. Raises NotPrepared.
 
     `template` is the caller's recipe. A commit runs its own version of that, with the same
-    overrides, since a change to a recipe is a change.
+    overrides, since a change to a recipe is a change. With no `source` of packages, it has those
+    that the user has installed.
     """
     tree = replace(trees.copy_of(commit, patch), inputs=tuple(template.outline.compare.inputs))
-    if setup:
-        tree = trees.set_up(tree, setup, plan_run(template, project))
+    tree = replace(tree, container=_own_container(project, tree) if commit else None)
+    packages = SidePackages()
+    if source:
+        tree, packages = with_packages(tree, plan_run(template, project), source, bool(setup))
+    if setup and not packages.fault:
+        built = trees.set_up(tree, setup, plan_run(template, project))
+        tree, packages = (
+            built,
+            packages if built.environment == tree.environment else SidePackages(),
+        )
     own = _as_committed(project, template, tree) if commit else template
     chosen = replace(own or template, overrides=template.overrides, tree=tree)
-    return Side(chosen, has_own_recipe=own is not None)
+    return Side(chosen, has_own_recipe=own is not None, packages=packages)
 
 
 def paired(base: Side, head: Side) -> tuple[Side, Side]:
@@ -66,6 +84,15 @@ def paired(base: Side, head: Side) -> tuple[Side, Side]:
         for side in (base, head)
     )
     return first, second
+
+
+def _own_container(project: Project, tree: TreeCopy) -> str | None:
+    """The image that the commit's own settings name, if that is another than today's."""
+    if (today := project.site.slurm.container) and project.root.is_relative_to(tree.source):
+        with suppress(ConvergeError):
+            own = read_site(tree.copy / project.root.relative_to(tree.source)).slurm.container
+            return own if own != today else None
+    return None
 
 
 def _as_committed(

@@ -6,6 +6,10 @@ from pathlib import Path
 import pytest
 
 from harness.execution.environments import installed_in
+from harness.execution.trees import Trees
+from harness.recipe.project import Project
+from harness.runs.plan import plan_run
+from harness.tools.compare.sides import make_side
 from tests.wheels import UV, install, wheel
 
 
@@ -41,3 +45,73 @@ def test_a_recipes_setup_installs_for_its_own_run_alone(lab, python, tmp_path):
     installs(2)
     assert lab.compare("bandit", exits=1)["finding"] == "changed"
     assert installed_in(python)["scale"].version == "1"
+
+
+def blamed(result):
+    return [package["name"] for package in result["packages"] if package["blamed"]]
+
+
+def test_the_one_bump_that_changes_training_is_named(lab, python, tmp_path):
+    for name in ("alpha", "beta", "zeta"):
+        install(python, wheel(tmp_path / "wheels", name, "1"))
+        wheel(tmp_path / "wheels", name, "2")
+    pin(lab, "alpha==1", "beta==1", "scale==1", "zeta==1")
+    lab.commit()
+    pin(lab, "alpha==2", "beta==2", "scale==2", "zeta==2")
+    lab.refactor()
+    result = lab.compare("bandit", exits=1)
+    assert (result["to_blame"], blamed(result), len(result["packages"])) == (
+        "packages",
+        ["scale"],
+        4,
+    )
+    assert result["packages"][2] == {"name": "scale", "base": "1", "head": "2", "blamed": True}
+    assert installed_in(python)["scale"].version == "1"
+
+
+def test_a_harmless_bump_passes_and_is_not_blamed_for_the_code(lab, python):
+    pin(lab, "scale==3")
+    lab.commit()
+    pin(lab, "scale==1")
+    assert lab.compare("bandit", exits=0)["packages"][0]["base"] == "3"
+    lab.edit("learner.py", "reward - mean", "reward")
+    result = lab.compare("bandit", exits=1)
+    assert (result["to_blame"], blamed(result)) == ("code", [])
+
+
+def test_an_environment_that_cannot_be_built_or_is_not_used_is_incomplete(lab, python):
+    pin(lab, "scale==1")
+    lab.commit()
+    pin(lab, "scale==9")
+    result = lab.compare("bandit", exits=3)
+    assert "head's environment cannot be built" in result["problems"][0]
+    assert "scale==9" in " ".join(result["log_tail"]) and not result["runs"]
+
+    pin(lab, "scale==1")
+    lab.write("run.sh", f'exec {python} "$@"')
+    lab.edit("recipes/bandit.yaml", '"python"', '"sh", "run.sh"')
+    lab.commit()
+    pin(lab, "scale==2")
+    assert "not seen to run with its own scale" in lab.compare("bandit", exits=3)["problems"][0]
+
+
+def test_two_environments_that_exist_are_compared_on_one_commit(lab, python, tmp_path):
+    lab.commit()
+    subprocess.run([UV, "venv", "-q", "--python", sys.executable, tmp_path / "next"], check=True)
+    install(tmp_path / "next/bin/python", tmp_path / "wheels/scale-2-py3-none-any.whl")
+    result = lab.compare("bandit", "--python", str(tmp_path / "next"), exits=1)
+    assert blamed(result) == ["scale"] and "--python" in result["reproduce"]
+
+
+def test_a_commit_runs_in_the_image_that_it_names(lab):
+    lab.site(slurm={"container": "old.sqsh"})
+    lab.commit()
+    lab.site(slurm={"container": "new.sqsh"})
+    project = Project()
+    with Trees(lab.root, project.home) as trees:
+        commits = lab.git("rev-parse", "HEAD").strip(), None
+        sides = [make_side(project, trees, project.catalog.one("bandit"), c) for c in commits]
+        assert [plan_run(side.template, project).job.container for side in sides] == [
+            "old.sqsh",
+            None,
+        ]
