@@ -18,6 +18,7 @@ from harness.judge.numbers import Examined, examine
 from harness.runs.comparison import Comparison
 from harness.runs.trace import Trace
 
+NO_TENSORS = "The probe saw no torch optimizer, so logged metrics were compared."
 # A logged figure has moved if it is off by this share of its largest value, and by this much.
 _LOGGED_SHARE, _LOGGED_LEAST = 1e-3, 1e-5
 
@@ -31,9 +32,12 @@ def cell_status(question: Question, rules: CellRules, runs: Runs, result: Compar
         logged = map(glob.escape, base.history.keys() | head.history.keys())
         question = replace(question, ignore=[*question.ignore, *sorted(logged)])
     else:
-        result.notes.append("The probe saw no torch optimizer, so logged metrics were compared.")
-    examined = examine(replace(question, confirms=bool(rules.control)), runs)
+        result.notes.append(NO_TENSORS)
+    # Only a control's difference is red, and so only that needs a second run, unless it is waived.
+    examined = examine(replace(question, confirms=False), runs)
     describe(examined, result)
+    if rules.control and result.finding == "changed" and not _waiver(rules, result):
+        describe(examined := examine(question, runs), result)
     if rules.control and question.can_replay and _samples_differ(examined, result):
         runs.need(Run("base", rollouts="record"))
         runs = replace(runs, rollouts="replay")
@@ -42,6 +46,12 @@ def cell_status(question: Question, rules: CellRules, runs: Runs, result: Compar
         base, head = runs.need(BASE, HEAD)
     if result.finding == "unrepeatable":
         result.problems.append(f"The base differs from itself. {question.advice}")
+        return "incomplete"
+    if rules.control is None and examined.flip_at is not None:
+        result.problems.append(
+            f"Rounding changed what was sampled at step {examined.flip_at}, before the feature had "
+            "shown any effect. Try another --seed."
+        )
         return "incomplete"
     if rules.control is None:
         return "pass" if result.finding == "changed" else "fail"
@@ -84,12 +94,16 @@ def _samples_differ(examined: Examined, result: Comparison) -> bool:
     return is_from_sampling or result.finding == "unrepeatable" or examined.flip_at is not None
 
 
-def _unless_waived(rules: CellRules, result: Comparison) -> Status:
+def _waiver(rules: CellRules, result: Comparison) -> str | None:
     """A difference that began elsewhere than in the gradient has no size, and is never waived."""
-    for known in sorted(rules.known, key=lambda known: known.up_to):
-        if result.size and result.size <= known.up_to:
-            result.waived = known.reason
-            return "pass"
+    wide_enough = [one for one in rules.known if result.size and result.size <= one.up_to]
+    return min(wide_enough, key=lambda one: one.up_to).reason if wide_enough else None
+
+
+def _unless_waived(rules: CellRules, result: Comparison) -> Status:
+    if reason := _waiver(rules, result):
+        result.waived = reason
+        return "pass"
     if rules.known:
         widest = max(rules.known, key=lambda known: known.up_to)
         result.notes.append(f"A difference of up to {widest.up_to:.0%} is known: {widest.reason}")

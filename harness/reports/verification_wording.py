@@ -1,6 +1,6 @@
 """A verification in words, for the terminal, Markdown and the page."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from check_metrics.english import counted, some
@@ -41,9 +41,11 @@ def what_moved(cell: Cell) -> str:
     words = f"From step {cell.first_step}"
     words += f", first in the {cell.stage} stage" if cell.stage else ""
     words += f", the gradient is off by {share(cell.size)}." if cell.size else "."
-    if cell.where and cell.where.get("parameters"):
-        words += f" It shows in {some(cell.where['parameters'])}."
-    return words
+    is_named = any("`" in sentence for sentence in cell.causes)
+    names = cell.where.parameters if cell.where and not is_named else []
+    return " ".join(
+        [words, *cell.causes, *[f"It shows most in {some(names, most=2)}."] * bool(names)]
+    )
 
 
 def share(size: float) -> str:
@@ -73,6 +75,9 @@ def remarks(verification: Verification) -> Iterator[str]:
         yield f"Waived in {counted(len(cells), 'cell')}, at most {largest}: {reason}"
     for control, metrics in logged.items():
         yield f"Under {control}, only logged figures moved: {some(sorted(metrics))}."
+    noted = Counter(n for cell in verification.cells if cell.status == "pass" for n in cell.notes)
+    for note, count in noted.items():
+        yield f"In {counted(count, 'cell')}: {note}"
     for reason in verification.unused_waivers:
         yield f"No cell needed this waiver: {reason}"
     yield from verification.notes

@@ -6,8 +6,8 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from check_metrics.names import Stage
-from check_metrics.verdict import Status
-from harness.runs.comparison import Finding
+from check_metrics.verdict import CheckResult, Status
+from harness.runs.comparison import Finding, Where
 
 CHECK = "every control holds under every feature"  # what a stored one is called among checks
 # How a command names the row with no feature, and the column with no control.
@@ -28,7 +28,8 @@ class Cell(_Part):
     finding: Finding | None = None
     first_step: int | None = None
     stage: Stage | None = None
-    where: dict[str, Any] | None = None
+    where: Where | None = None
+    causes: list[str] = []  # what moved first, in sentences
     size: float | None = None  # how far the gradient moved at that step, as a share of it
     waived: str | None = None  # the reason of the known difference that lets it pass
     logged_only: list[str] = []  # metrics that moved, though the tensors did not
@@ -84,6 +85,10 @@ class Verification(_Part):
         for cell in self.cells:
             rows.setdefault(cell.feature, {})[cell.control] = cell
         return rows
+
+    def as_check(self) -> CheckResult:
+        said = [*self.problems, *(cause.summary for cause in self.causes[:3])]
+        return CheckResult(CHECK, self.status, message=" ".join(said))
 
     def summary(self) -> dict[str, Any]:
         """What commands print as JSON."""

@@ -26,7 +26,7 @@ checks:
   - not_below_baseline(data["train/reward"])
 # The trl stack brings GRPOConfig's own features, and all the controls.
 features:
-  second_reward: {set: {params.flags.second_reward: true}}
+  second_reward: {set: {params.flags.second_reward: true, params.flags.reward_weights: [1.0, 0.5]}}
   unscorable: {set: {params.flags.unscorable: true}}
   router_aux_loss_coef:
     needs: {params.flags.experts: true, params.flags.router_aux_loss_coef: 0.0}

@@ -5,7 +5,13 @@ from pathlib import Path
 
 from check_metrics import History
 from harness.ci.nightly.comparing import comparison_of
-from harness.ci.nightly.judging import Judged, judge_comparison, judge_together, unconfirmed
+from harness.ci.nightly.judging import (
+    Judged,
+    judge_comparison,
+    judge_together,
+    judge_verification,
+    unconfirmed,
+)
 from harness.ci.nightly.plan import SETUP_MINUTES, SNAPSHOT_FILE, Ending, Plan
 from harness.ci.nightly.uploads import PlannedRecipe, Upload, read_uploads
 from harness.judge.verdicts import NEVER_REPORTED, STOPPED_BY_SOMEONE
@@ -37,6 +43,7 @@ def collect(
     is_tested = plan.trigger == "nightly" or any(
         one.change_ran for one in compared if one is not None
     )
+    is_tested |= any(entry.compare and entry.compare.allow_untested for entry in plan.entries)
     for planned in dues:
         entry = planned.entry
         hardware[entry.recipe] = hardware_of(planned.run, project)
@@ -49,10 +56,11 @@ def collect(
             ending = ending or _ending_by_the_clock(planned, uploads)
             judged.append(_settle(planned, reference, uploads, ending, store))
         else:
+            blank = _absent(planned, uploads, ending)
             judged.append(
-                judge_comparison(
-                    planned, reference, _absent(planned, uploads, ending), uploads, is_tested
-                )
+                judge_comparison(planned, reference, blank, uploads, is_tested)
+                if entry.compare
+                else judge_verification(planned, reference, blank, uploads)
             )
             store.save(judged[-1].record, History({}))
     if plan.trigger == "nightly":

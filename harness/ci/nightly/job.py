@@ -14,6 +14,7 @@ from harness.ci.nightly.comparing import run_comparison
 from harness.ci.nightly.plan import (
     COMPARISON_TEST,
     SNAPSHOT_FILE,
+    VERIFICATION_TEST,
     Entry,
     Job,
     NightlyError,
@@ -22,6 +23,7 @@ from harness.ci.nightly.plan import (
 )
 from harness.ci.nightly.upload_folder import copy_for_upload
 from harness.ci.nightly.uploads import REPORT_FILE, Report
+from harness.ci.nightly.verifying import run_verification
 from harness.execution.events import Listener, Notice, ignore
 from harness.execution.session import NIGHT_VARIABLE
 from harness.judge.verdicts import PlainStanding, overall_status
@@ -58,7 +60,7 @@ def run_job(
     for entry in entries:
         obstacle: str | None = None
         hidden = secrets_of(project.catalog.one(entry.recipe).outline)
-        for index, test in enumerate([*entry.test_ids, *[COMPARISON_TEST] * bool(entry.compare)]):
+        for index, test in enumerate([*entry.test_ids, *entry.short_tests]):
             home = results.resolve() / (plan.folder_prefix(entry) + secrets.token_hex(4))
             # Written first, so that a job which is killed still says what it was running.
             report = Report(test=test, outcome="cut short")
@@ -74,6 +76,8 @@ def run_job(
                     report = Report(test=test, outcome="not started", message=obstacle)
                 elif test == COMPARISON_TEST:
                     report = run_comparison(plan, entry, here, listener)
+                elif test == VERIFICATION_TEST:
+                    report = run_verification(plan, entry, here, listener)
                 else:
                     report = (_run_test if entry.tests else _run_recipe)(plan, entry, test, here)
             finally:
@@ -147,6 +151,8 @@ def _python(words: list[str], settings: dict[str, str], project: Project) -> int
 def _status(report: Report, home: Path) -> Status:
     if report.comparison is not None:
         return report.comparison.status
+    if report.verification is not None:
+        return report.verification.status
     if report.outcome == "passed":
         return "pass"
     status = worst(read_folder(folder)[0].status for folder in find_folders(home))

@@ -7,6 +7,7 @@ from check_metrics import History, Verdict
 from check_metrics.verdict import CheckResult
 from harness.ci.nightly.comparing import as_check, comparison_of
 from harness.ci.nightly.uploads import PlannedRecipe, Upload
+from harness.ci.nightly.verifying import verification_of
 from harness.judge.comparison import untested
 from harness.judge.explaining import explain_if_red
 from harness.judge.verdicts import Evidence, counts, verdict_of
@@ -15,6 +16,8 @@ from harness.runs.comparison import CHECK, Comparison
 from harness.runs.curves.marks import sketch_of
 from harness.runs.explanation import Explanation
 from harness.runs.record import RunRecord, verdict_fields
+from harness.runs.verification import CHECK as VERIFICATION_CHECK
+from harness.runs.verification import Verification
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ class Judged:
     verdict: Verdict
     explanation: Explanation | None = None
     comparison: Comparison | None = None
+    verification: Verification | None = None
 
     @property
     def current(self) -> list[Collected]:
@@ -57,7 +61,8 @@ class Judged:
         if status == "incomplete" and self.verdict.problems:
             return self.verdict.problems[0]
         deciding = (c for c in self.verdict.checks if c.status == status and not c.advisory)
-        return next((c.message if c.check == CHECK else c.check for c in deciding), "")
+        short = (CHECK, VERIFICATION_CHECK)
+        return next((c.message if c.check in short else c.check for c in deciding), "")
 
     @property
     def reproduce(self) -> str:
@@ -70,7 +75,7 @@ class Judged:
         """The one that stands for the recipe in this plan."""
         counted = [attempt for attempt in self.current if attempt.counts]
         record = (counted or self.current[-1:])[0].record
-        record = record.model_copy(update={"comparison": self.comparison})
+        record = record.model_copy(update=self._short_results)
         return _with_verdict(record, self.verdict, self.explanation)
 
     def to_store(self) -> list[tuple[RunRecord, History]]:
@@ -81,12 +86,15 @@ class Judged:
             shown = (self.verdict, self.explanation) if attempt.counts else (attempt.alone, None)
             record = _with_verdict(attempt.record, *shown)
             others = [id_ for id_ in ids if id_ != record.id and attempt.counts]
-            compared = self.comparison if index == 0 else None
-            place = {"attempt": index, "judged_with": others, "comparison": compared}
-            record = record.model_copy(update=place)
+            short = self._short_results if index == 0 else dict.fromkeys(self._short_results)
+            record = record.model_copy(update={"attempt": index, "judged_with": others, **short})
             entries.append((self._with_sketch(record, attempt.history), attempt.history))
             index += attempt.counts
         return entries
+
+    @property
+    def _short_results(self) -> dict[str, object]:
+        return {"comparison": self.comparison, "verification": self.verification}
 
     def _with_sketch(self, record: RunRecord, history: History) -> RunRecord:
         own = {entry.check for entry in self.planned.run.recipe.checks}
@@ -113,10 +121,11 @@ def judge_together(
     if not any(attempt.counts for attempt in current):
         # An earlier pass does not stand in for a run that was asked for and did not happen.
         missing += current[-1].alone.problems
-    comparison = comparison_of(planned, uploads)
+    comparison, verification = comparison_of(planned, uploads), verification_of(planned, uploads)
     results = [
         *_failed_assertions(uploads),
         *([] if comparison is None else [as_check(comparison)]),
+        *([] if verification is None else [verification.as_check()]),
     ]
     verdict = verdict_of(planned.run, reference, evidence, results, missing)
     if verdict.status == "pass":
@@ -125,7 +134,7 @@ def judge_together(
     verdict = replace(verdict, notes=tuple(dict.fromkeys([*verdict.notes, *notes])))
     counted = [attempt.history for attempt in attempts if attempt.counts]
     explanation = explain_if_red(reference.source, counted, verdict)
-    return Judged(planned, reference, attempts, verdict, explanation, comparison)
+    return Judged(planned, reference, attempts, verdict, explanation, comparison, verification)
 
 
 def judge_comparison(
@@ -144,6 +153,19 @@ def judge_comparison(
     ended = {"cause": None} if comparison.finding else {}
     attempt = Collected(blank.model_copy(update=known | ended), History({}), verdict, current=True)
     return Judged(planned, reference, [attempt], verdict, None, comparison)
+
+
+def judge_verification(
+    planned: PlannedRecipe, reference: Reference, blank: RunRecord, uploads: Sequence[Upload]
+) -> Judged:
+    """For a recipe that was only to be verified."""
+    verification = verification_of(planned, uploads)
+    assert verification is not None
+    verdict = Verdict((verification.as_check(),), tuple(blank.problems))
+    known = {"trigger": "compare", "reproduce": verification.reproduce or blank.reproduce}
+    ended = {"cause": None} if verification.cells else {}
+    attempt = Collected(blank.model_copy(update=known | ended), History({}), verdict, current=True)
+    return Judged(planned, reference, [attempt], verdict, verification=verification)
 
 
 def unconfirmed(planned: PlannedRecipe, uploads: Sequence[Upload]) -> list[str]:

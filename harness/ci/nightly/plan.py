@@ -15,7 +15,7 @@ from harness.runs.provenance import checkout_at
 PLAN_FILE = "plan.json"
 MATRIX_FILE = "matrix.json"
 SNAPSHOT_FILE = "nights.sqlite"
-COMPARISON_TEST = "converge compare"
+COMPARISON_TEST, VERIFICATION_TEST = "converge compare", "converge verify"
 SETUP_MINUTES = 30  # of a job's limit, for what comes before its first run
 
 # How the CI system says that a job was stopped.
@@ -39,6 +39,7 @@ class LeftOut(BaseModel):
 class CompareWith(BaseModel):
     base: str | None = None  # by default, the recipe's accepted commit
     expect: Expectation | None = None  # by default, the recipe's
+    allow_untested: bool = False
 
 
 class Entry(BaseModel):
@@ -54,12 +55,17 @@ class Entry(BaseModel):
     may_rerun: bool = True
     left_out: LeftOut | None = None
     compare: CompareWith | None = None
-    trains: bool = True  # in full. If not, it is only compared.
+    verifies: bool = False
+    trains: bool = True  # in full. If not, it is only compared or verified.
 
     @property
     def test_ids(self) -> list[str]:
         """Those of its full runs."""
         return ([test.id for test in self.tests] or [self.recipe]) if self.trains else []
+
+    @property
+    def short_tests(self) -> list[str]:
+        return [COMPARISON_TEST] * bool(self.compare) + [VERIFICATION_TEST] * self.verifies
 
 
 class Job(BaseModel):

@@ -35,6 +35,7 @@ from harness.tools.compare.side_runs import DEFAULT_STEPS
 
 DEFAULT_MINUTES = 360  # for a recipe with no timeout; GitHub's own default
 _SHORT_RUNS = 4
+_STACK_FEATURES, _STACK_CONTROLS = 25, 5  # about as many as a stack brings
 _ROUNDING = 1e-9
 
 
@@ -66,17 +67,22 @@ def make_plan(
     checkout: Checkout,
     gpu_hours: float | None = None,
     compare_only: CompareWith | None = None,
+    verify_only: bool = False,
 ) -> Plan:
     entries = [
         _entry(number, run, tests.get(run.recipe.name, []), project)
         for number, run in enumerate(runs)
     ]
     for entry, run in zip(entries, runs, strict=True):
+        whole = entry.model_copy()
         if compare_only:
             entry.trains = False
             _add_comparison(entry, run, compare_only)
         elif trigger == "nightly" and run.recipe.compare.nightly:
             _add_comparison(entry, run, CompareWith())
+        if verify_only or (trigger == "nightly" and run.recipe.verify.nightly):
+            entry.trains = not verify_only
+            _add_verification(entry, whole, run)
     if gpu_hours is not None:
         _keep_to_budget(entries, gpu_hours, open_store(project))
     jobs, warnings = pack([entry for entry in entries if not entry.left_out], project.site)
@@ -102,6 +108,23 @@ def _add_comparison(entry: Entry, run: RunPlan, compare: CompareWith) -> None:
     entry.gpu_hours = entry.gpu_hours and entry.gpu_hours * factor
     # A short run may still take as long to start, and seeds may follow.
     entry.limit_minutes = min(entry.limit_minutes * (entry.trains + 2 * _SHORT_RUNS), MAX_MINUTES)
+
+
+def _add_verification(entry: Entry, whole: Entry, run: RunPlan) -> None:
+    """`whole` is costed for one full run.
+
+    The stack's features are known only where its packages are, so their cells are guessed.
+    """
+    recipe, has_own = run.recipe, hasattr(run.stack, "features")
+    features = 1 + len(recipe.features) + _STACK_FEATURES * has_own
+    cells = features * (2 + len(recipe.controls) + _STACK_CONTROLS * has_own)
+    share = cells * min(recipe.verify.steps / (recipe.max_steps or 1), 1)
+    entry.verifies = True
+    entry.seconds = whole.seconds and (entry.seconds or 0) * entry.trains + share * whole.seconds
+    if whole.gpu_hours:
+        entry.gpu_hours = (entry.gpu_hours or 0) * entry.trains + share * whole.gpu_hours
+    more = math.ceil(whole.limit_minutes * (share + 1))
+    entry.limit_minutes = min(entry.limit_minutes * entry.trains + more, MAX_MINUTES)
 
 
 def write_snapshot(project: Project, runs: Sequence[RunPlan], folder: Path) -> None:

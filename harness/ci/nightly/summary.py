@@ -12,6 +12,7 @@ from harness.reports.change_wording import list_changes
 from harness.reports.markdown.comparison import comparison_blocks
 from harness.reports.markdown.explanation import explanation_blocks, explanation_line
 from harness.reports.markdown.text import ICONS, code, folded, name, table, verdict_blocks, within
+from harness.reports.markdown.verification import verification_blocks
 from harness.reports.triage import HEADINGS, Finding, Group, Triage
 
 MAX_BYTES = 1_000_000  # GitHub takes 1 MiB from one step
@@ -39,6 +40,7 @@ def job_summary(plan: Plan, judged: Sequence[Judged], triage: Triage) -> str:
                     *verdict_blocks(one.verdict),
                     *explanation_blocks(one.explanation),
                     *comparison_blocks(one.comparison),
+                    *verification_blocks(one.verification),
                     f"Reproduce: {code(one.reproduce)}",
                 ],
             )

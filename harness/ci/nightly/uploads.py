@@ -16,7 +16,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field, ValidationError
 
 from check_metrics import ConvergeError, History
-from harness.ci.nightly.plan import COMPARISON_TEST, Entry, NightlyError, Plan
+from harness.ci.nightly.plan import COMPARISON_TEST, VERIFICATION_TEST, Entry, NightlyError, Plan
 from harness.execution.cost import gpu_hours
 from harness.recipe.project import Project
 from harness.runs.baselines.pinned import hardware_of
@@ -24,6 +24,7 @@ from harness.runs.comparison import Comparison
 from harness.runs.folder import METRICS_FILE, VERDICT_FILE, find_folders, read_folder
 from harness.runs.plan import RunPlan
 from harness.runs.record import RunRecord
+from harness.runs.verification import Verification
 
 REPORT_FILE = "test.json"
 MAX_RECORD_BYTES = 1_000_000
@@ -41,6 +42,7 @@ class Report(BaseModel):
     message: str = Field(default="", max_length=10_000)
     plan: str | None = None
     comparison: Comparison | None = None
+    verification: Verification | None = None
 
 
 @dataclass
@@ -104,8 +106,9 @@ def read_uploads(planned: PlannedRecipe, results: Path) -> list[Upload]:
             if folder.is_symlink():
                 raise NightlyError("its folder is a link.")
             upload.report = _read_report(folder / REPORT_FILE)
-            # A comparison's short runs are no evidence on the recipe's checks.
-            for run_dir in find_folders(folder) if upload.report.test != COMPARISON_TEST else ():
+            # Short runs are no evidence on the recipe's checks.
+            is_short = upload.report.test in (COMPARISON_TEST, VERIFICATION_TEST)
+            for run_dir in () if is_short else find_folders(folder):
                 if (room := room - 1) < 0:
                     raise NightlyError(f"it holds more than {MAX_RUNS} runs.")
                 upload.runs.append(_read_run(planned, run_dir))
@@ -144,6 +147,7 @@ def _read_run(planned: PlannedRecipe, run_dir: Path) -> tuple[RunRecord, History
         "links": _plain_links(claimed.links),
         "explanation": None,
         "comparison": None,
+        "verification": None,
     }
     if planned.plan.trigger == "nightly" and claimed.commit:
         # A night runs trusted code, and a stack may train from a checkout of its own.

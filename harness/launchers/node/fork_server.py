@@ -65,10 +65,17 @@ class _Server:
         if not (pid := os.fork()):
             client.close()
             self._become(request, descriptors[:3])
+        woken, waker = socket.socketpair()
+        waker.setblocking(False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.set_wakeup_fd(waker.fileno())
         try:
             while descendants.alive() and pid not in descendants.exit_codes:
-                if select.select([client], [], [], 0.03)[0]:
+                ready = select.select([client, woken], [], [], 1)[0]
+                if client in ready:
                     break
+                if ready:
+                    woken.recv(4096)
         finally:
             descendants.end()
         client.sendall(b"%d\n" % descendants.exit_codes[pid])

@@ -58,7 +58,7 @@ class CellRunner:
             "feature",
             "reproduce",
         }
-        return self.unjudged(plan).model_copy(update=result.model_dump(include=shared))
+        return self.unjudged(plan).model_copy(update={key: getattr(result, key) for key in shared})
 
     def _pair(self, plan: CellPlan) -> Pair:
         base = self.side.with_overrides(overrides(plan.base))

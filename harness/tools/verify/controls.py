@@ -10,6 +10,7 @@ from check_metrics.english import some
 from check_metrics.language import nodes
 from harness.execution.attempt import Attempt
 from harness.execution.session import Session
+from harness.judge.cells import NO_TENSORS
 from harness.runs.plan import RunPlan
 from harness.runs.probing import read_probe
 from harness.runs.verification import PLAIN, Cell
@@ -63,13 +64,14 @@ def _result(plan: RunPlan, name: str, cell: Cell) -> CheckResult:
         if isinstance(check, nodes.ControlCheck) and check.control == name
     ]
     is_excused = cell.status != "fail" or all(entry.advisory for entry in reading)
-    is_advisory = (bool(reading) and is_excused) or any("no torch" in n for n in cell.notes)
+    is_advisory = (bool(reading) and is_excused) or NO_TENSORS in cell.notes
     said = [*cell.problems[:1], *cell.notes]
     if cell.waived:
         said.append(f"Waived: {cell.waived}")
     elif cell.status == "fail":
         size = f", by {cell.size:.1%} of the gradient" if cell.size else ""
         said.append(f"It changes training from step {cell.first_step}{size}.")
+        said += cell.causes
     elif cell.logged_only:
         said.append(f"The tensors agree. Only the logged {some(cell.logged_only)} moved.")
     if cell.status != "pass" and cell.reproduce:

@@ -3,18 +3,13 @@
 import secrets
 from datetime import UTC, datetime
 
-from check_metrics import CheckResult, History, Verdict
+from check_metrics import History, Verdict
 from harness.execution.events import Notice
 from harness.execution.session import Session
 from harness.runs.record import verdict_fields
 from harness.runs.store import StoreError, open_store
-from harness.runs.verification import CHECK, Verification
+from harness.runs.verification import Verification
 from harness.tools.compare.launching import Finished
-
-
-def as_check(verification: Verification) -> CheckResult:
-    said = [*verification.problems, *(cause.summary for cause in verification.causes[:3])]
-    return CheckResult(CHECK, verification.status, message=" ".join(said))
 
 
 def store(session: Session, verification: Verification, first_run: Finished | None) -> None:
@@ -28,7 +23,7 @@ def store(session: Session, verification: Verification, first_run: Finished | No
         "comparison": None,
         "reproduce": verification.reproduce,
     }
-    verdict = Verdict((as_check(verification),))
+    verdict = Verdict((verification.as_check(),))
     record = first_run.record.model_copy(update=verdict_fields(verdict) | own)
     try:
         open_store(session.project).save(record, History({}))

@@ -5,6 +5,9 @@ import shlex
 from harness import api
 
 from ...ci.nightly.workbench import converge
+from .conftest import PARAMS
+
+FLOOR = 'max(data["reward"]) > 0'
 
 
 def test_each_kind_of_cell_gets_its_status_and_spoils_no_other(lab):
@@ -104,3 +107,46 @@ def test_compare_names_the_guard_of_lines_that_no_feature_reaches_and_verifies_a
     found = lab.call("compare", "toy", exits=1)
     assert found["feature"] == "decay"
     assert "the control split changes training" in " ".join(found["problems"])
+
+
+TORCH_TRAINER = """\
+import json, os, sys, torch
+run_dir, steps, p = sys.argv[1], int(sys.argv[2]), json.loads(sys.argv[3])
+torch.manual_seed(0)
+model, data = torch.nn.Linear(4, 1), torch.randn(8, 4)
+optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
+with open(f"{run_dir}/log.jsonl", "w") as log:
+    for step in range(1, steps + 1):
+        for part in data.chunk(p["parts"]):
+            loss = (model(part) - 1).pow(2 + 2 * p["boost"] + 4 * p["shift"]).mean()
+            scale = 1 if p["boost"] else 0.9 + 0.1 * p["parts"] ** 0.5 if p["shift"] else 1
+            (loss * scale / (1 if p["boost"] else p["parts"])).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        print(json.dumps({"step": step, "loss": loss.item(), "reward": step / 7}), file=log)
+"""
+
+
+def test_tensors_decide_a_cell_and_a_known_difference_is_waived_up_to_its_size(lab):
+    """Adam hides a wrong scale from all that is logged, and the loss is the last part's."""
+    lab.write("train.py", TORCH_TRAINER)
+    waivers = [
+        {"feature": "*", "control": "split", "up_to": 0.2, "reason": "It is small."},
+        {"control": "absent", "up_to": 0.2, "reason": "It is gone."},
+    ]
+    lab.recipe("boost", "shift", verify={"preload": ["torch._dynamo"], "waive": waivers})
+    found = lab.verify(exits=1)
+    plain, scaled, slight = (lab.cells[name, "split"] for name in (None, "boost", "shift"))
+    assert (plain["status"], plain["waived"], plain["logged_only"]) == ("pass", None, ["loss"])
+    assert (scaled["status"], round(scaled["size"], 2)) == ("fail", 3.0)
+    assert set(scaled["where"]["parameters"]) == {"weight", "bias"}
+    assert (slight["status"], slight["waived"]) == ("pass", "It is small.")
+    assert found["unused_waivers"] == ["It is gone."]
+
+    # `converge run` gives a recipe's own controls the same finding, whatever they log.
+    lab.recipe(params=PARAMS | {"boost": 1}, checks=[FLOOR], verify={"preload": ["torch._dynamo"]})
+    (_, control) = lab.call("run", "toy", exits=1)["checks"]
+    assert (control["check"], control["status"]) == (
+        "the control split leaves training as it is",
+        "fail",
+    )
