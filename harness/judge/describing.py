@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
 from check_metrics.english import some
-from check_metrics.names import STAGES, headline_metrics
-from check_metrics.rounding import Gap, Measurements, gaps_between, is_printed
+from check_metrics.names import STAGES, Stage, headline_metrics, stage_of
+from check_metrics.rounding import Envelope, Gap, Measurements, gaps_between, is_printed
 from harness.judge import findings
 from harness.judge.asking import Question
 from harness.judge.measurements import FINGERPRINT, STAGE_CHECKSUM, shared_metrics
@@ -99,27 +99,34 @@ def _moved_figures(examined: Examined, base: Measurements, head: Measurements) -
     return [gap for gap in gaps if first.get(gap.metric) == gap.point and gap.share > _FINE / 100]
 
 
+def _stage(examined: Examined) -> Stage | None:
+    """The probe cannot tell what moved a gradient, so a logged figure of an earlier stage may."""
+    step, verdict = examined.first_step, examined.tensors
+    logged = [gap for gap in examined.beyond if gap.step == step]
+    if not verdict.causes or examined.step_of((cause := verdict.causes[0]).step) != step:
+        return findings.earliest_stage(logged)
+    if cause.stage not in ("rollout", "loss", "gradient") or cause.module or cause.is_of_weights:
+        return cause.stage
+    if not (cause.step or verdict.forward_differs):
+        # The first forward pass was the same, so even a slight difference is no noise.
+        slight = Envelope(examined.base).exceeded_by(examined.base, examined.head)
+        logged += [gap for gap in slight if gap.step == step]
+    if list(examined.base.steps[FINGERPRINT].values()).count(step) > 1:
+        # The logged loss of a step with several updates also shows what an earlier one did.
+        logged = [g for g in logged if stage_of(g.metric) != "loss" or STAGE_CHECKSUM in g.metric]
+    earliest = findings.earliest_stage(logged) if logged else None
+    return min(earliest or cause.stage, cause.stage, key=STAGES.index)
+
+
 def _locate(examined: Examined, result: Comparison) -> None:
     """The stage, and what the probe saw move first."""
-    verdict, step = examined.tensors, result.first_step
-    logged = [gap for gap in examined.beyond if gap.step == step]
-    result.stage = findings.earliest_stage(logged) if logged else None
+    verdict = examined.tensors
+    result.stage = _stage(examined) if examined.beyond or verdict.causes else None
     result.where, result.causes, result.tensors, result.size = None, [], [], None
     if not verdict.causes:
         return
     at = verdict.causes[0].step
     first = [cause for cause in verdict.causes if cause.step == at]
-    if examined.step_of(at) == step:
-        # A logged figure is a step's mean, so a later stage of an earlier minibatch may reach it.
-        is_before = result.stage and STAGES.index(result.stage) < STAGES.index(first[0].stage)
-        is_plain = first[0].stage in ("gradient", "loss") and first[0].module is None
-        has_checksum = any(gap.metric == f"{STAGE_CHECKSUM}{result.stage}" for gap in logged)
-        is_lone_update = at == 0 or examined.step_of(at - 1) < step
-        is_only_update = is_lone_update and examined.step_of(at + 1) != step
-        is_upstream = has_checksum or is_only_update or result.stage != "loss"
-        is_data = result.stage == "data" and first[0].stage == "rollout"
-        if not (is_before and ((is_plain and is_upstream) or is_data)):
-            result.stage = first[0].stage
     named = next((cause for cause in first if cause.parameters), first[0])
     first = first[: first.index(named) + 1] if named.parameters else first  # The rest follows.
     module = next((cause for cause in first if cause.source or cause.module), first[0])

@@ -99,6 +99,8 @@ class _Rule:
         self, apart: list[_Key], runs: Runs, before: _Values, after: _Values, result: Comparison
     ) -> list[_Key]:
         """Those that a repeat of the base, its rounding and a repeat of the head do not explain."""
+        if apart and self.examined.finding == "rounding" and self.examined.base.probed:
+            apart = self._beyond_nudges(apart, runs, before, after)
         if not apart:
             return []
         base, head = self.examined.runs
@@ -127,6 +129,18 @@ class _Rule:
             is_new = lambda key: key in before or key in second  # noqa: E731
             apart = [k for k in apart if is_new(k) and self.differs(k, before, second, allowed[k])]
         return apart
+
+    def _beyond_nudges(
+        self, apart: list[_Key], runs: Runs, before: _Values, after: _Values
+    ) -> list[_Key]:
+        """The runs that measured the tensors' noise have saved too, so this seldom launches one."""
+        others = runs.need(*(self.examined.others or [Run("base", nudge=1)]))
+        saved, least = list(map(self.values_of, others)), self.examined.tensors.unit or 0
+
+        def allowed(key: _Key) -> float:
+            return max(least, *(MARGIN * _distance(before.get(key), one.get(key)) for one in saved))
+
+        return [key for key in apart if self.differs(key, before, after, allowed(key))]
 
 
 def _is_measured(key: _Key, before: _Values, again: _Values) -> bool:

@@ -25,6 +25,7 @@ class Distance:
     blocks: Mapping[Quantity, Floats]
     norms: Mapping[Quantity, Floats]  # for each pair, and last for the whole model
     whole: Floats  # of the raw gradient, as a share of its size
+    settings: Mapping[str, NDArray[np.bool_]]  # whether each of the optimizer's settings differs
 
 
 def difference(one: Floats, other: Floats) -> Floats:
@@ -146,7 +147,7 @@ class Contrast:
             sizes = self._whole(self.sizes["gradient"])
             usual = np.median(sizes[sizes > 0]) if sizes.any() else 0
             whole = share(self._whole(blocks["gradient"]), np.maximum(sizes, usual))
-            self._distances[run] = Distance(blocks, norms, whole)
+            self._distances[run] = Distance(blocks, norms, whole, self._settings_apart(tables))
         return self._distances[run]
 
     def gradient_gap(self, run: Tensors) -> Floats:
@@ -170,7 +171,7 @@ class Contrast:
                 return side
         return None
 
-    def settings_apart(self, run: Tables) -> dict[str, NDArray[np.bool_]]:
+    def _settings_apart(self, run: Tables) -> dict[str, NDArray[np.bool_]]:
         is_used = self.base.has_gradient & run.has_gradient
         return {
             name: is_used & (abs(values - run.settings[name]) > 1e-6 * abs(values))

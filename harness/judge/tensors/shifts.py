@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -60,7 +61,10 @@ def table_of(contrast: Contrast, excesses: Mapping[Quantity, Floats], step: int)
 def _changed_settings(contrast: Contrast, is_adaptive: NDArray[np.bool_]) -> Iterator[Shift]:
     """A setting may differ if the head's weights follow the base's value all the same."""
     base, head = contrast.base, contrast.head
-    changed = {name: steps & ~is_adaptive for name, steps in contrast.settings_apart(head).items()}
+    changed = {
+        name: steps & ~is_adaptive
+        for name, steps in contrast.distance(contrast.head_run).settings.items()
+    }
     if not any(steps.any() for steps in changed.values()):
         return
     outside = between_steps(head, contrast.layout)
@@ -78,6 +82,11 @@ def _changed_settings(contrast: Contrast, is_adaptive: NDArray[np.bool_]) -> Ite
             step = int(np.argmax(steps[:, place]))
             old, new = (float(side.settings[name][step, place]) for side in (base, head))
             yield _shift(contrast, "update", step, int(place), np.inf, (name, old, new))
+
+
+@cache
+def _layout_of(length: int) -> Layout:
+    return Layout([length])
 
 
 def _shift(
@@ -107,7 +116,7 @@ def _shift(
         by_rank = {int(rank): apart[holders == rank].max() for rank in np.unique(holders)}
         ranks = tuple(rank for rank, most in by_rank.items() if most >= apart.max() / 10)
     size, ratio = (share(np.linalg.norm(t), np.linalg.norm(base)) for t in (apart, head))
-    blocks = Layout([len(base)])
+    blocks = _layout_of(len(base))
     parts = share(blocks.by_block(apart), blocks.by_block(base))
     # The largest share is often that of a block whose gradient is only noise.
     part = min(parts[parts > 3 * size], default=size)

@@ -66,9 +66,7 @@ def excesses(
 
 def adapts(contrast: Contrast, noise: Noise) -> NDArray[np.bool_]:
     """A rate that follows the run, and so differs between runs of the base, proves nothing."""
-    apart = [
-        steps for run in noise for steps in contrast.settings_apart(contrast.tables(run)).values()
-    ]
+    apart = [steps for run in noise for steps in contrast.distance(run).settings.values()]
     steps: NDArray[np.bool_] = np.any([np.zeros(contrast.base.norms.shape, bool), *apart], axis=0)
     return np.maximum.accumulate(steps, axis=0)
 

@@ -80,7 +80,14 @@ def moves_as_far(verdict: TensorVerdict, base: Tensors, head: Tensors) -> bool:
 
 def weigh(base: Tensors, head: Tensors, noise: Noise, until: int) -> TensorVerdict:
     """Gradients are compared before the step `until`, and optimizers at every step."""
-    noise = {run: end for run, end in noise.items() if can_be_noise(base, run)}
+    return _weigh(base, head, tuple(noise.items()), until)
+
+
+@lru_cache(maxsize=8)
+def _weigh(
+    base: Tensors, head: Tensors, ends: tuple[tuple[Tensors, int], ...], until: int
+) -> TensorVerdict:
+    noise = {run: end for run, end in ends if can_be_noise(base, run)}
     unit, contrast = _unit_of(base), _contrast(base, head)
     is_exact_start = forward.forward_is_identical(base, head)
     verdict = TensorVerdict(
