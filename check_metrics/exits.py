@@ -39,7 +39,7 @@ def exit_status_of(program: str, command: Callable[[], int]) -> int:
         is_unfinished = isinstance(error, UnfinishedError)
         message, status = str(error), EXIT_CODES["incomplete"] if is_unfinished else EXIT_INVALID
     except OSError as error:
-        message, status = describe_os_error(error), EXIT_CODES["incomplete"]
+        message, status = _described(error), EXIT_CODES["incomplete"]
     except Exception:
         import traceback
 
@@ -50,7 +50,7 @@ def exit_status_of(program: str, command: Callable[[], int]) -> int:
     return status
 
 
-def describe_os_error(error: OSError) -> str:
+def _described(error: OSError) -> str:
     cause = (error.strerror or str(error) or type(error).__name__).rstrip(".")
     place = f": {error.filename2 or error.filename}" if error.filename else ""
     remedy = _REMEDIES.get(error.errno or 0, "Mend that")

@@ -18,7 +18,7 @@ QUIET_SECONDS = 5.0
 QUIET_SECONDS_IF_BUSY = 30.0
 MAX_QUIET_SECONDS = 600.0
 _BUSY_SHARE = 0.25  # of one core
-_METRIC_FILE = re.compile(r"\.(?:jsonl?|ndjson|csv|tsv|wandb)$|tfevents", re.IGNORECASE)
+_METRIC_FILE = re.compile(r"\.(?:jsonl?|ndjson|csv|tsv|wandb|swanlab)$|tfevents", re.IGNORECASE)
 # Helpers print too, so console output counts only where it reads like a metric line.
 _CONSOLE_FILE = re.compile(r"\.(?:log|out|txt)$", re.IGNORECASE)
 _METRIC_LINE = re.compile(
