@@ -28,6 +28,7 @@ checks:
 features:
   second_reward: {set: {params.flags.second_reward: true, params.flags.reward_weights: [1.0, 0.5]}}
   unscorable: {set: {params.flags.unscorable: true}}
+  experts: {set: {params.flags.router_aux_loss_coef: 0.0, params.flags.experts: true}}
   router_aux_loss_coef:
     needs: {params.flags.experts: true, params.flags.router_aux_loss_coef: 0.0}
     set: {params.flags.router_aux_loss_coef: 0.1}
@@ -35,3 +36,10 @@ verify:
   set:  # a smaller batch, whose completions are long enough to differ in length
     params.flags.per_device_train_batch_size: 32
     params.flags.max_completion_length: 6
+  waive:
+    - &balance
+      feature: router_aux_loss_coef
+      control: accumulated
+      up_to: 0.2
+      reason: The load-balancing loss is that of each micro-batch.
+    - {<<: *balance, control: two_ranks}

@@ -84,7 +84,8 @@ class Grid:
         """All that switches it on, or a row of several that are joined by +."""
         settings: Overrides = {}
         for name in feature.split("+") if feature else ():
-            own = _dotted(self.features[name].needs) | _dotted(self.features[name].set)
+            needs, switch = _dotted(self.features[name].needs), _dotted(self.features[name].set)
+            own = {key: value for key, value in needs.items() if key not in switch} | switch
             if key := conflict(settings, own):
                 raise VerifyError(f"{feature} cannot be on together, since they differ in {key}.")
             settings |= own
