@@ -182,7 +182,7 @@ def _why_not_ended(
     if red.blame == "comparison":
         return "was not compared with the accepted commit"
     if red.blame == "assertion":
-        return "did not run the suite's test that failed"
+        return "did not repeat the test that failed"
     if red.night and run.hardware != red.hardware:
         return "was on other hardware"
     return "was on no branch" if red.branch and not (run.branch or run.origin) else None

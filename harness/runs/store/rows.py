@@ -9,8 +9,10 @@ from typing import Any, Literal
 from check_metrics.verdict import Status
 from harness.runs.comparison import CHECK as COMPARISON_CHECK
 from harness.runs.record import Origin
+from harness.runs.verification import CHECK as VERIFICATION_CHECK
 
-# What kept a run from passing. With "baseline", its comparison may have failed as well.
+# What kept a run from passing. With "baseline", its comparison may have failed as well. An
+# "assertion" is a suite's test or a verification, which only a planned night repeats.
 Blame = Literal["comparison", "baseline", "assertion", "other"]
 _SUITE_TEST = re.compile(r"\S+\.py::\S+")
 _BASELINE_CHECK = re.compile(r"\s*(matches|near|not_below|not_above)_baseline\s*\(")
@@ -76,7 +78,7 @@ def blame_of(record: Mapping[str, Any]) -> Blame | None:
         return None
     red = [c["check"] for c in record["checks"] if c["status"] != "pass" and not c.get("advisory")]
     own = [check for check in red if check != COMPARISON_CHECK]
-    if any(map(_SUITE_TEST.fullmatch, own)):
+    if VERIFICATION_CHECK in own or any(map(_SUITE_TEST.fullmatch, own)):
         return "assertion"
     if record["problems"] or not red or not all(map(_BASELINE_CHECK.match, own)):
         return "other"
