@@ -62,17 +62,17 @@ def notify(project: Project, base: str | None = None, dry_run: bool = False) -> 
         store.end_lease(_LEASE, me)
 
     alerts, notices, over = with_store(project, read)
-    courier = _Courier(project, notices, over, dry_run=True)
-    courier.deliver(alerts)
-    if dry_run or not (courier.deliveries.done or courier.settled):
+    courier = _Courier(project, notices, over, dry_run)
+    if dry_run or not (alerts or over):
+        courier.deliver(alerts)
         return courier.deliveries
     deadline = time.monotonic() + WAIT_SECONDS
     while not with_store(project, lambda p: open_store(p).take_lease(_LEASE, me, LEASE_LENGTH)):
         if time.monotonic() > deadline:
             return Deliveries(failures=["Another call is still sending."])
         time.sleep(1)
-    courier = _Courier(project, [], [], dry_run=False)
     try:
+        # Another call may have sent these meanwhile, so the store is read again.
         # Sending is kept out of `with_store`, which starts again if a push loses a race.
         alerts, notices, over = with_store(project, read)
         courier = _Courier(project, notices, over, dry_run=False)

@@ -1,7 +1,6 @@
 """What a branch has changed in a recipe since it left the base."""
 
 import io
-import tarfile
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -69,15 +68,22 @@ class MergeBases:
         return fork, changed.split("\0")
 
     def _read_recipes(self, commit: str) -> dict[str, Recipe]:
-        # A recipe may extend a YAML file anywhere in the project.
-        listed = git(self._root, "ls-tree", "-r", "-z", "--name-only", commit).split("\0")
-        files = [f":(literal){file}" for file in listed if file.lower().endswith(_YAML)]
-        if not files:
-            return {}
-        packed = io.BytesIO(git_bytes(self._root, "archive", commit, "--", *files))
-        with tempfile.TemporaryDirectory() as scratch, tarfile.open(fileobj=packed) as archive:
-            plain_files = [member for member in archive if member.isfile()]
-            archive.extractall(scratch, plain_files, filter="data")
+        """It reads the blobs, since a commit's own attributes can keep files out of an archive."""
+        blobs = {}
+        for entry in filter(None, git(self._root, "ls-tree", "-r", "-z", commit).split("\0")):
+            about, path = entry.split("\t", 1)
+            mode, _, blob = about.split()
+            # A recipe may extend a YAML file anywhere in the project.
+            is_yaml = mode.startswith("100") and path.lower().endswith(_YAML)
+            if is_yaml and ".." not in Path(path).parts:
+                blobs[path] = blob
+        asked = "".join(f"{blob}\n" for blob in blobs.values()).encode()
+        answers = io.BytesIO(git_bytes(self._root, "cat-file", "--batch", input=asked))
+        with tempfile.TemporaryDirectory() as scratch:
+            for file in (Path(scratch, path) for path in blobs):
+                size = int(answers.readline().split()[2])
+                file.parent.mkdir(parents=True, exist_ok=True)
+                file.write_bytes(answers.read(size + 1)[:-1])
             return {one.name: one.outline for one in Catalog(Path(scratch).resolve()).all()}
 
 

@@ -59,6 +59,7 @@ def test_every_edit_to_a_check_is_named(repo, nights, before, after, is_loosened
 def test_a_longer_run_is_named(repo, nights):
     commit_and_run(repo, nights, 0, "main")
     git(repo.root, "switch", "-c", "idea")
+    repo.write(".gitattributes", "recipes export-ignore\n")
     commit_and_run(repo, nights, 1, "idea", max_steps=99)
     assert "a: max_steps was 10 and is 99" in summary(repo, nights)
     assert "a: changes what it trains" in summary(repo, nights, with_git=False)
