@@ -56,8 +56,6 @@ def match_control(
             f"At step {step}, {first!r} is {compared[first][step]:.7g}, and "
             f"{twins[first][step]:.7g} in {name}.{_also(others)}"
         )
-        if node.metric is None and is_machine_quantity(first):
-            message += f" It is compared because a check reads it. To stop that, ignore {first!r}."
         readings = tuple(pairs[m].reading for m in [first, *others][:MAX_METRICS_NAMED])
         return CheckResult(text, "fail", value, margin, message, readings, parted_at=step)
     if missing or not pairs:
@@ -81,7 +79,7 @@ def _points_to_compare(
         wanted = {
             metric: series
             for metric, series in run.items()
-            if isinstance(series, dict) and _is_comparable(metric, node, schedule)
+            if isinstance(series, dict) and _is_comparable(metric, node)
         }
     else:
         wanted = {node.metric: measurer.series(node.metric) or {}}
@@ -91,8 +89,8 @@ def _points_to_compare(
     return {m: found.points for m, found in chosen.items() if found.points}, measurer.missing
 
 
-def _is_comparable(metric: str, node: ControlCheck, schedule: Schedule) -> bool:
-    if node.ignores(metric) or is_machine_quantity(metric, schedule.checked):
+def _is_comparable(metric: str, node: ControlCheck) -> bool:
+    if node.ignores(metric) or is_machine_quantity(metric):
         return False
     # A checksum is of no use where a tolerance applies.
     return not (is_checksum(metric) and (node.rtol or node.atol))

@@ -44,6 +44,11 @@ def unseen(
         yield f"{some(examined.noise)}, in which two like runs of the base differed."
     if unlogged := sorted(question.checked - logged):
         yield f"{some(unlogged)}, which a check reads, but these steps do not log."
+    if head.code is None and question.diff.code:
+        yield (
+            "Which lines ran, since the probe did not start. It needs a Python that is started "
+            "without -S, -I or -E, by a script that adds to PYTHONPATH and does not replace it."
+        )
     if not examined.base.probed:
         yield "Gradients and weights. The probe saw no torch optimizer."
     if examined.finding == "rounding" and (examined.tensors.resolution or 0) > _FINE:

@@ -26,11 +26,12 @@ def test_rounding_and_ignored_metrics_do_not_part_the_runs():
     assert result.message == "2 metrics agree with the control 'twin' at steps 1 to 4."
 
 
-def test_a_reading_of_the_machine_is_compared_only_if_a_check_reads_it():
+def test_a_reading_of_the_machine_is_compared_only_if_it_is_named():
     every, controls = 'matches_control(data, "twin")', {"twin": RUN | {"time/step": {1: 9.0}}}
     assert check(RUN, [every], controls=controls)
-    result, _ = check(RUN, [every, 'max(data["time/step"]) < 2'], controls=controls).checks
-    assert result.status == "fail" and "because a check reads it" in result.message
+    assert check(RUN, [every, 'max(data["time/step"]) < 2'], controls=controls)
+    named = 'matches_control(data["time/step"], "twin")'
+    assert check(RUN, [named], controls=controls).status == "fail"
 
 
 def test_it_names_the_first_step_apart_and_the_furthest_metric_there():
