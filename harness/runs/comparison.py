@@ -103,6 +103,7 @@ class Change(_Part):
     metrics: list[str]
     weights_moved: bool | None
     untried: list[str] = []  # just before it. They do not run, so the change may be theirs.
+    blamed: list[PackageDifference] = []  # Their new versions change training, whatever else does.
 
 
 class Comparison(_Part):

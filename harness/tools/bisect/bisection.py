@@ -62,7 +62,6 @@ class Bisection:
     def __post_init__(self) -> None:
         question = self.question
         self._trees = Trees(question.repository, question.project.home, keeps_built=True)
-        self._sides = CommitSides(question, self._trees, self.listener)
         self._session = Session(
             question.project,
             question.launcher,
@@ -72,6 +71,7 @@ class Bisection:
             max_reruns=0,
             stop_early=False,  # A run that a check had stopped early would have no score.
         )
+        self._sides = CommitSides(question, self._trees, self._session)
 
     def run(self) -> Result:
         ending: Conclusion | Stop
@@ -104,6 +104,7 @@ class Bisection:
                     run.outcome, run.reason = "lost", str(error)
                 continue
             is_as_today = plan.template.fingerprint == question.template.fingerprint
+            is_as_today &= bool(question.setup) or not self._sides.at(position).tree.environment
             for run in own:
                 # The runs of an earlier release are in no cache, and stand as they were stored.
                 if run.own_recipe or not is_as_today:

@@ -12,7 +12,7 @@ from check_metrics.rounding import Envelope
 from harness.errors import RecipeError
 from harness.execution.session import Session
 from harness.execution.trees import NotPrepared, Trees
-from harness.judge.asking import HEAD
+from harness.judge.asking import BASE, HEAD
 from harness.judge.measurements import measurements_of, without
 from harness.recipe.template import RecipeTemplate
 from harness.runs.comparison import Change, Comparison
@@ -42,7 +42,7 @@ def changing_commits(
     """The search alone, with no budget and no seeds. Raises ConvergeError."""
     question = ask(session.project, session.launcher, template, ends)
     with Trees(question.repository, session.project.home) as trees:
-        sides = CommitSides(question, trees, session.listener)
+        sides = CommitSides(question, trees, session)
         return ChangeSearch(sides, Launches(session)).find()
 
 
@@ -92,8 +92,11 @@ class ChangeSearch:
                 high, found, halvings = middle, compared, halvings + 1
             elif middle not in self._skipped:
                 low = middle
-        # The run of any other commit is borne out when it serves as the next base.
-        if high == last:
+        if self._traces.get(low, self._traces[base]).packages != self._traces[high].packages:
+            blaming = self._judged(self._pair(low, high, sees_code=True), confirms=True)
+            found = blaming if blaming.finding == "changed" else found
+        elif high == last:
+            # The run of any other commit is borne out when it serves as the next base.
             found = self._compared(base, high, confirms=True)
         if found.finding == "changed":
             change = Change(
@@ -104,6 +107,7 @@ class ChangeSearch:
                 metrics=found.metrics[:_MAX_METRICS],
                 weights_moved=found.weights_moved,
                 untried=[commit.sha for commit in line[low + 1 : high]],
+                blamed=[package for package in found.packages if package.blamed],
             )
             self._changes.append(change)
         return high
@@ -121,9 +125,7 @@ class ChangeSearch:
 
     def _compared(self, base: int, head: int, confirms: bool = False) -> Comparison:
         try:
-            pair = self._pair(base, head)
-            pair.question = replace(pair.question, confirms=confirms)
-            (pair,) = see_through(self.launches, [pair])
+            self._judged(pair := self._pair(base, head), confirms)
         except (NotPrepared, RecipeError) as error:
             self._skipped.add(head)
             return Comparison(recipe=self.sides.question.template.name, problems=[str(error)])
@@ -133,16 +135,22 @@ class ChangeSearch:
                 + pair.question.advice
             )
         if pair.result.finding:
-            self._traces[head] = pair.traces[HEAD]
+            self._traces |= {base: pair.traces[BASE], head: pair.traces[HEAD]}
         elif not pair.result.same_sides:
             self._skipped.add(head)
         return pair.result
 
-    def _pair(self, base: int, head: int) -> Pair:
+    def _judged(self, pair: Pair, confirms: bool) -> Comparison:
+        """Only a comparison that `confirms` its finding also asks which package is to blame."""
+        pair.question = replace(pair.question, confirms=confirms)
+        (pair,) = see_through(self.launches, [pair])
+        return pair.result
+
+    def _pair(self, base: int, head: int, sees_code: bool = False) -> Pair:
         question, sides = self.sides.question, (self.sides.at(base), self.sides.at(head))
         old, new = (side.tree.files for side in sides)
-        # No lines are followed, and the seed is one for all, so that a commit's run serves as a
-        # head and then as a base.
+        # As a rule no lines are followed, and the seed is one for all, so that a commit's run
+        # serves as a head and then as a base.
         diff = Diff(frozenset(name for name in {*old, *new} if old.get(name) != new.get(name)))
         seed = self.sides.at(question.commits).template.outline.seed
         request = Request(
@@ -152,4 +160,4 @@ class ChangeSearch:
             max_pairs=0,
             allow_untested=True,
         )
-        return Pair(question.project, *sides, request, diff)
+        return Pair(question.project, *sides, request, None if sees_code else diff)

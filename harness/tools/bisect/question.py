@@ -7,20 +7,23 @@ from pathlib import Path
 
 from check_metrics import ConvergeError
 from harness.errors import RecipeError
-from harness.execution.events import Listener, Notice
+from harness.execution.events import Notice
 from harness.execution.run_cache import RunCache
 from harness.execution.runner import missing_requirement
+from harness.execution.session import Session
 from harness.execution.trees import NotPrepared, Setup, Trees
 from harness.git import repository_of
 from harness.launchers.base import Launcher
 from harness.recipe.identity import fingerprint
 from harness.recipe.project import Project
 from harness.recipe.template import RecipeTemplate
+from harness.recipe.tree import TreeCopy
 from harness.runs.baselines.pinned import hardware_of
 from harness.runs.file_kinds import is_build_source, is_package_list
 from harness.runs.plan import RunPlan, plan_run
 from harness.tools.bisect.commits import Commit, files_changed, line_between
 from harness.tools.bisect.scores import Score, judged_by, scores_of
+from harness.tools.compare.side_packages import declared_beside
 from harness.tools.compare.side_runs import DEFAULT_STEPS
 from harness.tools.compare.sides import Side, make_side
 
@@ -103,7 +106,7 @@ class CommitSides:
 
     question: Question
     trees: Trees
-    listener: Listener
+    session: Session
     _sides: dict[int, Side] = field(default_factory=dict)
 
     def at(self, position: int) -> Side:
@@ -111,10 +114,19 @@ class CommitSides:
         if position not in self._sides:
             question, commit = self.question, self.question.line[position]
             if question.setup:
-                self.listener(Notice(f"Setting up {commit}"))
+                self.session.listener(Notice(f"Setting up {commit}"))
             side = make_side(
-                question.project, self.trees, question.template, commit.sha, setup=question.setup
+                question.project,
+                self.trees,
+                question.template,
+                commit.sha,
+                setup=question.setup,
+                # Always beside the ends, so that its packages do not depend on its partner.
+                source=declared_beside(self.session, self._ends),
             )
+            if fault := side.packages.fault:
+                last = "".join(f" It said: {line}" for line in side.packages.log_tail[-1:])
+                raise NotPrepared(f"Its environment cannot be built. {fault}{last}")
             template = side.template
             if not side.has_own_recipe and position < question.commits:
                 with suppress(NotPrepared):
@@ -145,15 +157,17 @@ class CommitSides:
         return plan_run(judged_by(own, fitting), project)
 
     @cached_property
+    def _ends(self) -> list[TreeCopy]:
+        return [self.trees.copy_of(self.question.line[end].sha) for end in (0, -1)]
+
+    @cached_property
     def _shares(self) -> dict[str, bool]:
         """What the user has built or installed goes to every commit or to none.
 
         A commit's run is then the same in every pair, and no commit differs from the next merely
         because it was given less.
         """
-        line = self.question.line
-        ends = [self.trees.copy_of(commit.sha) for commit in (line[0], line[-1])]
-        changed = files_changed(self.question.repository, line)
+        ends, changed = self._ends, files_changed(self.question.repository, self.question.line)
         return {
             "shares_builds": all(end.shares_builds for end in ends)
             and not any(map(is_build_source, changed)),

@@ -107,6 +107,7 @@ def result_of(
         probes=account.ended,
         changes=narrowed.changes,
     )
+    result.notes += [_about_packages(change) for change in narrowed.changes if change.blamed]
     span = end.span if isinstance(end, Conclusion) else search.span_so_far()
     if search.worse and span:
         _locate(result, question, search, span)
@@ -219,6 +220,13 @@ def _message(
         f"{FALSE_ALARM:.0%}, nor that they do not. Any shift is too small to bisect. Give --check "
         "a steadier score, such as a mean over more steps."
     )
+
+
+def _about_packages(change: Change) -> str:
+    bumps = (
+        f"{one.name} {one.base or 'absent'} to {one.head or 'absent'}" for one in change.blamed
+    )
+    return f"In {change.commit[:10]}, these packages change training: {', '.join(bumps)}."
 
 
 def _about_broken_end(result: Result, question: Question, which: str, commit: Commit) -> str:

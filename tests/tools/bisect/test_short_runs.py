@@ -1,12 +1,17 @@
 """Bisecting by comparison, and what is left to seeds."""
 
 import json
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
 from harness.execution.session import Session
 from harness.recipe.project import Project
 from harness.tools.bisect.changes import changing_commits
+from tests.wheels import UV, install, wheel
 
 OK, WORSE, CRASH = {"loss": 1.0}, {"loss": 1.0, "reward": 0.5}, {"crash": True}
 HARMLESS = {"loss": 1.2}
@@ -82,6 +87,29 @@ def test_the_users_build_goes_to_every_commit_or_to_none(repo, bisect, monkeypat
         return max(round(*run["values"].values()) for run in found.probes)
 
     assert (best_reward(), best_reward("--good", "HEAD^")) == (1, 2)
+
+
+def test_each_commit_has_its_own_packages_and_the_bump_that_matters_is_named(
+    repo, bisect, tmp_path_factory, monkeypatch
+):
+    outside = tmp_path_factory.mktemp("outside")
+    subprocess.run([UV, "venv", "-q", "--python", sys.executable, outside / "venv"], check=True)
+    monkeypatch.setenv("PATH", f"{Path(UV).parent}:{os.environ['PATH']}")
+    monkeypatch.setenv("UV_CACHE_DIR", str(outside / "uv"))
+    python, wheels = outside / "venv/bin/python", outside / "wheels"
+    for name in ("idle", "scale"):
+        install(python, wheel(wheels, name, "1", "FACTOR = 1"))
+        wheel(wheels, name, "2", "FACTOR = 0.5")
+    scaled = repo.trainer.replace("value * wobble", "value * wobble * __import__('scale').FACTOR")
+    monkeypatch.setattr(repo, "trainer", scaled)
+    repo.history(OK)
+    pins = f"--no-index\n--find-links {wheels}\nidle=={{0}}\nscale=={{0}}\n"
+    shas = [repo.commit(**{"requirements.txt": pins.format(pin)}) for pin in (1, 9, 2)]
+    repo.recipe(command=[str(python), "train.py", "{{ run_dir }}"])
+    found = bisect("--good", shas[0], "--max-runs", 8, steps=12, exits=3)
+    (change,) = found.changes
+    assert (change["commit"], change["untried"]) == (shas[2], [shas[1]])  # There is no version 9.
+    assert found.notes == [f"In {shas[2][:10]}, these packages change training: scale 1 to 2."]
 
 
 def test_the_nightly_lists_the_changes_by_the_same_search(repo, launcher):
