@@ -1,4 +1,4 @@
-# Answers `/rerun-test TEST` and `/compare` on a pull request.
+# Answers `/rerun-test TEST`, `/compare` and `/verify RECIPE` on a pull request.
 # `start` and `reply` hold write tokens, and run only the default branch's code.
 # `test` runs the pull request's code, and holds no write token and no secret.
 name: Rerun a test
@@ -23,7 +23,8 @@ jobs:
     if: >-
       github.event.issue.pull_request && github.event.comment.user.type == 'User' &&
       (contains(github.event.comment.body, '/rerun-test') ||
-      contains(github.event.comment.body, '/compare'))
+      contains(github.event.comment.body, '/compare') ||
+      contains(github.event.comment.body, '/verify'))
     runs-on: ubuntu-latest
     timeout-minutes: 30
     permissions:

@@ -12,7 +12,7 @@ from check_metrics.verdict import Status
 from harness.ci.github import reply
 from harness.ci.github.api import ApiError, Pull, Repository
 from harness.ci.github.edits import edits_of
-from harness.ci.github.event import COMPARE, Ask, BotError, Command, read_command
+from harness.ci.github.event import COMPARE, RERUN, VERIFY, Ask, BotError, Command, read_command
 from harness.ci.github.job_endings import endings_of
 from harness.ci.github.targets import resolve, usage
 from harness.ci.github.tree import project_at
@@ -144,10 +144,11 @@ class Bot:
                     kept,
                     runs,
                     tests,
-                    title=f"{COMPARE} {ask.target}".strip() if compare else ask.target,
+                    title=ask.target if ask.verb == RERUN else f"{ask.verb} {ask.target}".strip(),
                     trigger="pr",
                     checkout=Checkout(pull.head, branch),
                     compare_only=compare,
+                    verify_only=ask.verb == VERIFY,
                 )
 
             plan = with_store(self.project, work)

@@ -13,7 +13,7 @@ from harness.runs.plan import RunPlan, plan_run
 _MAX_LISTED = 5
 _JUDGING_KEYS = {
     "baseline", "false_alarm", "hardware", "progress", "final_steps", "metrics_format",
-    "metrics_patterns", "log_checks", "compare", "quarantine",
+    "metrics_patterns", "log_checks", "compare", "quarantine", "features", "verify",
 }  # fmt: skip
 
 

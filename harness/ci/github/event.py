@@ -11,8 +11,8 @@ from pydantic import AliasPath, AwareDatetime, BaseModel, Field, ValidationError
 from check_metrics import ConvergeError
 from harness.errors import first_fault
 
-RERUN, COMPARE = "/rerun-test", "/compare"
-_COMMAND_LINE = re.compile(rf"^ *({RERUN}|{COMPARE})(?:[ \t]+(.*))?$", re.MULTILINE)
+RERUN, COMPARE, VERIFY = "/rerun-test", "/compare", "/verify"
+_COMMAND_LINE = re.compile(rf"^ *({RERUN}|{COMPARE}|{VERIFY})(?:[ \t]+(.*))?$", re.MULTILINE)
 _OPTION = re.compile(r"(?:^|(?<=\s))--(commit|expect)[ =]`?([^\s`]*)`?")
 _CODE_SPAN = re.compile(r"(?<!`)(`+)(?!`).+?(?<!`)\1(?!`)", re.DOTALL)
 _OPENS_QUOTE = re.compile(r"<(blockquote|details|pre|code)\b", re.IGNORECASE)

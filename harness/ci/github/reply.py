@@ -9,9 +9,10 @@ from harness.ci.nightly.plan import Ending, Plan
 from harness.durations import format_duration
 from harness.judge.verdicts import overall_status
 from harness.launchers.endings import TIMEOUT
-from harness.reports import comparison_wording
+from harness.reports import comparison_wording, verification_wording
 from harness.reports.markdown import text as markdown
 from harness.reports.markdown.comparison import comparison_blocks
+from harness.reports.markdown.verification import verification_blocks
 from harness.reports.markdown.explanation import explanation_blocks, explanation_line
 from harness.reports.markdown.text import ICONS, code, folded, name, number, table, verdict_blocks
 
@@ -93,6 +94,9 @@ def _obstacles(judged: Sequence[Judged]) -> Iterator[str]:
                 lines.append(f"  - It is quarantined: {code(held, 300)}")
             if line := explanation_line(one.explanation):
                 lines.append(f"  - {line}")
+        elif one.verification is not None:
+            tally = verification_wording.headline(one.verification)
+            lines.append(f"- {ICONS[status]} {name(one.record.recipe)}: {tally}")
         elif one.comparison is not None:
             finding = code(comparison_wording.headline(one.comparison), 300)
             lines.append(f"- {ICONS[status]} {name(one.record.recipe)}: {finding}")
@@ -105,6 +109,10 @@ def _obstacles(judged: Sequence[Judged]) -> Iterator[str]:
 
 def _details(one: Judged, index: int, count: int) -> str:
     which = f" of recipe {index} of {count}" if count > 1 else ""
+    if one.verification is not None:
+        blocks = verification_blocks(one.verification)
+        title = f"{ICONS[one.verdict.status]} Features and controls{which}"
+        return folded(title, [f"**{name(one.record.recipe)}**", *blocks])
     if one.comparison is not None:
         blocks = comparison_blocks(one.comparison)
         title = f"{ICONS[one.verdict.status]} Comparison{which}"

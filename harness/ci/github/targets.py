@@ -4,7 +4,7 @@ import fnmatch
 from dataclasses import dataclass
 
 from check_metrics.errors import did_you_mean
-from harness.ci.github.event import COMPARE, Ask, BotError
+from harness.ci.github.event import COMPARE, RERUN, Ask, BotError
 from harness.ci.nightly.plan import SuiteTest
 from harness.ci.nightly.suite_files import SuiteFile, read_suite_files, tests_by_recipe
 from harness.recipe.project import Project
@@ -32,14 +32,14 @@ def resolve(ask: Ask, project: Project) -> dict[str, list[SuiteTest]]:
         raise BotError(usage(ask))
     if target is None:
         raise BotError(_why_unknown(wanted, known, ask))
-    if target.fault and ask.verb != COMPARE:
+    if target.fault and ask.verb == RERUN:
         raise BotError(target.fault)
     if not 0 < len(target.tests) <= MAX_RECIPES:
         raise BotError(
             f"{wanted} has {len(target.tests)} recipes, and one comment may start {MAX_RECIPES}. "
             f"Name one recipe{_such_as(list(target.tests))}."
         )
-    return {name: [] if ask.verb == COMPARE else tests for name, tests in target.tests.items()}
+    return {name: tests if ask.verb == RERUN else [] for name, tests in target.tests.items()}
 
 
 def usage(ask: Ask) -> str:
