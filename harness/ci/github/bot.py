@@ -17,6 +17,7 @@ from harness.ci.github.job_endings import endings_of
 from harness.ci.github.targets import resolve, usage
 from harness.ci.github.tree import project_at
 from harness.ci.nightly.collect import collect
+from harness.ci.nightly.judging import Judged
 from harness.ci.nightly.plan import CompareWith, Plan, SuiteTest, read_plan, write_plan
 from harness.ci.nightly.planning import make_plan, write_snapshot
 from harness.ci.nightly.publishing import published
@@ -24,11 +25,12 @@ from harness.ci.nightly.store_branch import with_store
 from harness.judge.verdicts import overall_status
 from harness.recipe.discovery import SITE_FILE
 from harness.recipe.project import Project
-from harness.reports.markdown.text import code
+from harness.reports.markdown.text import code, name
 from harness.runs.comparison import Expectation
 from harness.runs.plan import plan_run
 from harness.runs.provenance import Checkout
-from harness.runs.store import open_store
+from harness.runs.state import state_of
+from harness.runs.store import Store, open_store
 
 _EXPECTATIONS = get_args(Expectation)
 
@@ -82,11 +84,15 @@ class Bot:
             plan = read_plan(folder)
             endings = endings_of(plan, self.repository, self.run_id)
             with project_at(plan.commit or "", self.project) as head:
-                judged = with_store(
-                    self.project,
-                    lambda kept: collect(plan, folder, results, head, open_store(kept), endings),
-                )
+
+                def work(kept: Project) -> tuple[list[Judged], list[str]]:
+                    store = open_store(kept)
+                    judged = collect(plan, folder, results, head, store, endings)
+                    return judged, _red_comparisons(plan, store)
+
+                judged, warnings = with_store(self.project, work)
                 judged = published(judged, self.project, wandb)
+            plan.warnings += warnings
             status = overall_status([one.record for one in judged])
             text = reply.result(plan, judged, endings, self.run_url, self._head_now())
         except ConvergeError as error:
@@ -161,9 +167,12 @@ class Bot:
         if ask.expect is not None and (ask.verb != COMPARE or ask.expect not in _EXPECTATIONS):
             raise BotError(f"--expect goes with {COMPARE}, and takes same or no-worse.")
         if ask.verb != COMPARE:
+            if ask.allow_untested:
+                raise BotError(f"--allow-untested goes with {COMPARE}.")
             return None
         base = self.repository.merge_base(pull.base, pull.head)
-        return CompareWith.model_validate({"base": base, "expect": ask.expect})
+        asked = {"expect": ask.expect, "allow_untested": ask.allow_untested}
+        return CompareWith.model_validate({"base": base, **asked})
 
     def _edits(self, pull: Pull, tests: dict[str, list[SuiteTest]], head: Project) -> list[str]:
         try:
@@ -188,6 +197,15 @@ class Bot:
     @property
     def _marker(self) -> str:
         return f"<!-- converge reply to {self.command.comment_id} -->"
+
+
+def _red_comparisons(plan: Plan, store: Store) -> list[str]:
+    """A rerun that passes does not answer a comparison that did not."""
+    return [
+        f"The last {COMPARE} of {name(entry.recipe)} did not pass, and still stands."
+        for entry in plan.entries
+        if entry.trains and state_of(store.runs(entry.recipe, branch=plan.branch)).red_comparisons
+    ]
 
 
 def _variable(name: str) -> str:

@@ -14,6 +14,7 @@ from harness.errors import first_fault
 RERUN, COMPARE, VERIFY = "/rerun-test", "/compare", "/verify"
 _COMMAND_LINE = re.compile(rf"^ *({RERUN}|{COMPARE}|{VERIFY})(?:[ \t]+(.*))?$", re.MULTILINE)
 _OPTION = re.compile(r"(?:^|(?<=\s))--(commit|expect)[ =]`?([^\s`]*)`?")
+_ALLOW_UNTESTED = re.compile(r"(?<!\S)--allow-untested(?!\S)")
 _CODE_SPAN = re.compile(r"(?<!`)(`+)(?!`).+?(?<!`)\1(?!`)", re.DOTALL)
 _OPENS_QUOTE = re.compile(r"<(blockquote|details|pre|code)\b", re.IGNORECASE)
 _CLOSES_QUOTE = re.compile(r"</(blockquote|details|pre|code)\b", re.IGNORECASE)
@@ -45,6 +46,7 @@ class Ask:
     target: str
     commit: str | None = None
     expect: str | None = None
+    allow_untested: bool = False
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,8 @@ def asks_in(body: str) -> list[Ask]:
         elif token.type == "inline" and token.level == 1 and not quoted:
             text = _CODE_SPAN.sub(lambda span: span[0].replace("\n", " "), token.content)
             for verb, rest in _COMMAND_LINE.findall(text):
-                target = _OPTION.sub("", rest).strip().strip("`")
-                asks.append(Ask(verb, target, **dict(_OPTION.findall(rest))))
+                rest, allows = _ALLOW_UNTESTED.subn("", rest)
+                target, options = _OPTION.sub("", rest), dict(_OPTION.findall(rest))
+                ask = Ask(verb, target.strip().strip("`"), allow_untested=bool(allows), **options)
+                asks.append(ask)
     return list(dict.fromkeys(asks))

@@ -12,9 +12,9 @@ from harness.launchers.endings import TIMEOUT
 from harness.reports import comparison_wording, verification_wording
 from harness.reports.markdown import text as markdown
 from harness.reports.markdown.comparison import comparison_blocks
-from harness.reports.markdown.verification import verification_blocks
 from harness.reports.markdown.explanation import explanation_blocks, explanation_line
 from harness.reports.markdown.text import ICONS, code, folded, name, number, table, verdict_blocks
+from harness.reports.markdown.verification import verification_blocks
 
 MAX_BYTES = 60_000  # a comment holds 65,536 characters
 _MAX_VALUES = 8

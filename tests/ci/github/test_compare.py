@@ -30,6 +30,14 @@ def test_a_refactor_passes_and_a_change_fails_with_its_step(flow, repo):
     ]
     flow.reply()
     assert len(json.loads(converge("history", "--json").out)) == 2
+    assert "The last /compare of a did not pass" in flow.rerun()
+
+
+def test_a_change_that_never_ran_passes_only_if_the_comment_allows_it(flow, repo):
+    repo.recipe("a", command=["{{ python }}", "train.py", "{{ run_dir }}"])
+    flow.open_pull(lambda: repo.write("unused.py", "x = 1"))
+    assert "--allow-untested" in compare(flow, "a") and flow.replied.code == 3
+    assert compare(flow, "a --allow-untested").startswith("✅")
 
 
 def test_a_comparison_that_never_reports_is_incomplete(flow):
