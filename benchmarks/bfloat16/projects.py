@@ -83,8 +83,7 @@ def trl(tree: Path) -> None:
     """A copy of the installed TRL, with the recipe `trl-cpu`."""
     spec = find_spec("trl")
     assert spec is not None and spec.origin is not None
-    unused = shutil.ignore_patterns("__pycache__", "experimental")
-    shutil.copytree(Path(spec.origin).parent, tree / "trl", ignore=unused)
+    shutil.copytree(Path(spec.origin).parent, tree / "trl", ignore=_JUNK)
     script = (ROOT / "recipes/trl/copy_digits.py").read_text()
     (tree / "train.py").write_text(script.replace("import torch\n", "import torch, unsteady\n", 1))
     recipe = read_yaml(ROOT / "recipes/trl/trl-cpu.yaml")

@@ -25,8 +25,10 @@ def samples(gradient):
     return Samples(gradient.shape[1:], *tables, norms, present, ~present, settings)
 
 
-def compared(edit, question=QUESTION, noise=0.01, edit_nudged=lambda g: g, hold=None):
-    """Each run but the base's first has its own noise. `hold` lays out the head's parameters."""
+def compared(
+    edit, question=QUESTION, noise=0.01, edit_nudged=lambda g: g, hold=None, hold_base=None
+):
+    """Each run but the base's first has its own noise. `hold` makes the head's tensors."""
     generator = np.random.default_rng(1)
 
     def made(run):
@@ -39,7 +41,8 @@ def compared(edit, question=QUESTION, noise=0.01, edit_nudged=lambda g: g, hold=
         )
         parameters = {name: {0: samples(g)} for name, g in gradients.items()}
         tensors = Tensors(parameters, dict.fromkeys(parameters, True), {0: [call]}, ranks=1)
-        return trace(tensors=hold(gradients) if hold and run.side == "head" else tensors)
+        own = hold if run.side == "head" else hold_base
+        return trace(tensors=own(gradients) if own else tensors)
 
     return judged(made, question)
 
@@ -81,6 +84,22 @@ def test_a_step_that_tips_over_is_noise_if_the_base_tips_too_but_not_if_it_keeps
     assert compared(scaled(1.2, steps=1), edit_nudged=tips).status == "pass"
     assert compared(scaled(1.2, steps=1)).first_step == 2
     assert compared(scaled(1.2), edit_nudged=tips).first_step == 1
+
+
+def test_an_unknown_optimizer_may_flip_a_few_signs_but_not_take_longer_steps():
+    def by_sign(rate):
+        def hold(gradients):
+            moved = {name: samples(rate * np.sign(g)) for name, g in gradients.items()}
+            copies = {
+                name: {0: replace(samples(g), before=moved[name].before, after=moved[name].after)}
+                for name, g in gradients.items()
+            }
+            return Tensors(copies, ranks=1)
+
+        return hold
+
+    assert compared(dict, hold=by_sign(1), hold_base=by_sign(1)).status == "pass"
+    assert compared(dict, hold=by_sign(1.02), hold_base=by_sign(1)).stage == "update"
 
 
 def test_a_new_nan_is_a_change():

@@ -15,6 +15,7 @@ from harness.runs.tensors import Floats, Tensors
 # In the order in which a step comes to them.
 Quantity = Literal["weights", "gradient", "clipped gradient", "update"]
 QUANTITIES: tuple[Quantity, ...] = ("weights", "gradient", "clipped gradient", "update")
+_FLIPS = 4  # of a sign, that even the smallest parameter is allowed in a step
 UNITS = {1: 2.0**-3, 2: 2.0**-7, 4: 2.0**-23, 8: 2.0**-52}  # in the last place, by bytes
 
 
@@ -136,10 +137,9 @@ class Contrast:
     def distance(self, run: Tensors) -> Distance:
         if run not in self._distances:
             tables = self.head if run is self.head_run else self.tables(run)
-            blocks = {
-                name: self.layout.by_block(difference(self.base_values[name], table))
-                for name, table in self._values(tables).items()
-            }
+            apart = {n: difference(self.base_values[n], t) for n, t in self._values(tables).items()}
+            self._trim(apart["update"])
+            blocks = {name: self.layout.by_block(table) for name, table in apart.items()}
             norms = {
                 n: abs(difference(self.base_norms[n], t)) for n, t in self._norms(tables).items()
             }
@@ -149,6 +149,18 @@ class Contrast:
             whole = share(self._whole(blocks["gradient"]), np.maximum(sizes, usual))
             self._distances[run] = Distance(blocks, norms, whole, self._settings_apart(tables))
         return self._distances[run]
+
+    def _trim(self, apart: Floats) -> None:
+        """Cuts down the largest differences in updates that no formula explains.
+
+        Such an optimizer may step by the gradient's sign, which rounding flips in a few elements.
+        """
+        for place in np.flatnonzero(~self.replay.has_formula):
+            start, length = self.layout.starts[place], self.layout.lengths[place]
+            own = apart[:, start : start + length]
+            kept = length - max(length // 10, _FLIPS) - 1
+            most = np.partition(abs(own), kept)[:, kept, None] if kept >= 0 else 0
+            own[:] = np.where(np.isfinite(own), own.clip(-most, most), own)
 
     def gradient_gap(self, run: Tensors) -> Floats:
         """How far the run's whole gradient is from the base's at each step, as a share."""

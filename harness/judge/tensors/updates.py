@@ -12,6 +12,8 @@ import numpy as np
 from harness.judge.tensors.pairing import Layout, Tables
 from harness.runs.tensors import Floats
 
+_FIT = 0.1  # the share of the base's updates that a formula may leave unexplained
+
 Settings = Mapping[str, Floats]
 _Setting = Callable[[str], Floats]  # one step's value for each column
 
@@ -62,7 +64,9 @@ class Replay:
         moved = base.after.astype(float) - base.before
         predictions = [0.0, *(self._predict(formula, base, base.settings) for formula in formulas)]
         errors = [np.nansum(layout.by_pair(moved - each) ** 2, axis=0) for each in predictions]
+        errors[0] *= _FIT**2  # A formula that fits only loosely would add more noise than it takes.
         best = np.argmin(errors, axis=0)
+        self.has_formula = best > 0
         self._used = {f: layout.spread(best == n) for n, f in enumerate(formulas, 1) if n in best}
 
     def unexplained(self, run: Tables, settings: Settings | None = None) -> Floats:
