@@ -94,7 +94,7 @@ def trl(tree: Path) -> None:
 
 
 def builtin(tree: Path, gpus: int = 0, warm_start_steps: int | None = None) -> None:
-    """The reference trainer, with the recipe `gsm8k-cpu` at half its batch and with no controls."""
+    """The reference trainer, with the recipe `gsm8k-cpu` made smaller, and with no controls."""
     for package in ("harness", "check_metrics"):
         shutil.copytree(ROOT / package, tree / package, ignore=_JUNK)
     params, shared = (
@@ -102,6 +102,7 @@ def builtin(tree: Path, gpus: int = 0, warm_start_steps: int | None = None) -> N
     )
     params |= {key: values | params[key] for key, values in shared.items()}
     params["rollout"] |= {"prompts": 8, "prompts_per_round": 10}
+    params["eval"]["problems"] = 32
     if warm_start_steps is not None:
         params["model"]["warm_start_steps"] = warm_start_steps
     # Every run starts from the same weights, which are trained once, here.
@@ -127,6 +128,7 @@ def builtin(tree: Path, gpus: int = 0, warm_start_steps: int | None = None) -> N
         "stack": "builtin",
         "resources": {"nodes": 1, "gpus": gpus},
         "max_steps": 80,
+        "compare": {"steps": 6},  # of two updates each
         "params": params,
         "checks": ['mean(data["rollout/raw_reward"], last=10) > 0.3'],
     }
