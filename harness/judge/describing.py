@@ -110,7 +110,7 @@ def _stage(examined: Examined) -> Stage | None:
     logged = [gap for gap in examined.beyond if gap.step == step]
     if not verdict.causes or examined.step_of((cause := verdict.causes[0]).step) != step:
         return findings.earliest_stage(logged)
-    if cause.stage not in ("rollout", "loss", "gradient") or cause.module or cause.is_of_weights:
+    if cause.stage == "update" or cause.module:
         return cause.stage
     if not (cause.step or verdict.forward_differs):
         # The first forward pass was the same, so even a slight difference is no noise.

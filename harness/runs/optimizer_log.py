@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -35,6 +36,10 @@ class _Stint:
     about: Record
     rows: list[_Row] = field(default_factory=list)
 
+    @property
+    def has_moved(self) -> bool:
+        return not np.array_equal(self.rows[0].before, self.rows[-1].after)
+
     def follows(self, earlier: "_Stint") -> bool:
         """Whether it replaced the other, in the same process or in a later launch."""
         ended: float = earlier.rows[-1].record["time"]
@@ -55,10 +60,13 @@ class _Stint:
             (n for n in range(len(rows), 0, -1) if np.array_equal(rows[n - 1].after, start)), 0
         )
 
-    def continue_with(self, later: "_Stint") -> None:
-        """A launch that went back to a checkpoint or to the start replaces the later steps."""
+    def continue_with(self, later: "_Stint", others_resume_at: int) -> None:
+        """A launch that went back to a checkpoint or to the start replaces the later steps.
+
+        A parameter that was not restored still resumes where the others of its launch do.
+        """
         is_relaunched = later.process is not self.process
-        if kept := later.resumes(self):
+        if kept := (later.resumes(self) if self.has_moved else 0) or others_resume_at:
             del self.rows[kept:]
         elif is_relaunched and np.array_equal(later.rows[0].before, self.rows[0].before):
             self.rows.clear()
@@ -149,13 +157,21 @@ def _module_calls(record: Record, files: _Files) -> Iterator[ModuleCall]:
 def _named(stints: list[_Stint]) -> dict[str, list[_Stint]]:
     """Each parameter's steps on each rank. Those that share a name are numbered by their values."""
     namesakes: dict[tuple[str, int], list[_Stint]] = defaultdict(list)
-    for stint in sorted(stints, key=lambda stint: stint.rows[0].record["time"]):
-        name = stint.about["name"] or f"unnamed {'x'.join(map(str, stint.about['shape']))}".strip()
-        known = namesakes[name, stint.rank]
-        if ended := [earlier for earlier in known if stint.follows(earlier)]:
-            next((one for one in ended if stint.resumes(one)), ended[0]).continue_with(stint)
-        else:
-            known.append(stint)
+    # Those that one call of `step` took first are joined together.
+    by_start = sorted(stints, key=lambda stint: stint.rows[0].record["time"])
+    for _, together in groupby(by_start, key=lambda stint: id(stint.rows[0].record)):
+        joins: dict[int, tuple[_Stint, _Stint]] = {}
+        for stint in together:
+            shape = "x".join(map(str, stint.about["shape"]))
+            known = namesakes[stint.about["name"] or f"unnamed {shape}".strip(), stint.rank]
+            if ended := [one for one in known if id(one) not in joins and stint.follows(one)]:
+                earlier = next((one for one in ended if stint.resumes(one)), ended[0])
+                joins[id(earlier)] = earlier, stint
+            else:
+                known.append(stint)
+        resumed = [later.resumes(earlier) for earlier, later in joins.values() if earlier.has_moved]
+        for earlier, later in joins.values():
+            earlier.continue_with(later, max(resumed, default=0))
     named: dict[str, list[_Stint]] = defaultdict(list)
     for (name, _), known in namesakes.items():
         for number, stint in enumerate(sorted(known, key=_order) if known[1:] else known, 1):

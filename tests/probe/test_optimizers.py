@@ -298,6 +298,22 @@ def test_a_resumed_launch_replaces_the_steps_after_its_checkpoint(run, tmp_path)
     assert run(train, 3, 5, saved, folder="resumed") == whole
 
 
+def test_a_parameter_that_a_resume_forgot_still_goes_on_with_the_others(in_child, tmp_path):
+    def train(saved, resumes):
+        model = network()
+        if resumes:
+            model[0].load_state_dict(torch.load(saved))
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+        for _ in range(2):
+            backward(model)
+            optimizer.step()
+        torch.save(model[0].state_dict(), saved)
+
+    in_child(train, str(tmp_path / "saved.pt"), False, folder="both")
+    tensors, _ = in_child(train, str(tmp_path / "saved.pt"), True, folder="both")
+    assert {copy.steps for copy in tensors.first_copies()} == {4}
+
+
 def test_sharded_ranks_log_their_own_part_and_add_no_collective(in_child):
     def train(rank):
         from torch.distributed.fsdp import fully_shard

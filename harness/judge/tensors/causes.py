@@ -1,7 +1,7 @@
 """Says how two sides' tensors differ, as a person would."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -142,42 +142,54 @@ def _sentence(shifts: Sequence[Shift], names: Sequence[str], contrast: Contrast)
 
 def before_gradients(
     causes: Sequence[Cause], base: Tensors, head: Tensors, noise: Sequence[Tensors]
-) -> Iterator[Cause]:
+) -> list[Cause]:
     """What differs on the way to a gradient. Most of it only says where a moved gradient began."""
-    first_gradient = min((cause.step for cause in causes if cause.needs_samples), default=None)
-    other_tokens = forward.tokens_part_at(base, head)
-    has_other_tokens = first_gradient is not None and other_tokens == first_gradient
-    stage: Stage = "rollout" if base.draws and not forward.drew_alike(base, head) else "data"
-    # Another count may be no more than other padding.
-    if other_tokens is not None and stage == "data":
-        has_other_tokens &= base.tokens[other_tokens][0] == head.tokens[other_tokens][0]
-    if option := forward.changed_option(base, head):
-        call, name, old, new = option
-        sentence = f"`{call.name}` has {name}={new}, and had {name}={old}."
-        yield Cause(0, "loss", sentence, (), (), call.name, call.source, True, needs_samples=False)
-    elif module := forward.first_module(base, head, noise):
-        is_of_tokens = has_other_tokens and other_tokens == 0
-        if module.is_proof or (first_gradient == 0 and module.has_gradient and not is_of_tokens):
-            where = f"`{module.name}`" if module.name else "the model's own forward method"
-            sentence = f"The forward pass first differs in {where}, by {percent(module.size)}."
-            is_certain = module.is_proof and module.excess > _FAR_BEYOND
-            yield Cause(
-                0,
-                "loss",
-                sentence,
-                (),
-                [module.rank],
-                module.name or None,
-                module.source,
-                is_certain,
-            )
-    if drawn := forward.first_draw_shift(base, head, noise):
+    moved_at = min((cause.step for cause in causes if cause.needs_samples), default=None)
+    drawn = forward.first_draw_shift(base, head, noise)
+    tokens = _of_tokens(base, head, moved_at, drawn)
+    module = _of_module(base, head, noise, moved_at == 0 and not tokens)
+    if tokens and tokens.stage == "data":
+        return [cause for cause in (tokens, module) if cause]
+    sampler = None
+    if drawn:
         sentence = f"The sampler gives its tokens other probabilities, by {percent(drawn.size)}."
         if drawn.overruled:
             sentence = f"The sampler drew other tokens {percent(drawn.overruled)} of the time."
-        yield Cause(drawn.step, "rollout", sentence, ranks=[drawn.rank])
-    if has_other_tokens and other_tokens is not None:
-        yield Cause(other_tokens, stage, "The sides trained on different tokens.", is_certain=True)
+        sampler = Cause(drawn.step, "rollout", sentence, ranks=[drawn.rank])
+    return [cause for cause in (module, sampler, tokens) if cause]
+
+
+def _of_tokens(
+    base: Tensors, head: Tensors, step: int | None, drawn: forward.DrawShift | None
+) -> Cause | None:
+    """If the tokens first differ at the step where the gradients do."""
+    if step is None or forward.tokens_part_at(base, head) != step:
+        return None
+    stage: Stage = "data"
+    if base.draws and not forward.drew_alike(base, head):
+        stage = "rollout"
+    elif base.draws and not (drawn and drawn.step <= step):
+        stage = "advantage"  # The samples were the same, so others were chosen from among them.
+    elif base.tokens[step][0] != head.tokens[step][0] and not drawn:
+        return None  # Another count may be no more than other padding.
+    return Cause(step, stage, "The sides trained on different tokens.", is_certain=True)
+
+
+def _of_module(
+    base: Tensors, head: Tensors, noise: Sequence[Tensors], gradient_moved: bool
+) -> Cause | None:
+    if option := forward.changed_option(base, head):
+        call, name, old, new = option
+        sentence = f"`{call.name}` has {name}={new}, and had {name}={old}."
+        cause = Cause(0, "loss", sentence, module=call.name, source=call.source)
+        return replace(cause, is_certain=True, needs_samples=False)
+    module = forward.first_module(base, head, noise)
+    if not (module and (module.is_proof or (gradient_moved and module.has_gradient))):
+        return None
+    where = f"`{module.name}`" if module.name else "the model's own forward method"
+    sentence = f"The forward pass first differs in {where}, by {percent(module.size)}."
+    cause = Cause(0, "loss", sentence, (), [module.rank], module.name or None, module.source)
+    return replace(cause, is_certain=module.is_proof and module.excess > _FAR_BEYOND)
 
 
 def _listed(names: Sequence[str]) -> str:

@@ -105,7 +105,7 @@ def _weigh(
         measured = [run for run in noise if noise[run]]
         # Other weights at the start, or before a step, are the cause of all that follows them.
         weights = [cause for cause in causes if cause.is_of_weights]
-        early = [*before_gradients(causes, base, head, measured)] if until else []
+        early = before_gradients(causes, base, head, measured) if until else []
         causes = [*unpaired, *weights, *early, *(c for c in causes if not c.is_of_weights)]
         verdict = replace(verdict, sampler_rounded=forward.sampler_rounded(base, head, measured))
     causes = [cause for cause in causes if cause.step < until or not cause.needs_samples]
