@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.reports import comparison_wording, parameter_map
+from harness.reports import comparison_wording, cost_wording, parameter_map
 from harness.reports.output import INDEX, Output
 from harness.reports.render import render, write_assets
 from harness.reports.timeline import ReportError
@@ -57,6 +57,7 @@ def write_comparison_page(output: Output, record: RunRecord, has_overview: bool 
         has_overview=has_overview,
         comparison=comparison,
         words=comparison_wording,
+        costs=cost_wording,
         layout=parameter_map,
         plots=plots,
         data={

@@ -11,6 +11,7 @@ from harness.reports.changes import bisect_command, reproduce_command
 from harness.reports.comparison_page import write_comparison_page
 from harness.reports.output import Output
 from harness.reports.render import as_script, render
+from harness.reports.verification_page import write_verification_page
 from harness.runs.changes import changed_packages
 from harness.runs.curves.figures import Figure, figure_of
 from harness.runs.curves.sketch import Band, Sketch, reward_pairs
@@ -70,6 +71,8 @@ def write_run_page(output: Output, attempts: Sequence[RunRecord], place: Place) 
     output.write(f"runs/{record.id}.html", page)
     if record.comparison is not None:
         write_comparison_page(output, record)
+    if record.verification is not None:
+        write_verification_page(output, record)
 
 
 def _write_bands(output: Output, sketch: Sketch) -> str | None:

@@ -10,8 +10,16 @@ from harness.reports import comparison_wording as words
 from harness.reports.comparison_page import write_lone_page
 from harness.reports.pages import write_report
 from harness.reports.parameter_map import MAX_KINDS, maps_of, shade_of
-from harness.runs.comparison import Comparison, CurvePair, Move, SideFacts, TensorMove
+from harness.runs.comparison import (
+    Comparison,
+    CurvePair,
+    Move,
+    PackageDifference,
+    SideFacts,
+    TensorMove,
+)
 from harness.runs.folder import save_record
+from harness.runs.usage import Cost, Ratio
 
 BASE, HEAD = "a" * 40, "b" * 40
 
@@ -127,6 +135,14 @@ def test_the_page_names_what_moved_and_keeps_names_as_text(stored, project):
     assert "1 of 1 parameter moved" in text_of(page) and "gradient 25% -" in text_of(page)
     assert "<code>&#34;&gt;&lt;b&gt;x</code> moved." in page.read_text()
     assert name not in page.read_text()
+
+
+def test_it_shows_time_memory_and_packages(stored, project):
+    slower = Ratio(ratio=1.5, low=1.4, high=1.6, status="fail", base=2, head=3)
+    bump = PackageDifference(name="torch", base="2.8", head="2.9", blamed=True)
+    comparison = stored(cost=Cost(step_time=slower), packages=[bump])
+    text = text_of(write_lone_page(comparison, project / "site"))
+    assert "step time 2 s 3 s 1.50 1.40 to 1.60 worse" in text and "torch 2.8 2.9 yes" in text
 
 
 def test_a_lone_page_has_no_dead_link_and_a_report_keeps_its_address(stored, nights, project):

@@ -26,7 +26,7 @@ def test_a_night_that_went_red_leads_to_its_commit_and_its_comparison(repo, page
     assert "watched" in red and "other" in red and "ada" in red
     page.click(f"#changes a:has-text('{culprit[:9]}')")
     page.wait_for_selector(".legendtext")
-    assert "changed at step 1" in page.locator("h1").inner_text()
+    assert "changed at step 1" in page.locator("#finding h3").inner_text()
     assert {"base", "head"} <= set(page.locator(".legendtext").all_text_contents())
 
     page.go_back()
