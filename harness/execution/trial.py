@@ -15,7 +15,7 @@ from harness.runs.masking import masked_record, secrets_of
 from harness.runs.plan import RunPlan
 from harness.runs.provenance import Checkout
 from harness.runs.record import OwnAccount, RunRecord, Trigger, verdict_fields
-from harness.runs.usage import peak_memory
+from harness.runs.usage import logged_memory, peak_memory
 
 
 @dataclass(frozen=True)
@@ -89,6 +89,7 @@ class Trial:
             hardware=self.hardware,
             ran_on=attempt.ran_on,
             peak_memory=peak_memory(plan.run_dir),
+            logged_memory=logged_memory(attempt.history),
             commit=self.checkout.commit,
             branch=self.checkout.branch,
             edits=self.checkout.edits,

@@ -6,7 +6,7 @@ from typing import Literal
 
 from check_metrics.schedule import Schedule
 from harness.recipe.model import Evidence, KnownDifference
-from harness.runs.comparison import Comparison
+from harness.runs.comparison import Comparison, StoredTrace
 from harness.runs.diff import Diff
 from harness.runs.trace import Trace
 
@@ -61,6 +61,9 @@ class Question:
     # The packages that differ, in the groups that can be swapped between the sides' environments.
     package_groups: Sequence[tuple[str, ...]] = ()
     code_differs: bool = True  # or the settings do, so that more than a package may be to blame
+    # For a nightly: the key of the accepted commit's trace, and the trace that was last stored.
+    stored_key: str | None = None
+    stored: StoredTrace | None = None
     seeds: SeedRules = SeedRules()
     cell: CellRules | None = None
 

@@ -41,6 +41,7 @@ from harness.judge.measurements import (
 from harness.judge.numbers import Examined, examine
 from harness.judge.saved import saved_files_differ
 from harness.judge.seeds import decide_by_seeds, whole_pair
+from harness.judge.stored_trace import against_stored
 from harness.runs.comparison import Comparison, Finding
 from harness.runs.plan import with_ends_of_controls
 from harness.runs.tensors import PREFIX
@@ -49,6 +50,16 @@ from harness.runs.trace import Trace
 
 def judge(question: Question, traces: Mapping[Run, Trace]) -> Comparison | Needs:
     """The comparison, or the runs that it needs next. Make those, and then ask again."""
+    result = _of_the_sides(question, traces)
+    if isinstance(result, Comparison) and (result.finding or result.same_sides):
+        try:
+            against_stored(question, Runs(traces), result)
+        except Needs as needs:
+            return needs
+    return result
+
+
+def _of_the_sides(question: Question, traces: Mapping[Run, Trace]) -> Comparison | Needs:
     result, runs = question.known.model_copy(deep=True), Runs(traces)
     status: Status = "incomplete"
     if question.obstacle:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from check_metrics.english import counted, some
-from harness.reports.cost_wording import cost_headline, cost_remarks, package_remarks
+from harness.reports.cost_wording import bump, cost_headline, cost_remarks, package_remarks
 from harness.runs.comparison import (
     Change,
     Comparison,
@@ -23,7 +23,12 @@ _MAX_STRETCHES = 12
 
 
 def headline(comparison: Comparison) -> str:
-    """Starts with the finding's own word."""
+    """Starts with the finding's own word, unless the code is not what changed."""
+    if comparison.since_stored:
+        module = comparison.where and comparison.where.module
+        place = f" in `{module}`" if module else _in_stage(comparison)
+        bumps = some([bump(package) for package in comparison.packages])
+        return f"same code; {bumps}; changed at step {comparison.first_step}{place}"
     return _finding(comparison) + cost_headline(comparison)
 
 
@@ -76,6 +81,8 @@ def next_step(comparison: Comparison) -> str | None:
     """What to do about a failure. The problems of any other result say that themselves."""
     if comparison.status != "fail":
         return None
+    if comparison.since_stored:
+        return "Pin the package that changed it, or accept the change with `converge accept`."
     if comparison.cost.fails:
         return "If that is meant, add --no-cost, or raise compare.cost_margin in the recipe."
     if comparison.saved:

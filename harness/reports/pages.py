@@ -22,6 +22,7 @@ from harness.reports.render import render, sign_of, write_assets
 from harness.reports.run_page import Place, write_run_page
 from harness.reports.timeline import Line, ReportError, Timeline, read_timeline
 from harness.reports.triage import Finding, Triage, triage_of
+from harness.reports.unusual_costs import unusual_costs
 from harness.reports.verification_page import write_verification_page
 from harness.reports.workers import spread
 from harness.runs.comparison import Change
@@ -116,6 +117,7 @@ class _Writer:
     changes: _Changes = field(default_factory=list)
     shown: dict[str, Summary] = field(default_factory=dict)
     drift: Tally = field(default_factory=Tally)
+    unusual: dict[str, list[str]] = field(default_factory=dict)  # by run
 
     def write(self, comparisons: list[RunRecord]) -> None:
         count = len(self.triage.findings)
@@ -123,7 +125,8 @@ class _Writer:
             parts = [self._write_part(number) for number in range(count)]
         else:
             parts = spread(self._write_part, count)
-        for shown, written, drift, changes in parts:
+        for shown, written, drift, changes, unusual in parts:
+            self.unusual |= unusual
             self.changes += changes
             self.shown |= shown
             self.drift += drift
@@ -140,11 +143,14 @@ class _Writer:
             self._write_branch(branch)
         self._write_overview(branches, comparisons)
 
-    def _write_part(self, number: int) -> tuple[dict[str, Summary], set[str], Tally, _Changes]:
+    def _write_part(
+        self, number: int
+    ) -> tuple[dict[str, Summary], set[str], Tally, _Changes, dict[str, list[str]]]:
         """One recipe's pages. A worker shares no memory, so it hands back what it wrote."""
         part = replace(self, output=Output(self.output.folder), shown={}, drift=Tally(), changes=[])
+        part.unusual = {}
         part._write_line(self.triage.findings[number])
-        return part.shown, part.output.written, part.drift, part.changes
+        return part.shown, part.output.written, part.drift, part.changes, part.unusual
 
     def _write_line(self, finding: Finding) -> None:
         line = finding.line
@@ -172,6 +178,8 @@ class _Writer:
         notes = self.notes[line.recipe]
         write_recipe_page(self.output, finding, firsts, drift, notes, self.store)
         self.changes += changes_in(firsts)
+        if finding.night == self.triage.night and (said := unusual_costs(finding.record, firsts)):
+            self.unusual[finding.record.id] = said
 
     def _write_branch(self, branch: Branch) -> None:
         page = f"branches/{page_name(branch.name)}"
@@ -214,6 +222,7 @@ class _Writer:
             last_start=max(f.record.started for f in self.triage.findings),
             common_changes=partial(common_changes, store=self.store),
             drift=self.drift,
+            unusual=self.unusual,
             branches=branches,
             notes=self.notes,
             changing=changing_commits(self.changes),

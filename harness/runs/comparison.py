@@ -69,6 +69,22 @@ class PackageDifference(_Part):
     blamed: bool = False
 
 
+class StoredTrace(_Part):
+    """Enough of the accepted commit's short run to compare it with the same run on later nights."""
+
+    key: str  # of the acceptance and the settings that it holds for
+    packages: dict[str, str]
+    ran_on: str | None
+    logged: dict[str, dict[int, float]]
+    # By parameter and by step, their norms.
+    gradients: dict[str, dict[int, float]]
+    updates: dict[str, dict[int, float]]
+
+    @property
+    def parameters(self) -> list[str]:
+        return list(self.gradients)
+
+
 class CurvePair(_Part):
     """One metric on both sides, for a plot. `allowed` is the difference that rounding explains."""
 
@@ -149,6 +165,8 @@ class Comparison(_Part):
     # Of a change, if the packages differ and runs could tell.
     to_blame: Literal["code", "packages", "both"] | None = None
     cost: Cost = Cost()
+    stored: StoredTrace | None = None  # which each night hands on to the next
+    since_stored: bool = False  # The finding is of the accepted commit, then and now.
     pairs: int = 0
     seeds_say: str | None = None
     differences: list[SeedDifference] = []
@@ -169,4 +187,4 @@ class Comparison(_Part):
 
     def summary(self) -> dict[str, Any]:
         """What commands print as JSON."""
-        return self.model_dump(mode="json", exclude={"curves", "tensors", "files"})
+        return self.model_dump(mode="json", exclude={"curves", "stored", "tensors", "files"})

@@ -71,6 +71,7 @@ class RunRecord(BaseModel):
     night: str | None = Field(default=None, max_length=64)  # the plan or suite call that ran it
     ran_on: str | None = None  # the model of GPU, or else of CPU
     peak_memory: int | None = None  # in bytes, of all its processes on one node
+    logged_memory: dict[str, float] = {}  # the peak of each such metric, in its own unit
     comparison: Comparison | None = None  # of which this run was the head
     verification: Verification | None = None
     own: OwnAccount | None = None

@@ -14,13 +14,16 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from check_metrics import SourceError
+from check_metrics import History, SourceError
+from check_metrics.names import is_machine_quantity, words_of
 from harness.launchers.node.usage import FOLDER
 from harness.runs.source import MetricsSource
 
 Record = dict[str, Any]
 # The first steps compile, fill caches and create the optimizer's state.
 _WARM_UP_SHARE = 0.25
+_MEMORY, _NOT_IN_USE = {"memory", "mem", "rss", "vram"}, {"free", "available", "time"}
+_MAX_LOGGED = 32
 _MAX_READS = 48  # of the log as it was earlier, to see which step a write belonged to
 
 
@@ -97,6 +100,17 @@ class _Progress:
 def peak_memory(run_dir: Path) -> int | None:
     """Of all the run's processes together, on the node that used the most."""
     return max((record["peak_memory"] for record in _supervisors(run_dir)), default=None)
+
+
+def logged_memory(history: History) -> dict[str, float]:
+    """A trainer's own figures are all there is of a GPU's memory in a run without the probe."""
+    peaks = {}
+    for metric, logged in history.items():
+        words = words_of(metric)
+        if words & _MEMORY and not words & _NOT_IN_USE and is_machine_quantity(metric):
+            values = logged.values() if isinstance(logged, dict) else [logged]
+            peaks[metric] = max(filter(math.isfinite, values), default=0.0)
+    return {metric: peaks[metric] for metric in sorted(peaks)[:_MAX_LOGGED]}
 
 
 def read_usage(

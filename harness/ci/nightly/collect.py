@@ -1,6 +1,7 @@
 """Loads a plan's results into the store. Whatever was planned gets a record, reported or not."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from check_metrics import History
@@ -17,6 +18,7 @@ from harness.ci.nightly.uploads import PlannedRecipe, Upload, read_uploads
 from harness.judge.verdicts import NEVER_REPORTED, STOPPED_BY_SOMEONE
 from harness.launchers.endings import CANNOT_RUN, TIMEOUT
 from harness.recipe.project import Project
+from harness.reports.unusual_costs import MAX_NIGHTS, unusual_costs
 from harness.runs.baselines.pinned import hardware_of
 from harness.runs.baselines.reference import Reference, reference_for
 from harness.runs.plan import plan_run
@@ -64,9 +66,18 @@ def collect(
             )
             store.save(judged[-1].record, History({}))
     if plan.trigger == "nightly":
+        judged = [_with_unusual_costs(one, store) for one in judged]
         # The job that plans may only read the store, so the night is stored here.
         store.save_night(Night(plan.id, plan.title, plan.made, plan.branch, plan.commit, hardware))
     return judged
+
+
+def _with_unusual_costs(judged: Judged, store: Store) -> Judged:
+    record = judged.record
+    nights = store.runs(record.recipe, trigger="nightly", attempt=0, limit=MAX_NIGHTS + 1)
+    earlier = store.records(night.id for night in nights)
+    tonight = next((stored for stored in earlier if stored.id == record.id), record)
+    return replace(judged, unusual=unusual_costs(tonight, earlier))
 
 
 def _settle(

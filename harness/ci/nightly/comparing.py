@@ -27,6 +27,7 @@ def run_comparison(plan: Plan, entry: Entry, project: Project, listener: Listene
     # Whether any of a pull request's recipes ran its change is known only once all have reported.
     request = Request(base, expect=entry.compare.expect, accepted=base is None, allow_untested=True)
     request = request if entry.may_rerun else replace(request, max_pairs=0)
+    request = replace(request, is_nightly=plan.trigger == "nightly", stored=entry.compare.stored)
     try:
         launcher = make_launcher(project, None)
         session = Session(project, launcher, listener, "compare", None, night=plan.id)
@@ -35,8 +36,9 @@ def run_comparison(plan: Plan, entry: Entry, project: Project, listener: Listene
         result = Comparison(recipe=entry.recipe, problems=[str(error)])
     if plan.trigger == "nightly" and result.same_sides:
         result.status, result.problems = "pass", []  # There is nothing to do.
+    is_by_a_commit = result.finding == "changed" and not result.since_stored
     ends = result.base.commit, result.head.commit
-    if plan.trigger == "nightly" and result.finding == "changed" and ends[0] and ends[1]:
+    if plan.trigger == "nightly" and is_by_a_commit and ends[0] and ends[1]:
         with suppress(ConvergeError):  # The finding stands without the commits' names.
             result.commits = changing_commits(session, template, (ends[0], ends[1]))
     result.files = result.files[:_MAX_FILES]
@@ -78,7 +80,7 @@ def _believed(claimed: Comparison, planned: PlannedRecipe) -> Comparison:
     is_judged = claimed.finding or (claimed.same_sides and planned.plan.trigger == "nightly")
     if not is_judged or claimed.problems or claimed.recipe != planned.entry.recipe:
         least = "incomplete"
-    elif claimed.finding == "changed" and expect == "same":
+    elif claimed.finding == "changed" and expect == "same" and not claimed.since_stored:
         least = "fail"
     elif claimed.finding in ("changed", "unrepeatable") and not claimed.pairs:
         least = "suspect"

@@ -44,6 +44,7 @@ class Judged:
     verdict: Verdict
     explanation: Explanation | None = None
     comparison: Comparison | None = None
+    unusual: Sequence[str] = ()  # sentences on its time and memory
     verification: Verification | None = None
 
     @property

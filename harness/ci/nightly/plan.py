@@ -9,7 +9,7 @@ from pydantic import AwareDatetime, BaseModel, Field
 from check_metrics import ConvergeError
 from harness.files import read_stored, write_whole
 from harness.recipe.project import Project
-from harness.runs.comparison import Expectation
+from harness.runs.comparison import Expectation, StoredTrace
 from harness.runs.provenance import checkout_at
 
 PLAN_FILE = "plan.json"
@@ -39,6 +39,7 @@ class LeftOut(BaseModel):
 class CompareWith(BaseModel):
     base: str | None = None  # by default, the recipe's accepted commit
     expect: Expectation | None = None  # by default, the recipe's
+    stored: StoredTrace | None = None  # of the accepted commit, from an earlier night
     allow_untested: bool = False
 
 

@@ -28,6 +28,7 @@ from harness.recipe.project import Project
 from harness.recipe.site.runners import runner_for
 from harness.runs.baselines.nights import earlier_passes, rolling_runs
 from harness.runs.baselines.pinned import hardware_of
+from harness.runs.comparison import StoredTrace
 from harness.runs.plan import RunPlan, plan_run
 from harness.runs.provenance import Checkout, checkout_at
 from harness.runs.store import Store, open_store
@@ -79,7 +80,7 @@ def make_plan(
             entry.trains = False
             _add_comparison(entry, run, compare_only)
         elif trigger == "nightly" and run.recipe.compare.nightly:
-            _add_comparison(entry, run, CompareWith())
+            _add_comparison(entry, run, CompareWith(stored=_stored_trace(run, project)))
         if verify_only or (trigger == "nightly" and run.recipe.verify.nightly):
             entry.trains = not verify_only
             _add_verification(entry, whole, run)
@@ -97,6 +98,15 @@ def make_plan(
         jobs=jobs,
         warnings=warnings,
     )
+
+
+def _stored_trace(run: RunPlan, project: Project) -> StoredTrace | None:
+    """A night that was lost has not handed it on, so the search goes back a little further."""
+    store, hardware = open_store(project), hardware_of(run, project)
+    nights = store.runs(run.recipe.name, trigger="nightly", hardware=hardware, attempt=0, limit=30)
+    records = store.each_record((night.id for night in nights), sketches=False)
+    traces = (record.comparison.stored for record in records if record.comparison is not None)
+    return next(filter(None, traces), None)
 
 
 def _add_comparison(entry: Entry, run: RunPlan, compare: CompareWith) -> None:

@@ -30,6 +30,7 @@ def job_summary(plan: Plan, judged: Sequence[Judged], triage: Triage) -> str:
         *(f"> [!WARNING]\n> {code(warning, 500)}" for warning in plan.warnings),
         *_sections(triage, {record.recipe for record in records}),
         *_first_signs(judged),
+        *_unusual(judged),
         *_changes(triage, {record.recipe for record in records}),
         folded("Every recipe", [_overview(judged)]),
         *(
@@ -72,6 +73,16 @@ def _first_signs(judged: Sequence[Judged]) -> Iterator[str]:
     ]
     if lines:
         yield "### What went wrong first\n\n" + "\n".join(lines)
+
+
+def _unusual(judged: Sequence[Judged]) -> Iterator[str]:
+    lines = [
+        f"- {name(one.record.recipe)}: {code(sentence, 500)}"
+        for one in judged
+        for sentence in one.unusual
+    ]
+    if lines:
+        yield "### Time and memory far above the nights before\n\n" + "\n".join(lines)
 
 
 def _changes(triage: Triage, planned: set[str]) -> Iterator[str]:

@@ -108,6 +108,7 @@ class _LineBuffered:
 
     def __init__(self, opener: Callable[..., Any], metrics: str) -> None:
         functools.update_wrapper(self, opener)
+        self.__module__ = "builtins"  # where pickle finds it by name
         self._open, self._metrics = opener, metrics + os.sep
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

@@ -21,8 +21,10 @@ from harness.execution.session import Session
 from harness.execution.trees import NotPrepared, Trees
 from harness.git import repository_of
 from harness.judge.asking import HEAD
+from harness.recipe.identity import fingerprint
 from harness.recipe.template import RecipeTemplate
 from harness.recipe.tree import TreeCopy
+from harness.runs.baselines.accepted import read_accepted
 from harness.runs.comparison import CHECK, Comparison
 from harness.runs.diff import Diff
 from harness.runs.folder import save_record
@@ -122,6 +124,11 @@ class _PairMaker:
         pair = Pair(project, base, head, request, self._diffs[keys], launches_head=True)
         if request.cost and (settings := head.template.outline.compare).cost:
             pair.question = replace(pair.question, cost_margin=settings.cost_margin)
+        if request.is_nightly and request.accepted:
+            bases, accepted = pair.sides["base"], read_accepted(template, project)[-1]
+            made_of = [commits[0], str(accepted.date), base.template.fingerprint]
+            key = fingerprint({"trace": [*made_of, bases.steps, bases.seed]})
+            pair.question = replace(pair.question, stored_key=key, stored=request.stored)
         known, selector = pair.question.known, project.catalog.selector_of(template)
         known.reproduce = request.command(selector, known, pair.sides["head"].steps)
         return pair

@@ -14,7 +14,7 @@ from harness.recipe.overrides import Override
 from harness.recipe.project import Project
 from harness.recipe.template import RecipeTemplate
 from harness.runs.baselines.accepted import baselines_file, read_accepted
-from harness.runs.comparison import Comparison, Expectation
+from harness.runs.comparison import Comparison, Expectation, StoredTrace
 
 _DEFAULT_BRANCHES = ("origin/HEAD", "origin/main", "main", "origin/master", "master")
 
@@ -43,6 +43,9 @@ class Request:
     base_python: Path | None = None
     python: Path | None = None  # of the head
     cost: bool = True
+    # A nightly also compares the accepted commit with its `stored` trace, and stores one at first.
+    is_nightly: bool = False
+    stored: StoredTrace | None = None
 
     def __post_init__(self) -> None:
         if self.steps is not None and not (isinstance(self.steps, int) and self.steps >= 1):

@@ -2,10 +2,13 @@
 
 import json
 import shutil
+import venv
 
 import pytest
 
-from .workbench import converge, git
+from tests.wheels import install, wheel
+
+from .workbench import TRAINER, converge, git
 
 
 @pytest.fixture
@@ -62,3 +65,31 @@ def test_a_comparison_that_is_due_and_missing_is_no_pass(repo):
             shutil.rmtree(report.parent)
     assert repo.collect().code == 3
     assert "The comparison never reported" in repo.summary.read_text()
+
+
+def test_a_package_that_changes_training_is_red_on_a_night_with_no_new_commit(repo, tmp_path):
+    venv.create(tmp_path / "venv", symlinks=True)
+    python = tmp_path / "venv/bin/python"
+
+    def upgrade(version, reward):
+        for old in tmp_path.glob("venv/lib/*/site-packages/scale*"):
+            shutil.rmtree(old)
+        install(python, wheel(tmp_path, "scale", version, f"REWARD = {reward}"))
+
+    upgrade("1", 0.95)
+    repo.write("train.py", "import scale\n" + TRAINER.replace("0.95", "scale.REWARD"))
+    repo.recipe("a", compare={"nightly": True}, command=[str(python), "train.py", "{{ run_dir }}"])
+    repo.commit()
+    assert converge("accept", "a", "--reason", "The start").code == 0
+    repo.commit()
+    assert repo.night().code == 0
+    upgrade("2", 0.95)
+    assert repo.night().code == 0
+    upgrade("3", 0.97)
+    assert repo.night().code == 1
+    assert converge("report", "--out", tmp_path / "site").code == 0
+    said = "same code; scale 1 to 3; changed at step 1"
+    assert said in repo.summary.read_text() and said in (tmp_path / "site/index.html").read_text()
+    assert converge("accept", "a", "--reason", "Meant").code == 0
+    repo.commit()
+    assert repo.night().code == 0
