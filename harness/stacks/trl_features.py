@@ -299,13 +299,13 @@ class _Run:
             (
                 self["loss_type"] in ("dapo", "cispo", "vespo"),
                 halves,
-                0.25,
+                0.6 if self["mask_truncated_completions"] else 0.25,  # Few tokens may be left.
                 "This loss divides by the number of tokens in each generation batch.",
             ),
             (
                 self["loss_type"] == "bnpo",
                 splits,
-                0.4,
+                1.0,  # TRL sorts a step's samples by length, so its micro-batches are far apart.
                 "The bnpo loss divides by the number of tokens in each micro-batch.",
             ),
             (
@@ -324,7 +324,7 @@ class _Run:
                 self["scale_rewards"] == "batch"
                 or self["multi_objective_aggregation"] == "normalize_then_sum",
                 halves,
-                0.4,
+                0.6,
                 "Advantages are scaled by the spread in each generation batch.",
             ),
             (
