@@ -29,12 +29,8 @@ def headline(comparison: Comparison) -> str:
         place = f" in `{module}`" if module else _in_stage(comparison)
         bumps = some([bump(package) for package in comparison.packages])
         return f"same code; {bumps}; changed at step {comparison.first_step}{place}"
-    return _finding(comparison) + cost_headline(comparison)
-
-
-def _finding(comparison: Comparison) -> str:
     under = f", with {comparison.feature} on" if comparison.feature and not comparison else ""
-    return _finding(comparison) + under
+    return _finding(comparison) + under + cost_headline(comparison)
 
 
 def _finding(comparison: Comparison) -> str:

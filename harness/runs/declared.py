@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -60,14 +60,23 @@ def declaring_files(tree: Path, subfolder: Path) -> list[Path]:
     return [path for path in found if path.is_file()]
 
 
-def read_declared(tree: Path, subfolder: Path, python: str) -> Declared:
-    """Leaves out what is not for this system or this version of Python, and the tree's own code."""
+def read_declared(
+    tree: Path, subfolder: Path, python: str, unchanged: Container[str] = ()
+) -> Declared:
+    """Leaves out what is not for this system or this version of Python, and the tree's own code.
+
+    A faulty file is passed over if it is `unchanged`, since it may be meant for another tool.
+    """
     markers = {"python_full_version": python, "python_version": python.rpartition(".")[0]}
     reader = _Reader(tree.resolve(), markers)
     for path in declaring_files(reader.tree, subfolder):
+        before = set(reader.declared.files)
         try:
             reader.read(path)
         except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+            if reader.name_of(path) in unchanged:
+                reader.declared.files = before
+                continue
             reason = str(error).partition("\n")[0].rstrip(".")
             raise UnreadablePackages(f"{reader.name_of(path)} cannot be read: {reason}.") from None
     return reader.declared
@@ -88,7 +97,7 @@ class _Reader:
         else:
             parse = self._lock if path.name == "uv.lock" else self._project
             found = parse(tomllib.loads(self._text(path)), self.name_of(path))
-        self.declared.packages += found
+        self.declared.packages += list(found)  # all of the file's, or none
 
     def _text(self, path: Path) -> str:
         self.declared.files.add(self.name_of(path))

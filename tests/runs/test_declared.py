@@ -91,6 +91,16 @@ def test_a_faulty_file_is_named(declared, files):
         declared(files)
 
 
+def test_a_faulty_file_that_no_side_changed_is_passed_over(tmp_path):
+    (tmp_path / "requirements.txt").write_text("trl==1")
+    (tmp_path / "requirements-conda.txt").write_text("numpy\npython=3.11")
+    found = read_declared(tmp_path, Path(), "3.11.7", unchanged={"requirements-conda.txt"})
+    assert ([each.text for each in found.packages], found.files) == (
+        ["trl==1"],
+        {"requirements.txt"},
+    )
+
+
 def flavours(version):
     return {f"requirements-{kind}.txt": f"torch=={version}+{kind}" for kind in ("cpu", "cuda")}
 

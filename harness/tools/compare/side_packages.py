@@ -84,7 +84,8 @@ def _with_declared(
         return tree, SidePackages()
     python = trainer_python(plan.job)
     installed = installed_in(python)
-    own, *others = (read_declared(t.copy, subfolder, installed["python"].version) for t in trees)
+    version, unchanged = installed["python"].version, tree.files.keys() - differing
+    own, *others = (read_declared(one.copy, subfolder, version, unchanged) for one in trees)
     lack = lack_of(own.packages, [other.packages for other in others], installed)
     shared = set(own.packages).intersection(*(other.packages for other in others))
     if not names_its_python(plan.job) and shared.intersection(lack.install):
