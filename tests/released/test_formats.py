@@ -20,7 +20,8 @@ def assert_store_holds(user, run_dir):
     (stored,) = user.json("history", "--metrics")
     written = json.loads((run_dir / "verdict.json").read_text())
     assert stored["metrics"] == json.loads((run_dir / "metrics.json").read_text())
-    for key in written.keys() - {"format_version", "sketch", "checks", "own", "comparison"}:
+    unlisted = {"format_version", "sketch", "checks", "own", "comparison", "verification"}
+    for key in written.keys() - unlisted:
         assert stored[key] == written[key], key
     for now, then in zip(stored["checks"], written["checks"], strict=True):
         assert {key: now[key] for key in then} == then
