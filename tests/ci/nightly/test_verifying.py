@@ -2,6 +2,8 @@
 
 import json
 
+from .workbench import converge
+
 
 def test_a_night_is_red_for_a_feature_that_is_ignored_and_for_a_forged_pass(repo):
     features = {"brave": {"set": {"env.REWARD": 0.97}}, "idle": {"set": {"env.UNREAD": 1}}}
@@ -14,6 +16,8 @@ def test_a_night_is_red_for_a_feature_that_is_ignored_and_for_a_forged_pass(repo
         ("brave", "pass"),
         ("idle", "fail"),
     ]
+    converge("report", "--out", repo.scratch / "page")
+    assert len(list(repo.scratch.glob("page/verifications/*.html"))) == 1
 
     for path in repo.results.glob("*/test.json"):
         if (report := json.loads(path.read_text()))["verification"]:

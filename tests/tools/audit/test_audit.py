@@ -173,7 +173,7 @@ def test_audit_runs_stay_out_of_nights_and_estimates(lab):
     assert comparable_nights(plan, project, store) == []
     assert estimate(plan, project).basis == "timeout"
     timeline = read_timeline(store)
-    assert (timeline.nights, timeline.aside) == ([], [])
+    assert not (timeline.nights or timeline.aside)
     with pytest.raises(ConvergeError, match="has 0 trusted nightly runs"):
         lab.call("baseline", "pin", "mine", "--nights", 3)
 

@@ -40,7 +40,7 @@ def test_a_patch_is_planted_in_a_copy_and_the_copy_is_removed(lab, monkeypatch):
     result = lab.audit(controls=2)
     assert result["faults"]["flat"]["status"] == "caught"
     assert (lab.root / "train.py").read_text() == before
-    assert not list((lab.root / ".converge").rglob("train.py"))
+    assert not list(lab.root.glob(".converge/trees/[!.]*/"))  # A hidden one is being deleted.
 
 
 def test_every_run_gets_the_ignored_data_and_owns_what_it_writes(lab):
