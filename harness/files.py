@@ -42,6 +42,6 @@ def remove_folder(folder: Path) -> None:
         aside = folder.rename(folder.with_name(f".removed-{secrets.token_hex(6)}"))
         script = 'rm -rf "$0" || { chmod -R u+rwx "$0"; rm -rf "$0"; }'
         # The shell leaves it running and exits, so that nobody has to wait for it.
-        command = ["/bin/sh", "-c", f"({script}) &", aside]
+        command = ["/bin/sh", "-c", f"({script}) &", str(aside)]
         quiet = subprocess.DEVNULL
         subprocess.run(command, stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True)

@@ -56,6 +56,7 @@ class Question:
     advice: str = ""  # on how to make this stack repeat itself
     require_coverage: bool = False
     allow_untested: bool = False
+    allow_same_sides: bool = False  # as on a night with no new commit, which has nothing to do
     confirms: bool = True  # a difference by a second run, before it is red
     cost_margin: float | None = None  # None leaves time and memory out
     # The packages that differ, in the groups that can be swapped between the sides' environments.

@@ -47,11 +47,16 @@ from harness.runs.plan import with_ends_of_controls
 from harness.runs.tensors import PREFIX
 from harness.runs.trace import Trace
 
+_SAME_SIDES = (
+    "Both sides have the same code, settings and packages, so there is nothing to compare. "
+    "To check your last commit, give --base HEAD~1."
+)
+
 
 def judge(question: Question, traces: Mapping[Run, Trace]) -> Comparison | Needs:
     """The comparison, or the runs that it needs next. Make those, and then ask again."""
     result = _of_the_sides(question, traces)
-    if isinstance(result, Comparison) and (result.finding or result.same_sides):
+    if isinstance(result, Comparison) and (result.finding or result.status == "pass"):
         try:
             against_stored(question, Runs(traces), result)
         except Needs as needs:
@@ -64,6 +69,12 @@ def _of_the_sides(question: Question, traces: Mapping[Run, Trace]) -> Comparison
     status: Status = "incomplete"
     if question.obstacle:
         result.problems.append(question.obstacle)
+        return result
+    if result.same_sides:
+        if question.allow_same_sides:
+            result.status = "pass"
+        else:
+            result.problems.append(_SAME_SIDES)
         return result
     try:
         if question.cell:

@@ -62,8 +62,6 @@ def against_stored(question: Question, runs: Runs, result: Comparison) -> None:
     # Rounding can flip a sampled token, and all that follows then differs.
     may_be_chance = any(nudged) and first_jump(beyond) == beyond[0].step
     is_red = result.expect == "same" and not may_be_chance
-    if result.same_sides:
-        result.status, result.problems = "pass", []
     result.status = worst([result.status, "fail" if is_red else "suspect"])
     result.finding = "changed"
     result.same_sides, result.since_stored = False, True

@@ -39,12 +39,13 @@ def _finding(comparison: Comparison) -> str:
     others = {"parameter": comparison.parameters, "saved file": comparison.saved_files}
     *most, final = metrics, *(counted(count, noun) for noun, count in others.items() if count)
     metrics = " and ".join(filter(None, [", ".join(most), final]))
+    agree = "agrees" if comparison.compared == 1 and not most else "agree"
     match comparison.finding:
         case "identical":
             how = "in every printed digit" if comparison.as_printed else "bit for bit"
-            return f"identical: {metrics} agree {how} up to step {last}"
+            return f"identical: {metrics} {agree} {how} up to step {last}"
         case "rounding":
-            return f"rounding: {metrics} agree to within rounding up to step {last}"
+            return f"rounding: {metrics} {agree} to within rounding up to step {last}"
         case "unrepeatable":
             return f"unrepeatable from step {step}{_in_stage(comparison)}"
         case "changed" if comparison.saved:

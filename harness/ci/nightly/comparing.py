@@ -34,8 +34,6 @@ def run_comparison(plan: Plan, entry: Entry, project: Project, listener: Listene
         (result,) = compare(session, [template], request)
     except ConvergeError as error:
         result = Comparison(recipe=entry.recipe, problems=[str(error)])
-    if plan.trigger == "nightly" and result.same_sides:
-        result.status, result.problems = "pass", []  # There is nothing to do.
     is_by_a_commit = result.finding == "changed" and not result.since_stored
     ends = result.base.commit, result.head.commit
     if plan.trigger == "nightly" and is_by_a_commit and ends[0] and ends[1]:

@@ -135,7 +135,9 @@ def judge_together(
     verdict = replace(verdict, notes=tuple(dict.fromkeys([*verdict.notes, *notes])))
     counted = [attempt.history for attempt in attempts if attempt.counts]
     explanation = explain_if_red(reference.source, counted, verdict)
-    return Judged(planned, reference, attempts, verdict, explanation, comparison, verification)
+    return Judged(
+        planned, reference, attempts, verdict, explanation, comparison, verification=verification
+    )
 
 
 def judge_comparison(

@@ -190,7 +190,8 @@ def _spread_of(
 
 def _typical(noise: Floats, sizes: Floats) -> Floats:
     """One number's noise is a rough guide, so this is its median share over the steps."""
-    return _median(share(noise, sizes).T, sizes.T > 0).T * np.nan_to_num(sizes, posinf=0)
+    typical: Floats = _median(share(noise, sizes).T, sizes.T > 0).T * np.nan_to_num(sizes, posinf=0)
+    return typical
 
 
 def _median(table: Floats, is_counted: NDArray[np.bool_]) -> Floats:

@@ -34,7 +34,8 @@ class _Adam:
         )
         self.state = mean, square
         scale = np.sqrt(square / setting("correction2")) + setting("eps")
-        return -setting("lr") * (mean / setting("correction1") / scale + decay * self.is_decoupled)
+        direction: Floats = mean / setting("correction1") / scale + decay * self.is_decoupled
+        return direction * -setting("lr")
 
 
 class _AdamW(_Adam):
@@ -49,9 +50,8 @@ class _SGD:
         gradient, momentum = gradient + setting("weight_decay") * weight, setting("momentum")
         velocity = momentum * self.state[0] + gradient
         self.state = (velocity,)
-        return -setting("lr") * np.where(
-            setting("nesterov"), gradient + momentum * velocity, velocity
-        )
+        direction: Floats = np.where(setting("nesterov"), gradient + momentum * velocity, velocity)
+        return direction * -setting("lr")
 
 
 class Replay:

@@ -77,8 +77,8 @@ def _all_marks(
         joint = {result.check: result for result in results}
         for alone in judge.verdict([history], gating, advisory).checks:
             if isinstance(node := parsed[alone.check], nodes.BaselineCheck):
-                window = joint[alone.check].decided_on or alone.decided_on
-                marks[alone.check] = list(_baseline_marks(node, alone, window, history, judge))
+                steps = joint[alone.check].decided_on or alone.decided_on
+                marks[alone.check] = list(_baseline_marks(node, alone, steps, history, judge))
     return marks
 
 

@@ -58,7 +58,7 @@ def question_of(bases: SideRuns, heads: SideRuns, request: Request) -> Question:
     known.same_sides = is_alike and _have_the_same_code(project, bases, heads)
     return Question(
         known,
-        next(_obstacles(bases, heads, known), None),
+        next(_obstacles(bases, heads), None),
         diff,
         settings_differ=not is_alike,
         package_groups=package_groups(bases.side.tree, heads.side.tree),
@@ -79,6 +79,7 @@ def question_of(bases: SideRuns, heads: SideRuns, request: Request) -> Question:
         advice=heads.switches.advice,
         require_coverage=request.require_coverage,
         allow_untested=request.allow_untested,
+        allow_same_sides=request.is_nightly,
         seeds=SeedRules(
             [entry.check for entry in plan.recipe.checks],
             plan.recipe.check_texts(advisory=False),
@@ -109,7 +110,7 @@ def _remarks(base: Side, head: Side, edits: list[str]) -> Iterator[str]:
         yield f"The recipe differs: {some(edits, '; ')}."
 
 
-def _obstacles(bases: SideRuns, heads: SideRuns, known: Comparison) -> Iterator[str]:
+def _obstacles(bases: SideRuns, heads: SideRuns) -> Iterator[str]:
     for name, one in (("head", heads), ("base", bases)):
         if fault := one.side.packages.fault:
             yield f"The {name}'s environment cannot be built. {fault}"
@@ -124,11 +125,6 @@ def _obstacles(bases: SideRuns, heads: SideRuns, known: Comparison) -> Iterator[
                     f"Nothing in the recipe reads {key}, so setting it changes nothing. "
                     f"Use {{{{ {key} }}}} in its command or env."
                 )
-    if known.same_sides:
-        yield (
-            "Both sides have the same code, settings and packages, so there is nothing to compare. "
-            "To check your last commit, give --base HEAD~1."
-        )
 
 
 def _job_of(runs: SideRuns, template: RecipeTemplate) -> object:

@@ -23,7 +23,7 @@ FOLDER = "short-runs"
 def control_results(session: Session, run: Attempt) -> list[CheckResult]:
     plan = run.plan
     # Those that `matches_control` reads have run already, and shown whether there are tensors.
-    seen = [read_probe(Path(folder)).history for folder in run.control_dirs.values()]
+    seen = [read_probe(Path(folder)).tensors for folder in run.control_dirs.values()]
     names = [
         name
         for name, control in plan.recipe.controls.items()
