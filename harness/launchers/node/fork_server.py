@@ -60,7 +60,6 @@ class _Server:
         client.sendall(json.dumps({"refusal": refusal}).encode() + b"\n")
         if refusal:
             return
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         descendants = Descendants()
         if not (pid := os.fork()):
             client.close()
@@ -186,8 +185,11 @@ def main() -> None:
         del sys.modules[name]
     server = _Server(modules)
     sys.stdout.flush()
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while send_signal(int(harness), 0):
+        # Waiting for the forks adds their CPU time to ours, so that `time` tells the truth.
+        with contextlib.suppress(ChildProcessError):
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
         if not select.select([listener], [], [], 1)[0]:
             continue
         with listener.accept()[0] as client:
