@@ -71,7 +71,7 @@ def verify(
 
     def listen(event: Event) -> None:
         """Hundreds of short runs would each print their folder."""
-        if verbose or isinstance(event, Notice):
+        if isinstance(event, Notice):
             progress(event)
 
     session = Session(project, make_launcher(project, launcher), listen, "compare", jobs)
@@ -80,7 +80,7 @@ def verify(
         for one in previews:
             print_preview(results, one, verbose)
         if as_json:
-            print_json([one.model_dump(mode="json") for one in previews])
+            print_json([one.summary() for one in previews])
         return
     verifications = verify_recipes(
         session,

@@ -105,7 +105,7 @@ class SideFailed(Exception):
         which = f"{run.side}'s control {run.control!r}" if run.control else run.side
         when = ", run again," * bool(run.repeat) or ", in a full run," * run.whole
         super().__init__(f"The {which}{when} cannot be compared. {trace.fault}")
-        self.trace = trace
+        self.run, self.trace = run, trace
 
 
 @dataclass(frozen=True)

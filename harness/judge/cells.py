@@ -5,13 +5,14 @@ rightly differ, as a loss does that is the last micro-batch's.
 """
 
 import glob
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
 from check_metrics.judge import Judge
-from check_metrics.names import is_counter, is_machine_quantity
+from check_metrics.names import is_counter, is_machine_quantity, stage_of
 from check_metrics.verdict import Status
-from harness.judge.asking import BASE, HEAD, CellRules, Question, Run, Runs
+from harness.judge.asking import BASE, HEAD, CellRules, Question, Run, Runs, SideFailed
 from harness.judge.describing import describe
 from harness.judge.measurements import measurements_of, says_something, shared_metrics
 from harness.judge.numbers import Examined, examine
@@ -24,6 +25,22 @@ _LOGGED_SHARE, _LOGGED_LEAST = 1e-3, 1e-5
 
 
 def cell_status(question: Question, rules: CellRules, runs: Runs, result: Comparison) -> Status:
+    try:
+        return _status(question, rules, runs, result)
+    except SideFailed as failure:
+        which, trace = _name_of(failure.run.side, rules), failure.trace
+        result.problems += [f"{which} cannot be judged. {trace.fault}", *trace.hints]
+        result.log_tail = list(trace.log_tail)
+        return "incomplete"
+
+
+def _name_of(side: str, rules: CellRules) -> str:
+    if side == "base":
+        return "The run to compare with"
+    return f"The run under {rules.control}" if rules.control else "The run with the feature on"
+
+
+def _status(question: Question, rules: CellRules, runs: Runs, result: Comparison) -> Status:
     base, head = runs.need(BASE, HEAD)
     result.problems += _lacks(question, rules, base, head)
     if result.problems:
@@ -78,15 +95,25 @@ def _lacks(question: Question, rules: CellRules, base: Trace, head: Trace) -> It
     before, after = (measurements_of(one, question.ignore, frozenset()) for one in (base, head))
     if not any(says_something(before, metric) for metric in shared_metrics(before, after)):
         yield "The runs log nothing but times, counters and learning rates. Log a loss or a reward."
-    norms = [copy.norms for one in (base, head) for copy in one.tensors.first_copies()]
-    if base.tensors and head.tensors and not any((steps > 0).any() for steps in norms):
-        yield (
-            "The gradient is zero or NaN at every step. Give a task that the model sometimes gets "
-            "right, or a larger batch, under verify.set."
-        )
+    # Where only a control's run has such a gradient, the control has changed training.
+    for side, trace in {"base": base, **({} if rules.control else {"head": head})}.items():
+        norms = [norm for copy in trace.tensors.first_copies() for norm in copy.norms]
+        if not all(map(math.isfinite, norms or _logged_losses_and_norms(trace))):
+            yield f"{_name_of(side, rules)} has a loss or a gradient that is NaN or infinite."
+        elif norms and not any(norms):
+            yield (
+                f"{_name_of(side, rules)} has a gradient of zero at every step. Give a task that "
+                "the model sometimes gets right, or a larger batch, under verify.set."
+            )
     for evidence in rules.evidence:
         if Judge(base.schedule).verdict([base.history], [evidence.check]).status != "pass":
             yield evidence.lacks
+
+
+def _logged_losses_and_norms(trace: Trace) -> Iterator[float]:
+    for metric, points in trace.history.items():
+        if isinstance(points, dict) and stage_of(metric) in ("loss", "gradient"):
+            yield from points.values()
 
 
 def _samples_differ(examined: Examined, result: Comparison) -> bool:

@@ -42,7 +42,8 @@ class ForkingLauncher(LocalLauncher):
 
     def preload(self, recipe: str, python: Sequence[str], modules: Sequence[str]) -> None:
         """Has the recipe's jobs forked from `python`, once that has imported the modules."""
-        self._preloads[recipe] = python, modules
+        # Every torch optimizer imports this when it is made, which takes longer than torch itself.
+        self._preloads[recipe] = python, [*modules, *["torch._dynamo"] * ("torch" in modules)]
 
     def submit(self, job: Job) -> str:
         # CUDA cannot be used after a fork, and Ray starts its workers in a way of its own.

@@ -31,7 +31,8 @@ def cell_name(cell: Cell) -> str:
 def extent(cause: Cause) -> str:
     features = some([feature_name(feature) for feature in cause.features])
     controls = some([control or EFFECT for control in cause.controls])
-    return f"{counted(cause.cells, 'cell')}: {features}, under {controls}."
+    example = f" The plainest is {cell_name(cause.example)}." * (len(cause.controls) > 1)
+    return f"{counted(cause.cells, 'cell')}: {features}, under {controls}.{example}"
 
 
 def what_moved(cell: Cell) -> str:

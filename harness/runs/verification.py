@@ -106,3 +106,9 @@ class Preview(_Part):
     basis: str | None  # for the time of a full run: past runs, or its timeout
     gpu_hours: float | None
     uncovered: dict[str, str] = {}
+    problems: list[str] = []  # why no cell would run
+
+    def summary(self) -> dict[str, Any]:
+        """What commands print as JSON. No cell has a status yet."""
+        cells = [cell.model_dump(mode="json") | {"status": None} for cell in self.cells]
+        return self.model_dump(mode="json") | {"cells": cells}

@@ -56,7 +56,8 @@ class TrlStack:
 
     def invocation(self, recipe: Recipe, seed: int, run_dir: Path) -> Invocation:
         call = self.parser_call(recipe, seed, run_dir)
-        start = [*call.python, str(run_dir / RESUME_SCRIPT), str(run_dir / CHECKPOINTS)]
+        # The script only starts another Python, so -I spares it the probe and a fork.
+        start = [*call.python, "-I", str(run_dir / RESUME_SCRIPT), str(run_dir / CHECKPOINTS)]
         files = {RESUME_SCRIPT: Path(trl_resume.__file__).read_text()}
         if (count := _processes(recipe)) > 1:
             start += ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={count}"]

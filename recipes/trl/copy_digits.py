@@ -83,6 +83,7 @@ def main() -> None:
     model = make_model(task.experts)
     with TemporaryDirectory() as folder:
         if config.beta:  # TRL loads the reference model from where the policy says it came from.
+            model.config.architectures = [type(model).__name__]
             model.config.save_pretrained(folder)  # The model's own method writes on one rank only.
             torch.save(model.state_dict(), f"{folder}/pytorch_model.bin")
             model.config.name_or_path = folder

@@ -36,6 +36,7 @@ verify:
   set:  # a smaller batch, whose completions are long enough to differ in length
     params.flags.per_device_train_batch_size: 32
     params.flags.max_completion_length: 6
+  preload: [transformers.models.qwen2.modeling_qwen2, transformers.models.qwen2_moe.modeling_qwen2_moe]
   waive:
     - &balance
       feature: router_aux_loss_coef

@@ -12,6 +12,7 @@ import contextlib
 import ctypes
 import gc
 import importlib
+import inspect
 import io
 import json
 import os
@@ -46,6 +47,8 @@ class _Server:
         for name in modules:
             with contextlib.suppress(ImportError):
                 importlib.import_module(name)
+        # torchrun often calls `inspect.stack`, which searches all modules for each of these files.
+        inspect.modulesbyfile |= {__file__: __name__, "<string>": "", "<frozen runpy>": "runpy"}
         gc.freeze()  # Otherwise the collector would copy every page into every fork.
         gc.enable()
         self._set_by_imports = dict(os.environ.items() - self._env.items())
@@ -116,8 +119,11 @@ class _Server:
                 status = ending.code or 0
             else:
                 print(ending.code, file=sys.stderr)
-        except BaseException:
-            sys.excepthook(*sys.exc_info())
+        except BaseException as error:
+            frames = error.__traceback__
+            while frames and frames.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
+                frames = frames.tb_next
+            sys.excepthook(type(error), error.with_traceback(frames), frames)
         finally:
             _exit(status)
 

@@ -45,10 +45,14 @@ def print_verification(console: Console, verification: Verification, verbose: bo
 
 
 def print_preview(console: Console, preview: Preview, verbose: bool = False) -> None:
+    if preview.problems:
+        say(console, f"{preview.recipe}: nothing would run. {' '.join(preview.problems)}", "yellow")
+        return
     cost = [f"{counted(len(preview.cells), 'cell')} in {counted(preview.runs, 'short run')}"]
     cost += [f"{preview.cached:,} more are in the cache"] * bool(preview.cached)
     if preview.seconds:
-        cost.append(f"{format_duration(preview.seconds)} of training by its {preview.basis}")
+        time = format_duration(preview.seconds)
+        cost.append(f"{time} of training, going by the recipe's {preview.basis}")
     if preview.gpu_hours:
         cost.append(format_gpu_hours(preview.gpu_hours))
     say(console, f"{preview.recipe}: {', '.join(cost)}. A cell that differs takes a few more runs.")

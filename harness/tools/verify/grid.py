@@ -56,7 +56,14 @@ class Grid:
 
     @cached_property
     def recipe(self) -> Recipe:
-        return self._resolved(self._unless_given(self._resolved({}).verify.set))
+        common = self._unless_given(self._resolved({}).verify.set)
+        try:
+            self._planned(common)
+            return self._resolved(common)
+        except RecipeError as error:
+            if not common:
+                raise
+            raise RecipeError(f"verify.set cannot be planned. {error}") from None
 
     @cached_property
     def plan(self) -> RunPlan:
@@ -97,6 +104,12 @@ class Grid:
             "feature": self.recipe.features,
             "control": self.recipe.controls,
         }
+        for kind, taken in (("feature", PLAIN), ("control", EFFECT)):
+            if taken in kinds[kind]:
+                raise VerifyError(
+                    f"In `converge verify`, {taken!r} stands for no {kind}. "
+                    f"Give that {kind} of {self.recipe.name} another name."
+                )
         for kind, named in kinds.items():
             for name, one in named.items():
                 own = self.settings_of(name) if kind == "feature" else _dotted(one.set)
@@ -126,9 +139,13 @@ class Grid:
                 raise
             refused = CellPlan(feature, None, base, {}, 0, refusal=_refusal(error))
             return {name: replace(refused, control=name) for name in self.cells(None)}
+        names = feature.split("+") if feature else ()
+        switched = {key for name in names for key in _dotted(self.features[name].set)}
         cells = {}
         for name, control in controls.items():
             head, stop = _dotted(control.set), _dotted(control.stop)
+            if name in recipe.controls and any(head[k] != base[k] for k in switched & head.keys()):
+                continue  # It would switch the feature off. A stack sizes its own to the feature.
             steps = self._steps(head.pop("max_steps", None))
             stop_after = switches_of(plan.stack, recipe).stop_after
             if stop_after and isinstance(stop.get("max_steps"), int):
@@ -139,6 +156,7 @@ class Grid:
         return cells
 
     def chosen_features(self, globs: Sequence[str]) -> list[str | None]:
+        globs = ["+".join(dict.fromkeys(glob.split("+"))) for glob in globs]
         rows = [glob for glob in globs if "+" in glob]
         for row in rows:
             for name in row.split("+"):

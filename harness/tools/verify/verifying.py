@@ -228,6 +228,7 @@ class Verifier:
             basis=whole.basis if whole else None,
             gpu_hours=seconds and gpu_hours(grid.plan, seconds),
             uncovered=self._uncovered(),
+            problems=list(filter(None, [None if plans else self._obstacle()])),
         )
 
     def _obstacle(self) -> str | None:

@@ -31,6 +31,7 @@ def test_each_kind_of_cell_gets_its_status_and_spoils_no_other(lab):
     summaries = [cause["summary"] for cause in found["causes"]]
     assert "With params.decay=1, the control split changes training." in summaries
     assert "The feature ignored has no effect on training." in summaries
+    assert "The run under split cannot be judged" in lab.cells["crash", "split"]["problems"][0]
     assert "no such combination" in lab.called.err
 
     lab.call(*shlex.split(cell["reproduce"])[1:], exits=1)
@@ -83,6 +84,28 @@ def test_mistakes_get_a_clear_message_and_none_is_a_pass(lab):
     assert "no feature 'bost'. Did you mean 'boost'" in lab.called.err
     lab.recipe(controls={})
     assert "no feature and no control" in lab.verify(exits=3)["problems"][0]
+    assert "no feature and no control" in lab.verify("--dry-run", exits=0)["problems"][0]
+    lab.recipe("boost", verify={"set": {"params.part": 2}})
+    lab.verify(exits=2)
+    assert "verify.set cannot be planned" in lab.called.err
+    lab.recipe(features={"plain": {"set": {"params.boost": 1}}})
+    lab.verify(exits=2)
+    assert "Give that feature of toy another name" in lab.called.err
+
+
+def test_a_feature_that_makes_the_gradient_nan_has_not_had_its_effect(lab):
+    lab.edit("grad *= 1.5", 'grad *= float("nan") if step > 2 else 1.5')
+    lab.recipe("boost")
+    lab.verify("--feature", "boost", exits=3)
+    assert set(lab.statuses.values()) == {"incomplete"}
+    assert "NaN" in lab.cells["boost", None]["problems"][0]
+
+
+def test_a_control_that_would_switch_a_feature_off_is_left_out_of_its_row(lab):
+    lab.recipe(features={"halves": {"set": {"params.parts": 2}}})
+    cells = lab.verify("--dry-run", exits=0)["cells"]
+    assert {(c["feature"], c["control"]) for c in cells} == {("halves", None), (None, "split")}
+    assert set(lab.statuses.values()) == {None}
 
 
 def test_compare_switches_on_the_feature_that_reaches_the_change(lab):
