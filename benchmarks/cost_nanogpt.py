@@ -61,6 +61,9 @@ def make_project(checkout: Path, tree: Path) -> None:
         "env": {"OMP_NUM_THREADS": 1},
         "checks": ['mean(data["loss"], last=20) < 2.1'],
     }
+    # Start-up is not timed, and nearly half of it goes on collecting garbage as torch is imported.
+    source = (tree / "train.py").read_text().replace(LOOP, f"gc.freeze()\ngc.enable()\n{LOOP}")
+    (tree / "train.py").write_text(f"import gc\ngc.disable()\n{source}")
     (tree / "recipes").mkdir()
     (tree / "recipes/shakespeare.yaml").write_text(yaml_files.to_text(recipe))
     git(tree, "init", "-q")
