@@ -113,6 +113,10 @@ def installed_in(python: Path) -> dict[str, Installed]:
     return packages | {"python": Installed(parent.version)}
 
 
+def version_of(python: Path) -> str:
+    return _describe(python).version
+
+
 def state_of(python: Path) -> list[object]:
     """It changes when a package is installed or removed."""
     parent = _describe(python)

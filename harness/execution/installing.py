@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from harness.execution.environments import NoEnvironment, layer_in, mixed_layer, new_layer, state_of
+from harness.execution.package_links import packages_in
 from harness.launchers.base import Job
 from harness.launchers.locks import try_lock
 from harness.recipe.identity import fingerprint
@@ -22,13 +23,14 @@ FOLDER = "environments"
 TIMEOUT_SECONDS = 2 * 3600  # A package may have to compile CUDA kernels.
 _LAST_LINES = 12
 _LOCAL_PATH = re.compile(r"(-f[ =]*|--find-links[ =]+|)(?!-)((?:(?!://| @ ).)+)")
+_TOKEN_IN_URL = re.compile(r"(?<=[/=])(?=[\w-]*[A-Z\d])[\w-]{12,}(?![\w.:-])")
 
 
 def environment_with(
     lack: Lack, python: Path, home: Path, trees: Sequence[Path], tell: Callable[[str], None]
 ) -> Environment:
     """A layer on `python` that makes up for the lack. Relative paths are looked for in `trees`."""
-    wanted = [[each.text, each.options] for each in lack.install]
+    wanted = [[each.text, each.options, each.hashes, each.digest] for each in lack.install]
     key = [state_of(python), wanted, sorted(lack.hide), lack.constraints]
 
     def build(folder: Path) -> None:
@@ -42,6 +44,11 @@ def environment_with(
                 others = [each for each in lack.install if each not in batch]
                 pins = [f"{each.name}{r.specifier}" for each in others if (r := each.requirement)]
                 _install(layer, batch, [*lack.constraints, *pins] if resolves else None, trees)
+            # A link need not name its package. pip skips one whose version it has, from anywhere.
+            links = [each for each in lack.install if not each.requirement]
+            found = packages_in([*folder.glob("lib/*/site-packages")])
+            for link in (each for each in links if each.name not in found):
+                _install(layer, [link], None, trees, "--force-reinstall")
 
     return layer_in(_built_once(home, key, build), python)
 
@@ -76,6 +83,7 @@ def _install(
     batch: list[Declaration],
     constraints: list[str] | None,
     trees: Sequence[Path],
+    *flags: str,
 ) -> None:
     """With no constraints, the batch is resolved already."""
     places = [(tree / batch[0].file).parent for tree in trees] + [*trees]
@@ -86,7 +94,7 @@ def _install(
     listing.touch(0o600)
     listing.write_text("\n".join(dict.fromkeys(lines)), encoding="utf-8")
     limits.write_text("\n".join(constraints or []), encoding="utf-8")
-    command = [*_installer(layer), "-r", str(listing)]
+    command = [*_installer(layer), *flags, "-r", str(listing)]
     command += ["--no-deps"] if constraints is None else ["-c", str(limits)]
     job = in_environment(Job("", command, {}, trees[0], layer.folder, Path(), 1, 0, None), layer)
     try:
@@ -105,9 +113,18 @@ def _install(
     finally:
         listing.unlink()
     if done.returncode:
-        said = [line for line in Secrets(lines).mask(done.stdout).splitlines() if line.strip()]
+        said = [line for line in _masked(done.stdout, lines).splitlines() if line.strip()]
         names = ", ".join(dict.fromkeys(each.name for each in batch))
         raise NoEnvironment(f"{names:.200} could not be installed.", said[-_LAST_LINES:])
+
+
+def _masked(output: str, lines: list[str]) -> str:
+    """A private index may take its token in any part of a URL, and under any name."""
+    variables = re.findall(r"\$\{(\w+)\}", "\n".join(lines))
+    settings = [value for name, value in os.environ.items() if name.startswith(("PIP_", "UV_"))]
+    urls = re.findall(r"https?://\S+", "\n".join([output, *lines, *settings]))
+    tokens = [{"token": token} for url in urls for token in _TOKEN_IN_URL.findall(url)]
+    return Secrets([*lines, *tokens], variables).mask(output)
 
 
 def _installer(layer: Environment) -> list[str]:

@@ -47,11 +47,14 @@ def lay_blame(question: Question, runs: Runs, result: Comparison) -> None:
         )
     for package in result.packages:
         package.blamed = any(package.name in group for group in found)
-    for group in (group for group in found if len(group) > 1):
-        result.notes.append(
-            f"{some(group)} cannot be told apart: no mixture of their versions could be "
-            "installed and run."
-        )
+    reason = "no mixture of their versions could be installed and run"
+    if not groups:
+        reason = "the job brings its own environment, so no mixture of their versions was tried"
+    elif not differ:
+        reason = "the first short runs do not show the change, so no mixture was tried"
+    result.notes += [
+        f"{some(one)} cannot be told apart: {reason}." for one in found if len(one) > 1
+    ]
 
 
 def _code_or_packages(

@@ -116,8 +116,10 @@ def _ratio(readings: list[_Reading], reach: float) -> Ratio:
         low=math.exp(change - reach),
         high=math.exp(change + reach),
         status="noisy",
-        base=fmean(reading.base for reading in readings),
-        head=fmean(reading.head for reading in readings),
+        # Taking the waits off a step that took no time can leave less than nothing.
+        base=max(fmean(reading.base for reading in readings), 0),
+        head=max(fmean(reading.head for reading in readings), 0),
+        least=fmean(reading.least for reading in readings),
     )
 
 

@@ -27,7 +27,11 @@ _OUTCOMES = {
 def cost_rows(comparison: Comparison) -> Iterator[list[str]]:
     for name, one in comparison.cost.measured().items():
         interval = f"{one.low:.2f} to {one.high:.2f}" if one.low < one.high else "-"
-        amounts = [amount(name, one.base), amount(name, one.head)]
+        counted_as = f", counted as {amount(name, one.least)}"
+        amounts = [
+            amount(name, value) + counted_as * (value < one.least < max(one.base, one.head))
+            for value in (one.base, one.head)
+        ]
         yield [_NAMES[name], *amounts, f"{one.ratio:.2f}", interval, _OUTCOMES[one.status]]
 
 
@@ -53,13 +57,9 @@ def cost_remarks(comparison: Comparison) -> Iterator[str]:
 
 def amount(name: str, value: float) -> str:
     if name == "step_time":
-        return (
-            f"{value:.3g} s"
-            if 1 <= value < 1000
-            else f"{value * 1e3:.0f} ms"
-            if value < 1
-            else f"{value:.0f} s"
-        )
+        if value < 1:
+            return f"{value * 1e3:.0f} ms"
+        return f"{value:.3g} s" if value < 1000 else f"{value:.0f} s"
     return f"{value / 1e9:.3g} GB" if value >= 1e9 else f"{value / 1e6:.0f} MB"
 
 

@@ -1,9 +1,12 @@
-"""Reads the packages that a tree declares: `uv.lock`, `requirements*.txt`, `pyproject.toml`."""
+"""Reads the packages that a tree declares, in a lock, in requirements files and as a project."""
 
+import configparser
+import hashlib
 import re
 import tomllib
-from collections.abc import Container, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Container, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +15,16 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from check_metrics import ConvergeError
 from harness.runs.packages import canonical_name
+from harness.runs.setup_script import setup_requirements
+from harness.secrets import mask
 
 MAIN = "main"  # the group that every installation has
 _INCLUDE = re.compile(r"(-r|--requirement|-c|--constraint)[ =]*(.+)")
 _EDITABLE = re.compile(r"^(-e|--editable)[ =]+")
 _NAME_IN_LINK = re.compile(r"[#&]egg=([\w.-]+)|([\w.]+)-[^/]*\.whl\b|([\w.-]+?)-\d[^/]*\.tar\.gz\b")
 _PYPI = "https://pypi.org/simple"
+_ARCHIVES = (".whl", ".tar.gz")
+_FAULTS = (OSError, ValueError, LookupError, TypeError, AttributeError, SyntaxError)
 
 
 class UnreadablePackages(ConvergeError):
@@ -35,6 +42,7 @@ class Declaration:
     # A lock has resolved what the package needs. With None, the installer must.
     needs: frozenset[str] | None = field(default=None, compare=False)
     hashes: str = field(default="", compare=False)
+    digest: str = ""  # of an archive in the tree, which may be rebuilt under the same name
 
     @property
     def requirement(self) -> Requirement | None:
@@ -43,7 +51,7 @@ class Declaration:
             parsed = Requirement(self.text)
         except InvalidRequirement:
             return None
-        return None if parsed.url or self.text.endswith((".whl", ".tar.gz")) else parsed
+        return None if parsed.url or self.text.endswith(_ARCHIVES) else parsed
 
 
 @dataclass
@@ -54,7 +62,8 @@ class Declared:
 
 def declaring_files(tree: Path, subfolder: Path) -> list[Path]:
     """Those of the folder where the trainer runs, and of the folders above it."""
-    patterns = ("uv.lock", "pyproject.toml", "requirements*.txt", "requirements/*.txt")
+    patterns = ["uv.lock", "pyproject.toml", "setup.cfg", "setup.py"]
+    patterns += ["requirements*.txt", "requirements/*.txt"]
     folders = [tree / folder for folder in (subfolder, *subfolder.parents)]
     found = (path for at in folders for glob in patterns for path in sorted(at.glob(glob)))
     return [path for path in found if path.is_file()]
@@ -65,42 +74,60 @@ def read_declared(
 ) -> Declared:
     """Leaves out what is not for this system or this version of Python, and the tree's own code.
 
-    A faulty file is passed over if it is `unchanged`, since it may be meant for another tool.
+    A faulty file may be meant for another tool. It is passed over if it is `unchanged`, and so are
+    those that it includes.
     """
     markers = {"python_full_version": python, "python_version": python.rpartition(".")[0]}
-    reader = _Reader(tree.resolve(), markers)
-    for path in declaring_files(reader.tree, subfolder):
-        before = set(reader.declared.files)
+    declared = Declared()
+    for path in declaring_files(tree.resolve(), subfolder):
+        reader = _Reader(tree.resolve(), markers)
         try:
-            reader.read(path)
-        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-            if reader.name_of(path) in unchanged:
-                reader.declared.files = before
+            declared.packages += [reader.with_digest(each) for each in reader.read(path)]
+        except (*_FAULTS, configparser.Error) as error:
+            if all(name in unchanged for name in reader.files if (tree / name).exists()):
                 continue
             reason = str(error).partition("\n")[0].rstrip(".")
             raise UnreadablePackages(f"{reader.name_of(path)} cannot be read: {reason}.") from None
-    return reader.declared
+        declared.files |= reader.files
+    return declared
 
 
 @dataclass
 class _Reader:
     tree: Path
     markers: dict[str, str]
-    declared: Declared = field(default_factory=Declared)
+    files: set[str] = field(default_factory=set)
 
     def name_of(self, path: Path) -> str:
         return str(path.relative_to(self.tree) if path.is_relative_to(self.tree) else path)
 
-    def read(self, path: Path) -> None:
-        if path.suffix == ".txt":
-            found = self._requirements(path)
-        else:
-            parse = self._lock if path.name == "uv.lock" else self._project
-            found = parse(tomllib.loads(self._text(path)), self.name_of(path))
-        self.declared.packages += list(found)  # all of the file's, or none
+    def read(self, path: Path) -> Iterator[Declaration]:
+        file = self.name_of(path)
+        match path.name:
+            case "uv.lock":
+                return self._lock(tomllib.loads(self._text(path)), file)
+            case "pyproject.toml":
+                return self._project(tomllib.loads(self._text(path)), file)
+            case "setup.cfg":
+                return self._setup_config(self._text(path), file)
+            case "setup.py":
+                return self._setup_script(self._text(path), file)
+        return self._requirements(path, MAIN if path.name == "requirements.txt" else file)
+
+    def with_digest(self, package: Declaration) -> Declaration:
+        if package.text.endswith(_ARCHIVES) and "://" not in package.text:
+            for folder in ((self.tree / package.file).parent, self.tree):
+                path = (folder / package.text).resolve()
+                if path.is_file() and path.is_relative_to(self.tree):
+                    self.files.add(self.name_of(path))
+                    with path.open("rb") as file:
+                        return replace(
+                            package, digest=hashlib.file_digest(file, "sha256").hexdigest()
+                        )
+        return package
 
     def _text(self, path: Path) -> str:
-        self.declared.files.add(self.name_of(path))
+        self.files.add(self.name_of(path))
         content = path.read_bytes()
         # PowerShell's `pip freeze >` writes UTF-16, which pip reads.
         return content.decode("utf-16" if content[:2] == b"\xff\xfe" else "utf-8-sig")
@@ -116,19 +143,21 @@ class _Reader:
         text = text.strip()
         is_link = not re.match(r"[\w.\[\], -]+@", text) and re.search(r"/|^\.|\.whl$", text)
         if not is_link:
-            parsed = Requirement(text)
+            try:
+                parsed = Requirement(text)
+            except InvalidRequirement:
+                raise ValueError(f"`{mask(text):.200}` is not a requirement") from None
             parsed.name = canonical_name(parsed.name)
             return parsed.name, str(parsed)
-        if "://" not in text and not text.endswith((".whl", ".tar.gz")):
+        if "://" not in text and not text.endswith(_ARCHIVES):
             return None
         found = _NAME_IN_LINK.search(text)
         repository = re.sub(r"(\.git)?(@[^/]*)?(#.*)?$", "", text).rpartition("/")[2]
         return canonical_name(found[found.lastindex or 0] if found else repository), text
 
-    def _requirements(self, path: Path) -> Iterator[Declaration]:
+    def _requirements(self, path: Path, group: str) -> Iterator[Declaration]:
         lines = list(self._lines(path, is_direct=True, above=()))
         options = tuple(line for line, _, _ in lines if line.startswith("-"))
-        group = MAIN if path.name == "requirements.txt" else self.name_of(path)
         for line, file, is_direct in lines:
             text, *flags = re.split(r"\s+(?=--)", line)
             if not line.startswith("-") and (named := self._named(text)):
@@ -161,6 +190,36 @@ class _Reader:
             for line in lines:
                 named = self._named(line) if isinstance(line, str) else None
                 if named and named[0] not in skipped:
+                    yield Declaration(*named, group, file)
+        dynamic = document.get("tool", {}).get("setuptools", {}).get("dynamic", {})
+        listed = dynamic.get("optional-dependencies", {}) | {MAIN: dynamic.get("dependencies", {})}
+        for group, source in listed.items():
+            names = source.get("file", [])
+            yield from self._listed_in([names] if isinstance(names, str) else names, group, file)
+
+    def _listed_in(self, names: Iterable[str], group: str, file: str) -> Iterator[Declaration]:
+        for name in names:
+            yield from self._requirements((self.tree / file).parent / name.strip(), group)
+
+    def _setup_config(self, text: str, file: str) -> Iterator[Declaration]:
+        config = configparser.ConfigParser(interpolation=None, inline_comment_prefixes="#")
+        config.read_dict({"options.extras_require": {}})
+        config.read_string(text)
+        main = config.get("options", "install_requires", fallback="")
+        for group, value in {**config["options.extras_require"], MAIN: main}.items():
+            if value.startswith("file:"):
+                yield from self._listed_in(value.removeprefix("file:").split(","), group, file)
+            else:
+                yield from self._for_setuptools(value.splitlines(), group, file)
+
+    def _setup_script(self, source: str, file: str) -> Iterator[Declaration]:
+        for group, lines in setup_requirements(source, MAIN, otherwise=file).items():
+            yield from self._for_setuptools(lines, group, file)
+
+    def _for_setuptools(self, lines: list[str], group: str, file: str) -> Iterator[Declaration]:
+        for line in lines:
+            with suppress(ValueError):  # such as a blank line, or a piece of a longer text
+                if named := self._named(line):
                     yield Declaration(*named, group, file)
 
     def _lock(self, document: dict[str, Any], file: str) -> Iterator[Declaration]:

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from harness.launchers.base import Job
 from harness.runs.plan import RunPlan
+from harness.runs.probing import process_logs
 
 # A job may write this into its run folder, in the format of `pip freeze`.
 PACKAGES_FILE = "packages.txt"
@@ -75,7 +76,11 @@ def trainer_packages(plan: RunPlan, shares_software: bool) -> dict[str, str]:
         return _by_name([*pins, ("python", "?")]) if pins else {}
     if not shares_software:
         return {}  # The interpreter of that name on this machine may be another one.
-    return packages_of(plan.job.command, plan.job.cwd, os.environ | plan.job.env)
+    if listed := packages_of(plan.job.command, plan.job.cwd, os.environ | plan.job.env):
+        return listed
+    # A script may use an environment in the run's tree, which will be gone when the trace is read.
+    records = (record for log in process_logs(plan.run_dir) for record in log)
+    return packages_in_sites({record["site"] for record in records if "site" in record})
 
 
 def packages_of(command: Sequence[str], cwd: Path, env: Mapping[str, str]) -> dict[str, str]:

@@ -55,6 +55,7 @@ class Ratio(BaseModel):
     status: Literal["pass", "fail", "gain", "noisy", "unconfirmed"]
     base: float  # seconds, or bytes
     head: float
+    least: float = 0  # A smaller figure counts as this much in the ratio.
     pairs: int = 0  # of fresh runs
 
 

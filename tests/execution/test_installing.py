@@ -8,6 +8,7 @@ import pytest
 from harness.execution.environments import NoEnvironment, installed_in
 from harness.execution.installing import environment_with, mixture
 from harness.execution.package_links import link_packages
+from harness.git import git
 from harness.runs.declared import read_declared
 from harness.runs.installed import lack_of
 from tests.wheels import UV, install, wheel
@@ -92,3 +93,36 @@ def test_a_library_finds_the_chosen_version_of_its_neighbour(tmp_path):
     link_packages(chosen, [tmp_path / "old"], tmp_path / "view", without="")
     beside = tmp_path / "view/torch/lib/../../nvidia"
     assert sorted(path.read_text() for path in beside.glob("*/lib*")) == ["cudnn-2", "nccl-1"]
+
+
+def test_a_token_is_masked_wherever_it_is_in_a_url(tmp_path, parent, monkeypatch):
+    secrets = "inthevariable", "InThePathOfIt", "inthequery1234"
+    url = "https://example.invalid/{}/simple/?t={}".format(*secrets[1:])
+    (uv := tmp_path / "uv").write_text(f"#!/bin/sh\necho '{url} no /{secrets[1]}/x' $WHO; exit 1")
+    uv.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    monkeypatch.setenv("WHO", secrets[0])
+    tree = tree_with(tmp_path, "requirements.txt", "-f /${WHO}\nscale==7")
+    with pytest.raises(NoEnvironment) as raised:
+        built(parent, tree, [])
+    assert raised.value.log_tail == [
+        "https://example.invalid/REDACTED/simple/?t=REDACTED no /REDACTED/x REDACTED"
+    ]
+
+
+def test_pip_installs_a_link_that_hides_its_name_and_keeps_its_version(tmp_path, parent):
+    settings = parent.parents[1] / "pyvenv.cfg"
+    settings.write_text(settings.read_text().replace("uv =", "other ="))
+    made = wheel(repository := tmp_path / "fork", "scale", "1.0", "FORKED = True")
+    (repository / "pyproject.toml").write_text(
+        '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]'
+    )
+    (repository / "backend.py").write_text(
+        "import shutil\ndef build_wheel(folder, *_, **__):\n"
+        f"    shutil.copy({made.name!r}, folder)\n    return {made.name!r}"
+    )
+    git(repository, "init", "-q")
+    git(repository, "add", "--all")
+    git(repository, "-c", "user.name=a", "-c", "user.email=a@example.com", "commit", "-qm", "Fork")
+    tree = tree_with(tmp_path, "requirements.txt", f"--no-index\ngit+{repository.as_uri()}")
+    assert installed_in(built(parent, tree, []))["scale"].commit

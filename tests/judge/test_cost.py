@@ -3,6 +3,8 @@ import random
 import pytest
 
 from harness.judge.cost import MAX_PAIRS, MIN_PAIRS, judge_cost
+from harness.reports.cost_wording import cost_rows
+from harness.runs.comparison import Comparison
 from harness.runs.usage import Memory, Usage
 
 MB = 10**6
@@ -102,3 +104,12 @@ def test_noise_alone_is_seldom_red(noise):
         return [usage(draw.lognormvariate(0, noise), jitter=noise, draw=draw) for _ in "ab"]
 
     assert sum(judged(*pair(), pair)[0].fails for _ in range(300)) <= 4
+
+
+def test_the_table_says_what_a_small_figure_counts_as():
+    cost, _ = judged(usage(step=-0.004, peak=15), usage(step=0, peak=495))
+    time, memory, _ = cost_rows(Comparison.model_construct(cost=cost))
+    assert (time[1:3], memory[1:4]) == (
+        ["0 ms", "0 ms"],
+        ["15 MB, counted as 100 MB", "495 MB", "4.95"],
+    )

@@ -143,3 +143,44 @@ def test_only_what_a_side_lacks_is_installed(declared, own, other, install, hide
         install.split(),
         hide.split(),
     )
+
+
+DYNAMIC = """
+[tool.setuptools.dynamic]
+dependencies = { file = "deps.in" }
+optional-dependencies.more = { file = ["more.in"] }
+"""
+SETUP_CONFIG = """
+[options]
+install_requires =
+    trl==2  # why
+[options.extras_require]
+more = file: more.in
+"""
+SETUP_SCRIPT = """
+MAIN, MORE = 1, 2
+NEEDS = ["trl==2"]
+EXTRAS = {"more": [] + ["flash"]}
+setup(install_requires=[*NEEDS], extras_require=EXTRAS, python_requires=">=3.9", name="mine")
+"""
+
+
+@pytest.mark.parametrize(
+    "files",
+    [{"pyproject.toml": DYNAMIC}, {"setup.cfg": SETUP_CONFIG}, {"setup.py": SETUP_SCRIPT}],
+)
+def test_what_setuptools_would_install_is_read(declared, files):
+    found = declared(files | {"deps.in": "trl==2", "more.in": "flash"})
+    assert {(each.group, each.text) for each in found} == {("main", "trl==2"), ("more", "flash")}
+
+
+def test_a_pin_that_only_running_setup_py_could_place_is_still_seen(declared):
+    script = 'deps = ["trl==2", "a text"]\nsetup(install_requires=pick(deps, "some.txt"))'
+    assert [(e.group, e.text) for e in declared({"setup.py": script})] == [("setup.py", "trl==2")]
+
+
+def test_a_changed_include_that_is_faulty_is_not_passed_over(tmp_path):
+    (tmp_path / "requirements.txt").write_text("-r pins.in")
+    (tmp_path / "pins.in").write_text("trl=2")
+    with pytest.raises(UnreadablePackages, match="`trl=2` is not a requirement"):
+        read_declared(tmp_path, Path(), "3.11.7", unchanged={"requirements.txt"})

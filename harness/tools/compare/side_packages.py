@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
-from harness.execution.environments import NoEnvironment, installed_in
+from harness.execution.environments import NoEnvironment, installed_in, version_of
 from harness.execution.events import Notice
 from harness.execution.installing import environment_with, mixture
 from harness.execution.runner import runs_our_software
@@ -14,7 +14,6 @@ from harness.judge.package_search import Group, groups_between
 from harness.recipe.tree import Environment, TreeCopy
 from harness.runs.declared import Declaration, UnreadablePackages, declaring_files, read_declared
 from harness.runs.diff import Diff
-from harness.runs.file_kinds import is_package_list
 from harness.runs.installed import Installed, lack_of
 from harness.runs.packages import names_its_python, syncs_as_it_starts, trainer_python
 from harness.runs.plan import RunPlan
@@ -63,10 +62,8 @@ def with_packages(
         return _with_declared(tree, plan, source)
     except (NoEnvironment, UnreadablePackages) as error:
         if has_setup and not source.python:
-            return (
-                tree,
-                SidePackages(),
-            )  # The set-up may know how, and the judge will see if it did.
+            # The set-up may know how, and the judge will see if it did.
+            return tree, SidePackages()
         return tree, SidePackages(fault=str(error), log_tail=getattr(error, "log_tail", ()))
 
 
@@ -76,16 +73,18 @@ def _with_declared(
     cwd, trees = plan.job.cwd.resolve(), [tree, *source.rivals]
     subfolder = cwd.relative_to(tree.source) if cwd.is_relative_to(tree.source) else Path()
     differing = {name for one in trees for name, _ in one.files.items() ^ tree.files.items()}
-    # A requirements file may include another of any name.
-    may_differ = any(is_package_list(name) or name.endswith(".txt") for name in differing)
+    # A requirements file may include another of any name, or name an archive in the tree.
+    may_differ = any(not name.endswith(".py") or name.endswith("setup.py") for name in differing)
     if not (may_differ and any(declaring_files(one.copy, subfolder) for one in trees)):
         return tree, SidePackages()
     if syncs_as_it_starts(plan.job):
         return tree, SidePackages()
     python = trainer_python(plan.job)
-    installed = installed_in(python)
-    version, unchanged = installed["python"].version, tree.files.keys() - differing
+    version, unchanged = version_of(python), tree.files.keys() - differing
     own, *others = (read_declared(one.copy, subfolder, version, unchanged) for one in trees)
+    if all(differing.isdisjoint(declared.files) for declared in (own, *others)):
+        return tree, SidePackages()
+    installed = installed_in(python)
     lack = lack_of(own.packages, [other.packages for other in others], installed)
     shared = set(own.packages).intersection(*(other.packages for other in others))
     if not names_its_python(plan.job) and shared.intersection(lack.install):
@@ -115,7 +114,13 @@ def with_declarations(diff: Diff, base: SidePackages, head: SidePackages) -> Dif
     }
     used = {each.name for each in changed if each.group not in unused}
     untried = {each.name for each in changed if not _NOT_FOR_TRAINING.search(each.group)} - used
-    names = used | {name for name, _ in _versions(base).items() ^ _versions(head).items()}
+    # Another index may have another build of the same version, which is never installed.
+    wishes = [{replace(one, options=()) for one in side.declared} for side in (base, head)]
+    asked_alike = used - {each.name for each in wishes[0] ^ wishes[1]}
+    moved = {name for name, _ in _versions(base).items() ^ _versions(head).items()}
+    if asked_alike - moved:
+        untried.add("The change to where packages come from")
+    names = used - asked_alike | moved
     return replace(
         diff,
         data={name: lines for name, lines in diff.data.items() if name not in understood},

@@ -115,3 +115,29 @@ def test_a_commit_runs_in_the_image_that_it_names(lab):
             "old.sqsh",
             None,
         ]
+
+
+def test_a_wheel_that_is_rebuilt_under_its_name_is_installed_again(lab, python):
+    lab.write("requirements.txt", "-r pins.in")
+    lab.write("pins.in", str(wheel(lab.root, "scale", "1", "FACTOR = 1.0").name))
+    lab.commit()
+    wheel(lab.root, "scale", "1", "FACTOR = 0.5")
+    result = lab.compare("bandit", exits=1)
+    assert (result["finding"], result["not_executed"]) == ("changed", {})
+
+
+def test_another_index_for_the_same_versions_is_not_taken_for_tested(lab, python):
+    lab.write("requirements.txt", "-f cpu\nscale==1")
+    lab.commit()
+    lab.write("requirements.txt", "-f cuda\nscale==1")
+    assert "where packages come from" in str(lab.compare("bandit", exits=3)["unseen"])
+
+
+def test_an_environment_that_a_script_makes_in_the_tree_is_listed(lab, python, tmp_path):
+    made = f'uv venv -q --python "{python}" own && uv pip install -q -p own -r requirements.txt'
+    lab.write("run.sh", f'{made} && exec own/bin/python "$@"')
+    lab.edit("recipes/bandit.yaml", '"python"', '"sh", "run.sh"')
+    pin(lab, "scale==1")
+    lab.commit()
+    pin(lab, "scale==2")
+    assert blamed(lab.compare("bandit", exits=1)) == ["scale"]
