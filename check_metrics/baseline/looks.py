@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from check_metrics.statistics.spread import Array as Array
+from check_metrics.statistics.spread import Array
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,9 @@ def onset_of(
     deviation = np.maximum(deviation, np.maximum(curves.blocks.grain / points, least))
     scores = side * (curves.judged.mean(axis=0) - center) / deviation
     block = _start_of_rise(scores[: max(int((first <= until).sum()), 1)])
+    if (scores[:block] < -_PLAINLY_OUT).sum() > 1:
+        # It left on the other side and crossed over, as a gradient does when learning is slower.
+        side, block = -side, _start_of_rise(-scores[:block])
     before = max(block - 1, 0)
     steps, values = map(np.concatenate, zip(*map(as_arrays, runs), strict=True))
     near = (first[before] <= steps) & (steps <= last[block]) & ~np.isnan(values)

@@ -69,6 +69,12 @@ def changed(metric, first, last, change, seed=99):
     return run
 
 
+def test_a_metric_that_crosses_its_range_is_dated_from_where_it_first_left():
+    run = changed("reward", 41, STEPS, lambda reward: reward - 0.2)
+    run["reward"][9:40] += 0.2
+    assert seen(run) == [("reward", 10, "below")]
+
+
 @pytest.mark.parametrize("seeds", [3, 5])
 def test_departures_come_in_the_order_they_began(seeds):
     run = changed("gap", 12, STEPS, lambda gap: gap + 0.01)

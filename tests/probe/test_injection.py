@@ -17,7 +17,7 @@ def test_a_trainer_without_torch_runs_as_it_would(launch):
         sys.exit(3)
     """)
     assert (done.stdout, done.stderr, done.returncode) == ("0.13436424411240122 False\n", "", 3)
-    assert (dict(found.history), found.code.lines, found.code.used) == ({}, {}, {"train.py"})
+    assert (found.tensors.parameters, found.code.lines, found.code.used) == ({}, {}, {"train.py"})
 
 
 def test_torch_is_hooked_once_it_is_imported_and_a_failure_to_is_reported(launch, tree):

@@ -17,7 +17,8 @@ STEPS = 6
 
 
 def train(edits, store):
-    import os
+    import itertools
+import os
 
     nn, on = torch.nn, set(edits.split(", ")).__contains__
     rank, ranks = 0, 2 if on("DDP") or on("FSDP2") else 1
@@ -111,6 +112,8 @@ def train(edits, store):
 
 @pytest.fixture
 def compare(in_child, tmp_path):
+    launches = itertools.count()  # A store that is used again holds the ports of dead ranks.
+
     def compare(base, edits, ignore=()):
         traces, question = {}, Question(Comparison(recipe="tiny"), ignore=ignore)
         while isinstance(answer := judge(question, traces), Needs):
@@ -120,7 +123,7 @@ def compare(in_child, tmp_path):
                 tensors, logged = in_child(
                     train,
                     base if run.side == "base" else f"{base}, {edits}",
-                    str(tmp_path / f"store{len(traces)}"),
+                    str(tmp_path / f"store{next(launches)}"),
                     nudge=run.nudge,
                     draws={rank: [step.drawn for step in steps] for rank, steps in leader.items()},
                 )

@@ -7,9 +7,9 @@ from typing import Literal
 
 import numpy as np
 
-from check_metrics.baseline.looks import Array
 from check_metrics.statistics.posterior import separation
 from check_metrics.statistics.ranks import rank_ratios
+from check_metrics.statistics.spread import Array
 
 FALSE_ALARM = 0.01  # over all scores and all looks
 # Ranks cannot reach FALSE_ALARM with fewer runs at each end.

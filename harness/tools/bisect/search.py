@@ -14,8 +14,8 @@ from typing import Literal
 
 import numpy as np
 
-from check_metrics.baseline.looks import Array
 from check_metrics.statistics.posterior import Positions, first_bad
+from check_metrics.statistics.spread import Array
 from harness.tools.bisect.defaults import DEFAULT_CONFIDENCE
 from harness.tools.bisect.ends import EndScores, EndsFinding, compare_ends
 

@@ -44,7 +44,8 @@ def test_a_killed_call_resumes_and_leaves_the_checkout_as_it_was(user, repo):
     assert (found["culprit"], found["subject"]) == (shas[3], "Change 3 [bold]")
     assert found["probability"] >= 0.99
     assert "It resumes after" in done.stderr
-    assert found["runs"] == len(user.run_dirs()) < 22
+    # The kill may have left one more folder, of a run that was never started.
+    assert found["runs"] <= len(user.run_dirs()) <= found["runs"] + 1 < 23
     assert files_of(repo.root) == before
     stored = Store(repo.root / ".converge" / "store.sqlite").runs()
     assert {run.trigger for run in stored} == {"bisect"} and len(stored) == found["runs"]
