@@ -3,6 +3,8 @@
 `train` runs in another process, with the names that forking_server.py gives it.
 """
 
+import itertools
+
 import pytest
 
 from check_metrics import History
@@ -17,8 +19,7 @@ STEPS = 6
 
 
 def train(edits, store):
-    import itertools
-import os
+    import os
 
     nn, on = torch.nn, set(edits.split(", ")).__contains__
     rank, ranks = 0, 2 if on("DDP") or on("FSDP2") else 1
@@ -202,4 +203,7 @@ def test_two_gloo_ranks_are_compared_with_one_by_global_position(compare, shardi
         [1],
     )
     if sharding == "DDP":
-        assert result.causes == ["The gradient of `3.weight` has the opposite sign."]
+        assert result.causes == [
+            "The gradient of `3.weight` has the opposite sign. "
+            "The head's ranks disagree with each other, and the base's do not."
+        ]

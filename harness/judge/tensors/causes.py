@@ -93,16 +93,30 @@ def of_shifts(found: Sequence[Shift], contrast: Contrast) -> Iterator[Cause]:
     for (step, quantity), shifts in groups.items():
         names = list(dict.fromkeys(shift.name for shift in shifts))
         is_gradient = "gradient" in quantity
+        sentence = _sentence(shifts, names, contrast)
+        if is_gradient and _replicas_part(contrast, names[0], step):
+            sentence += " The head's ranks disagree with each other, and the base's do not."
         yield Cause(
             step,
             "gradient" if is_gradient else "update",
-            _sentence(shifts, names, contrast),
+            sentence,
             names,
             sorted({rank for shift in shifts for rank in shift.ranks}),
             is_certain=shifts[0].excess > _FAR_BEYOND,
             needs_samples=is_gradient,
             is_of_weights=quantity == "weights",
         )
+
+
+def _replicas_part(contrast: Contrast, name: str, step: int) -> bool:
+    """As when gradients are no longer averaged. Copies that began unlike are shards."""
+
+    def disagree(run: Tensors) -> bool:
+        copies = [one for one in run.parameters.get(name, {}).values() if step < one.steps]
+        return len({one.applied[step].tobytes() for one in copies}) > 1
+
+    head = contrast.head_run
+    return disagree(head) and len(head.distinct(name)) == 1 and not disagree(contrast.base_run)
 
 
 def _sentence(shifts: Sequence[Shift], names: Sequence[str], contrast: Contrast) -> str:
@@ -129,8 +143,8 @@ def _sentence(shifts: Sequence[Shift], names: Sequence[str], contrast: Contrast)
         if first.quantity == "gradient"
         else f"After clipping, the gradient of {which}"
     )
-    if not first.ratio:
-        return f"The gradient of {_listed([s.name for s in shifts if not s.ratio])} is now zero."
+    if vanished := list(dict.fromkeys(shift.name for shift in shifts if not shift.ratio)):
+        return f"The gradient of {_listed(vanished)} is now zero."
     if abs(first.size - (1 + first.ratio)) < 0.02 * first.size:
         return f"{subject} has the opposite sign."
     if first.size - abs(first.ratio - 1) < _SAME_DIRECTION * first.size:
