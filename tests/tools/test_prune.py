@@ -101,10 +101,14 @@ def test_a_branch_that_edits_the_recipe_leaves_mains_rolling_baseline(past, prun
     assert len(past.store.runs()) == 8
 
 
-def test_a_recipe_that_keeps_its_checkpoints_keeps_its_folders(past, prune):
+@pytest.mark.parametrize("trigger", ["nightly", "compare"])
+def test_a_recipe_that_keeps_its_checkpoints_keeps_its_folders(past, prune, trigger):
     paths = past.story("pass pass")
+    save_record(
+        past.store.records([past.store.runs()[-1].id])[0].model_copy(update={"trigger": trigger})
+    )
     (paths[0] / "recipe.yaml").write_text("keep_checkpoints: true")
-    assert "Kept 1 folder: its recipe has keep_checkpoints" in prune("--max-size 0").out
+    assert "Kept 1 folder: the recipe has keep_checkpoints" in prune("--max-size 0").out
     assert left(paths) == [0]
 
 
@@ -132,17 +136,26 @@ def test_what_comparisons_left_goes_unless_it_is_in_use(past, prune, project):
     assert (project / "recipes/mine.yaml").exists()
 
 
-def test_the_folder_of_a_night_on_this_machine_stays_while_it_is_red(
-    nights, prune, project, recipe
-):
-    folders = [project / ".converge/nights" / name for name in ("green", "red", "uncollected")]
-    for folder in folders:
-        folder.mkdir(parents=True)
-        (folder / "plan.json").write_text(json.dumps({"id": folder.name}))
-    nights.add("other", 0, night="green")
-    nights.add("mine", 1, "fail", night="red")
+def test_of_a_night_on_this_machine_only_what_is_needed_stays(past, nights, prune, project):
+    def leave(night, name, outcome="pass", recipe="{}"):
+        home = project / ".converge/nights" / night / name
+        (run := home / f"runs/{name}/20260301-020000-seed1-abc").mkdir(parents=True)
+        (home / "environments/built").mkdir(parents=True)
+        (home.parent / "plan.json").write_text(json.dumps({"id": night}))
+        (run / "recipe.yaml").write_text(recipe)
+        if night != "uncollected":
+            save_record(nights.add(name, 0, outcome, night=night, run_dir=str(run)))
+        return run
+
+    stay = [
+        leave("mixed", "red", "fail"),
+        leave("mixed", "kept", recipe="keep_checkpoints: true"),
+        leave("uncollected", "a"),
+    ]
+    go = [leave("green", "b").parents[3], leave("mixed", "c").parents[2]]
+    go += [run.parents[2] / "environments/built" for run in stay[:2]]
     prune("--max-size 0")
-    assert left(folders) == [1, 2]
+    assert (left(stay), left(go)) == ([0, 1, 2], [])
 
 
 @pytest.mark.parametrize(

@@ -34,6 +34,7 @@ from harness.runs.masking import secrets_of
 from harness.runs.store import STORE_FILE
 from harness.secrets import Secrets
 from harness.tools.doctor import examine
+from harness.tools.prune.leftovers import remove_all_leftovers
 
 MAX_MESSAGE = 2000
 
@@ -82,6 +83,7 @@ def run_job(
                     report = (_run_test if entry.tests else _run_recipe)(plan, entry, test, here)
             finally:
                 _leave(report, home, upload, hidden)
+            remove_all_leftovers(home)  # Each test has a new home, so none would be used again.
             standings.append(_standing(entry, _status(report, home), project))
     return overall_status(standings)
 

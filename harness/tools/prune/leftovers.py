@@ -50,6 +50,13 @@ def remove_leftover(folder: Path) -> None:
         os.close(lock)
 
 
+def remove_all_leftovers(home: Path) -> None:
+    """For a home that no call will use again. What cannot be removed now is left to `prune`."""
+    for folder, _, _ in list(leftover_folders(home, ())):
+        with suppress(OSError):
+            remove_leftover(folder)
+
+
 def remove_dead_pointers(home: Path) -> None:
     """The cache's entries for run folders that are gone, and the logs of set-ups long past."""
     for pointer in (home / run_cache.FOLDER).glob("*.json"):

@@ -24,10 +24,10 @@ from harness.tools.prune import leftovers, needs
 
 # Why something stays although it is too old, or does not fit.
 IN_PROGRESS = "in progress"
-OPEN_FAILURE = "an open failure needs it"
-KEEPS_CHECKPOINTS = "its recipe has keep_checkpoints: true"
+OPEN_FAILURE = "needed for an open failure"
+KEEPS_CHECKPOINTS = "the recipe has keep_checkpoints: true"
 NOT_STORED = "not in the store; run `converge store load`"
-NOT_COLLECTED = "its night has not been collected into this store"
+NOT_COLLECTED = "of a night that this store has not collected"
 
 _PLAN_FILE = "plan.json"
 # A folder with no verdict that changed so recently may belong to a call that is starting.
@@ -61,14 +61,9 @@ def plan_pruning(
     store, now = open_store(project), datetime.now(UTC)
     runs = store.runs()
     needed, evidence = needs.for_states(runs, store, now)
-    folders = _folders(project, {run.id for run in runs}, evidence, now)
-    running = {folder.path.name for folder in folders if folder.reason_to_keep == IN_PROGRESS}
-    folders += [
-        Folder(path, used, _measure(path)[0], None, IN_PROGRESS if in_use else None, True)
-        for path, used, in_use in leftovers.leftover_folders(project.home, running)
-    ]
-    red_nights = {run.night for run in runs if run.id in evidence}
-    folders += _night_folders(project, {run.night for run in runs}, red_nights)
+    folders = _folders_in(project.home, {run.id for run in runs}, evidence, now)
+    collected = {run.night for run in runs} | {night.id for night in store.nights()}
+    folders += _night_folders(project.home, collected, evidence, now)
     folders.sort(key=lambda folder: (folder.started, folder.path))
     pruning = Pruning(size_left=sum(folder.size for folder in folders))
 
@@ -121,12 +116,26 @@ def _remove(folder: Path) -> None:
     folder.rmdir()
 
 
-def _folders(project: Project, stored: set[str], evidence: set[str], now: datetime) -> list[Folder]:
+def _folders_in(
+    home: Path, stored: set[str] | None, evidence: set[str], now: datetime
+) -> list[Folder]:
+    """`stored` is None where the store has taken all that it wants."""
+    folders = _run_folders(home, stored, evidence, now)
+    running = {folder.path.name for folder in folders if folder.reason_to_keep == IN_PROGRESS}
+    return folders + [
+        Folder(path, used, _measure(path)[0], None, IN_PROGRESS if in_use else None, True)
+        for path, used, in_use in leftovers.leftover_folders(home, running)
+    ]
+
+
+def _run_folders(
+    home: Path, stored: set[str] | None, evidence: set[str], now: datetime
+) -> list[Folder]:
     """Only what `converge` made is listed, and no link is followed."""
-    marks = [project.home.glob(f"runs/*/*/{name}") for name in (RECIPE_FILE, VERDICT_FILE)]
+    marks = [home.glob(f"runs/*/*/{name}") for name in (RECIPE_FILE, VERDICT_FILE)]
     paths = {mark.parent for found in marks for mark in found}
     # Read after the folders are listed, so that a run that starts meanwhile is in neither or both.
-    under_way = {entry.stem for entry in project.home.glob(f"{journal.FOLDER}/*/*.json")}
+    under_way = {entry.stem for entry in home.glob(f"{journal.FOLDER}/*/*.json")}
     folders, controls = list[Folder](), list[Folder]()
     for path in paths:
         named = _FOLDER_NAME.fullmatch(path.name)
@@ -142,14 +151,12 @@ def _folders(project: Project, stored: set[str], evidence: set[str], now: dateti
             is_short_run = record.trigger == "compare"
         if path.name in under_way or (run_id is None and now - changed < _QUIET):
             reason_to_keep = IN_PROGRESS
-        elif is_short_run:
-            reason_to_keep = OPEN_FAILURE if run_id in evidence else None
         elif _keeps_checkpoints(path):
             reason_to_keep = KEEPS_CHECKPOINTS
-        elif (path / VERDICT_FILE).exists() and run_id not in stored:
-            reason_to_keep = NOT_STORED
         elif run_id in evidence:
             reason_to_keep = OPEN_FAILURE
+        elif stored is not None and not is_short_run and run_id not in stored:
+            reason_to_keep = NOT_STORED if (path / VERDICT_FILE).exists() else None
         (controls if named[3] else folders).append(
             Folder(path, started, size, run_id, reason_to_keep)
         )
@@ -163,24 +170,34 @@ def _folders(project: Project, stored: set[str], evidence: set[str], now: dateti
 
 
 def _night_folders(
-    project: Project, stored: set[str | None], red: set[str | None]
+    home: Path, collected: set[str | None], evidence: set[str], now: datetime
 ) -> Iterator[Folder]:
-    """A nightly that ran on this machine keeps its plan and all its runs in one folder."""
-    for plan in project.home.glob(f"nights/*/{_PLAN_FILE}"):
-        folder, night, reason = plan.parent, "", None
+    """A nightly that ran on this machine has a folder, with its plan and a home for each test.
+
+    Each goes whole if it can. Otherwise its parts go one by one, so that one recipe which is red
+    for a month does not keep a month of every other recipe's runs.
+    """
+    for plan in home.glob(f"nights/*/{_PLAN_FILE}"):
+        folder, night = plan.parent, ""
+        if folder.is_symlink():
+            continue
         with suppress(OSError, ValueError, KeyError, TypeError):
             night = json.loads(plan.read_bytes())["id"]
-        if night not in stored:
-            reason = NOT_COLLECTED
-        elif night in red:
-            reason = OPEN_FAILURE
-        elif any(
-            _keeps_checkpoints(run.parent) for run in folder.glob(f"*/runs/*/*/{RECIPE_FILE}")
-        ):
-            reason = KEEPS_CHECKPOINTS
-        if not folder.is_symlink():
-            size, changed = _measure(folder)
-            yield Folder(folder, changed, size, None, reason)
+        made = datetime.fromtimestamp(plan.lstat().st_mtime, UTC)
+        if night not in collected:
+            yield Folder(folder, made, _measure(folder)[0], None, NOT_COLLECTED)
+            continue
+        parts: list[Folder] = []
+        for test in (path for path in folder.glob("*/") if not path.is_symlink()):
+            parts += _whole_or_parts(test, made, _folders_in(test, None, evidence, now))
+        yield from _whole_or_parts(folder, made, parts)
+
+
+def _whole_or_parts(path: Path, made: datetime, parts: list[Folder]) -> list[Folder]:
+    if any(part.reason_to_keep for part in parts):
+        return parts
+    latest = max([made, *(part.started for part in parts)])
+    return [Folder(path, latest, _measure(path)[0], None, None)]
 
 
 def _keeps_checkpoints(folder: Path) -> bool:
