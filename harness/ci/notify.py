@@ -49,7 +49,9 @@ class Deliveries:
 def notify(project: Project, base: str | None = None, dry_run: bool = False) -> Deliveries:
     """Calls take turns, so that two at once do not both send the same news."""
     owners = {template.name: template.outline.owners for template in project.catalog.all()}
-    notes, me = notes_of(project), secrets.token_hex(16)
+    # An issue stays open until the acceptance is on the branch that was red.
+    notes = {name: one.merged for name, one in notes_of(project, base).items()}
+    me = secrets.token_hex(16)
 
     def read(lasting: Project) -> tuple[list[Alert], list[Notice], list[Notice]]:
         store = open_store(lasting)

@@ -19,7 +19,8 @@ def explain(
     run: Annotated[
         str | None,
         typer.Argument(
-            metavar="[RUN]", help="A run's id or folder. The latest that did not pass by default."
+            metavar="[RUN]",
+            help="A run's id or folder, or a recipe. By default, the latest run that did not pass.",
         ),
     ] = None,
     again: Annotated[
@@ -34,7 +35,7 @@ def explain(
     from harness.recipe.project import Project
     from harness.reports.change_wording import changes_line
     from harness.reports.terminal.run import print_explanation
-    from harness.reports.wording import line_of
+    from harness.reports.wording import line_of, says_something
     from harness.runs.changes import since_last_green
     from harness.runs.store import StoreError, open_store
     from harness.runs.store.lookup import attempts_of
@@ -59,6 +60,10 @@ def explain(
     console = make_console()
     which = f"run {record.id[:8]}, {record.started:%Y-%m-%d %H:%M} UTC"
     say(console, f"{record.recipe} ({which}): {record.status}", "bold")
+    if not says_something(explanation):
+        red = (c for c in record.checks if c.status == record.status != "pass" and not c.advisory)
+        for reason in record.problems or [f"{check.check}: {check.message}" for check in red]:
+            say(console, reason)
     print_explanation(console, explanation)
     if changes:
         say(console, changes_line(changes))

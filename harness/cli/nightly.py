@@ -135,12 +135,12 @@ def collect(
     def work(kept: Project) -> tuple[list[Judged], Triage]:
         store = open_store(kept)
         judged = load(planned, folder, results, project, store, endings)
-        return judged, triage(store, planned.branch, notes_of(project))
+        return judged, triage(store, planned.branch, notes_of(project, planned.branch))
 
     judged, sorted_night = store_branch.with_store(project, work)
     judged = published(judged, project, wandb)
     records = [one.record for one in judged]
-    print_tally(make_console(), records)
+    print_tally(make_console(), records, [one.reason for one in judged])
     if junit:
         write_file(junit, junit_xml(planned, judged))
     if summary:

@@ -35,7 +35,7 @@ def report(
     folder = out or project.home / "report"
     audits = audits_of(project)
     triage = write_report(
-        open_store(project), folder, nights, base, audits, notes_of(project), project.root
+        open_store(project), folder, nights, base, audits, notes_of(project, base), project.root
     )
     where = f" on {triage.branch}" if triage.branch else ""
     print(plain(f"{triage.headline}{where}."))

@@ -2,14 +2,27 @@
 
 import shlex
 
+from harness.runs.comparison import CHECK as COMPARISON_CHECK
 from harness.runs.record import RunRecord
+from harness.runs.verification import CHECK as VERIFICATION_CHECK
+
+
+def command_that_shows(record: RunRecord) -> str:
+    """A night that only its short runs turned red would pass if its full run were repeated."""
+    red = {check.check for check in record.checks if check.status != "pass" and not check.advisory}
+    if not record.problems and red <= {COMPARISON_CHECK, VERIFICATION_CHECK}:
+        for short in (record.comparison, record.verification):
+            if short is not None and short.status != "pass" and short.reproduce:
+                return short.reproduce
+    return record.reproduce
 
 
 def reproduce_command(record: RunRecord) -> str:
     """For a reader whose checkout has moved on since the run."""
+    command = command_that_shows(record)
     if not record.commit:
-        return record.reproduce
-    return f"git switch --detach {shlex.quote(record.commit[:12])} && {record.reproduce}"
+        return command
+    return f"git switch --detach {shlex.quote(record.commit[:12])} && {command}"
 
 
 def bisect_command(good: RunRecord, bad: RunRecord, *options: str) -> str | None:

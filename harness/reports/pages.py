@@ -53,7 +53,7 @@ def write_report(
     """
     timeline = read_timeline(store, base, notes)
     window = timeline.nights[-nights:]
-    everything = triage_of(timeline, store, notes or ())
+    everything = triage_of(timeline, store, notes)
     findings = [f for f in everything.findings if f.kind != "idle" or f.night >= window[0]]
     triage = replace(everything, findings=findings)
     output, audits = Output(folder), audits or Audits()

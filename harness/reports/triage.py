@@ -5,16 +5,16 @@ for kind, groups in triage(store).sections():
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from datetime import date
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 from typing import Literal
 
 from check_metrics.english import counted
 from harness.reports import wording
 from harness.reports.attendance import Attendance
-from harness.reports.causes import causes_of, shared_causes
+from harness.reports.causes import causes_of, checks_gone, shared_causes
 from harness.reports.recipe_notes import RecipeNotes
 from harness.reports.timeline import Line, Timeline, read_timeline
 from harness.runs.changes import Changes, what_changed
@@ -29,6 +29,7 @@ Kind = Literal[
     "missing",
     "cleared",
     "fixed",
+    "edited",
     "accepted",
     "quarantined",
     "green",
@@ -41,6 +42,7 @@ HEADINGS: dict[Kind, str] = {
     "missing": "Did not run",
     "cleared": "Cleared by reruns",
     "fixed": "Fixed",
+    "edited": "Check changed",
     "accepted": "Accepted",
     "quarantined": "In quarantine",
     "green": "Green",
@@ -103,6 +105,7 @@ class Triage:
     branch: str | None = None
     never_ran: list[str] = field(default_factory=list)  # planned recipes that have no run at all
     otherwise: str = "Nothing has been checked"  # the headline where no recipe was due
+    unmerged: int = 0  # accepted recipes whose acceptance the branch does not hold yet
 
     def of(self, *kinds: Kind) -> list[Finding]:
         return [finding for finding in self.findings if finding.kind in kinds]
@@ -118,6 +121,10 @@ class Triage:
             return self.otherwise
         if to_do:
             return f"{to_do} of {counted(due, 'recipe')} need{'s' * (to_do == 1)} attention"
+        if edited := len(self.of("edited")):
+            return f"{counted(edited, 'recipe')} passed only without the check that failed"
+        if self.unmerged:
+            return f"The accepted change of {counted(self.unmerged, 'recipe')} is not committed"
         rest = {"accepted": self.of("accepted"), "in quarantine": self.of("quarantined")}
         held = "".join(f", and {len(found)} {words}" for words, found in rest.items() if found)
         return f"Nothing to do: {green} recipe{' is' if green == 1 else 's are'} green{held}"
@@ -141,11 +148,13 @@ class Triage:
 def triage(
     store: Store, base: str | None = None, notes: Mapping[str, RecipeNotes] | None = None
 ) -> Triage:
-    return triage_of(read_timeline(store, base, notes), store, notes or ())
+    return triage_of(read_timeline(store, base, notes), store, notes)
 
 
-def triage_of(timeline: Timeline, store: Store, recipes: Collection[str] = ()) -> Triage:
-    """`recipes` are the names that the project has now, if they are known."""
+def triage_of(
+    timeline: Timeline, store: Store, notes: Mapping[str, RecipeNotes] | None = None
+) -> Triage:
+    """`notes` are of the recipes that the project has now, if they are known."""
     if not timeline.nights:
         return Triage(None, [])
     spells = [_last_spell(line) for line in timeline.lines]
@@ -156,12 +165,21 @@ def triage_of(timeline: Timeline, store: Store, recipes: Collection[str] = ()) -
         if latest.status != "pass" and (green := line.last_green(latest))
     ]
     records = dict(zip(ids, store.records(ids), strict=True))
-    attendance = Attendance(timeline, recipes)
+    notes = notes or {}
+    attendance = Attendance(timeline, notes)
     findings = [
         _finding(line, spell, records, attendance)
         for line, spell in zip(timeline.lines, spells, strict=True)
     ]
-    return Triage(attendance.last_night, findings, timeline.base, attendance.never_ran)
+    unmerged = 0
+    for index, found in enumerate(findings):
+        recipe, acceptance = found.line.recipe, found.line.state.accepted
+        if found.kind == "accepted" and recipe in notes and acceptance in notes[recipe].unmerged:
+            findings[index] = replace(found, remark=f"{found.remark} (in this checkout only)")
+            unmerged += 1
+    return Triage(
+        attendance.last_night, findings, timeline.base, attendance.never_ran, unmerged=unmerged
+    )
 
 
 def is_infrastructure(record: RunRecord) -> bool:
@@ -185,7 +203,11 @@ def _last_spell(line: Line) -> list[_Dated]:
         is_outdated = state.restarted is not None and dated[1].started < state.restarted
         return dated[1].status != "pass" and not is_outdated
 
-    return [(night, latest), *takewhile(was_open, line.before(latest))]
+    def is_trial(dated: _Dated) -> bool:
+        """A pass by hand between two nights must not hide from the morning what has ended."""
+        return bool(latest.night) and not dated[1].night and dated[1].status == "pass"
+
+    return [(night, latest), *takewhile(was_open, dropwhile(is_trial, line.before(latest)))]
 
 
 def _finding(
@@ -211,8 +233,12 @@ def _finding(
         kind, remark = "accepted", state.accepted.reason
     elif latest.status == "pass" and reds:
         kind = "fixed"
-        if same_code(latest, reds[0][1]):
+        if gone := checks_gone(records[reds[0][1].id], record):
+            kind, remark = "edited", f"It no longer checks: {'; '.join(gone)}"
+        elif same_code(latest, reds[0][1]):
             remark = "It was red on this same commit, so it may be flaky."
+        elif latest.fingerprint != reds[0][1].fingerprint:
+            remark = "The recipe now trains with other settings."
     elif latest.status == "pass":
         retried = any(when == night for when, _ in spell[1:])
         kind = "cleared" if record.judged_with or retried else "green"

@@ -44,8 +44,27 @@ def checkout_at(folder: Path) -> Checkout:
         return Checkout()
     branch = _git(folder, "branch", "--show-current").decode(errors="replace")
     diff = _git(folder, "diff", "--no-ext-diff", "--binary", "HEAD")
-    edits = hashlib.sha256(diff).hexdigest()[:16] if diff else None
-    return Checkout(commit.decode(), branch or None, edits)
+    return Checkout(commit.decode(), branch or None, digest_of_edits(diff + hidden_edits(folder)))
+
+
+def digest_of_edits(diff: bytes) -> str | None:
+    return hashlib.sha256(diff).hexdigest()[:16] if diff else None
+
+
+def hidden_edits(folder: Path) -> bytes:
+    """Names the edited files that `git diff` was told to pass over, each with its content's id.
+
+    They are marked assume-unchanged or skip-worktree. Those that a sparse checkout lacks are none.
+    """
+    found = b""
+    for entry in _git(folder, "ls-files", "-z", "-v", "--stage", "--", ":/").split(b"\0"):
+        if entry[:1].islower() or entry.startswith(b"S"):
+            about, _, name = entry.partition(b"\t")
+            path = folder / os.fsdecode(name)
+            if path.is_file() and not path.is_symlink():
+                blob = _git(folder, "hash-object", "--", os.fsdecode(name))
+                found += (name + blob) * (blob != about.split()[2])
+    return found
 
 
 @cache

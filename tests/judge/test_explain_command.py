@@ -106,6 +106,7 @@ def test_reruns_are_explained_together_even_with_no_store(repo):
 def test_without_a_baseline_it_says_so_and_a_later_one_explains_the_run(repo):
     out = printed("run", *STALE, code=1)
     assert "Nothing was compared with a baseline." in out and "converge baseline record mine" in out
+    assert "is not > 0.9" in printed("explain", "mine")
     record_baseline()
     assert explained()["line"] == LINE
 

@@ -253,3 +253,34 @@ def test_accepting_ends_only_a_failure_that_it_answers(nights, failed, accepted,
         nights.add("a", 2, "fail")
         (finding,) = triage(nights.store, notes=notes).of("new")
         assert finding.red_since == finding.night and len(finding.line.since_accepted) == 1
+
+
+@pytest.mark.parametrize("by_hand_first", [False, True])
+@pytest.mark.parametrize(
+    ("held", "kind"),
+    [
+        (CheckResult(FLOOR, "pass"), "fixed"),
+        (CheckResult(FLOOR.replace("0.8", "0.1"), "pass"), "edited"),
+        (CheckResult(FLOOR, "fail", advisory=True), "edited"),
+    ],
+)
+def test_a_pass_without_the_check_that_failed_is_not_a_fix(nights, held, kind, by_hand_first):
+    nights.add("a", 0, "fail", night=plan(nights, 0, "a"))
+    for night in [1, 2] if by_hand_first else [2]:
+        run = nights.add("a", night, night=plan(nights, night, "a") if night == 2 else None)
+        nights.store.save(run.model_copy(update={"checks": [held]}), nights.store.history(run.id))
+    morning = triage(nights.store)
+    (finding,) = morning.of(kind)
+    is_fix = kind == "fixed"
+    assert (FLOOR not in finding.remark, "Nothing to do" in morning.headline) == (is_fix, is_fix)
+
+
+@pytest.mark.parametrize(
+    ("failed", "kind"), [(COMPARISON_CHECK, "edited"), ("suites/test_a.py::test_a", "fixed")]
+)
+def test_a_dropped_comparison_shows_and_a_test_that_passes_is_fixed(nights, failed, kind):
+    red = nights.add("a", 0, night=plan(nights, 0, "a"))
+    verdict = {"status": "fail", "checks": [*red.checks, CheckResult(failed, "fail")]}
+    nights.store.save(red.model_copy(update=verdict), nights.store.history(red.id))
+    nights.add("a", 1, night=plan(nights, 1, "a"))
+    assert kinds(nights) == {"a": kind}

@@ -11,6 +11,7 @@ from harness.ci.nightly.verifying import verification_of
 from harness.judge.comparison import untested
 from harness.judge.explaining import explain_if_red
 from harness.judge.verdicts import Evidence, counts, verdict_of
+from harness.reports.changes import command_that_shows
 from harness.runs.baselines.reference import Reference
 from harness.runs.comparison import CHECK, Comparison
 from harness.runs.curves.marks import sketch_of
@@ -69,7 +70,7 @@ class Judged:
     def reproduce(self) -> str:
         """The command of an attempt that shows the verdict by itself, if there is one."""
         showing = (a.record for a in self.attempts[::-1] if a.alone.status == self.verdict.status)
-        return next(showing, self.record).reproduce
+        return command_that_shows(next(showing, self.record))
 
     @property
     def record(self) -> RunRecord:

@@ -101,7 +101,7 @@ def _finding(finding: Finding, group: Group) -> str:
         return f"{text} (since {group.since})"
     if finding.kind == "new" and finding.last_green and finding.last_green.commit:
         return f"{text} (last green at {name(finding.last_green.commit[:9])})"
-    return text
+    return f"{text} ({code(finding.remark, 500)})" if finding.kind == "edited" else text
 
 
 def _overview(judged: Sequence[Judged]) -> str:

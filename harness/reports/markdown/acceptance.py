@@ -19,7 +19,9 @@ _FAR = 1000  # deviations; only a metric that has no spread between seeds gets t
 
 def acceptance_summary(changes: Sequence[Renewal], reason: str | None, dry_run: bool) -> str:
     renewed = [change for change in changes if change.action in ("pin", "restart")]
-    blocks = [f"## {'Would accept' if dry_run else 'Accepted'} a change to training"]
+    fit = [change for change in changes if change.status == "pass"]
+    verbs = ("Accepted", "Would accept") if fit else ("Did not accept", "Would not accept")
+    blocks = [f"## {verbs[dry_run]} a change to training"]
     blocks += [f"Reason: {code(reason)}"] if reason else []
     blocks += _about_commits(changes)
     if dry_run:
@@ -29,7 +31,7 @@ def acceptance_summary(changes: Sequence[Renewal], reason: str | None, dry_run: 
         ("keep", "The baseline still holds"),
         ("commit", "There is no baseline"),
     ):
-        if recipes := [name(c.plan.recipe.name) for c in changes if c.action == action]:
+        if recipes := [name(c.plan.recipe.name) for c in fit if c.action == action]:
             blocks.append(f"{remark}, so only the commit is recorded: {_listed(recipes)}.")
     if renewed:
         headings = ["Recipe", "Baseline", "Runs reused", "To launch" if dry_run else "Launched"]

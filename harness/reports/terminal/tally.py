@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import zip_longest
 
 from rich.console import Console
 from rich.text import Text
@@ -21,10 +22,14 @@ def print_line(
     console.print(Text.assemble(label, plain(recipe), aside), soft_wrap=True)
 
 
-def print_tally(console: Console, records: Sequence[RunRecord]) -> None:
+def print_tally(
+    console: Console, records: Sequence[RunRecord], reasons: Sequence[str] = ()
+) -> None:
+    """`reasons` say why each is red, where that has not been printed already."""
     console.print()
-    for record in records:
-        print_line(console, record, record.recipe, record.cause)
+    for record, reason in zip_longest(records, reasons):
+        is_red = record.status != "pass"
+        print_line(console, record, record.recipe, record.cause or (reason if is_red else None))
     print_total(console, records)
 
 

@@ -7,7 +7,7 @@ from check_metrics import ConvergeError, History
 from harness.recipe.project import Project
 from harness.runs.folder import VERDICT_FILE, RunFolderError, read_folder
 from harness.runs.record import RunRecord
-from harness.runs.store import StoreError, open_store
+from harness.runs.store import Store, StoreError, open_store
 
 Attempts = list[tuple[RunRecord, History]]
 # These are red by design, or too short to be set against a baseline.
@@ -17,17 +17,19 @@ _NOT_ASKED_ABOUT = ("baseline", "audit", "bisect", "compare")
 def attempts_of(run: str | None, project: Project) -> Attempts:
     """The run and those that were judged with it, the first one first."""
     store = open_store(project)
-    if run is None:
-        runs = (one for one in store.runs() if one.trigger not in _NOT_ASKED_ABOUT)
-        run = next((one.id for one in runs if one.status != "pass"), None)
-        if run is None:
-            raise StoreError("No stored run is red. Name a run by its id or its folder.")
+    if run is None or _is_stored_recipe(run, store):
+        runs = (one for one in store.runs(run) if one.trigger not in _NOT_ASKED_ABOUT)
+        if (red := next((one.id for one in runs if one.status != "pass"), None)) is None:
+            of = f" of {run}" if run else ""
+            raise StoreError(f"No stored run{of} is red. Name a run by its id or its folder.")
+        run = red
     found: Attempts = []
     if not set(run) <= set("0123456789abcdef") or (run and Path(run[:255]).is_dir()):
         folder = Path(run)
         if not _holds(folder, VERDICT_FILE):
             raise RunFolderError(
-                f"{run:.300} is neither a run's id nor a folder with {VERDICT_FILE}. "
+                f"{run:.300} is neither a run's id nor a folder with {VERDICT_FILE}, and no "
+                "recipe of that name has run. "
                 "`converge history` lists the ids, and `converge run` prints the folder."
             )
         found.append(read_folder(folder))
@@ -48,6 +50,13 @@ def attempts_of(run: str | None, project: Project) -> Attempts:
     shared = {key: getattr(found[0][0], key) for key in ("status", "checks", "explanation")}
     found.sort(key=lambda attempt: (attempt[0].attempt, attempt[0].started))
     return [(record.model_copy(update=shared), history) for record, history in found]
+
+
+def _is_stored_recipe(name: str, store: Store) -> bool:
+    with suppress(StoreError):  # A folder can be explained while the store is down.
+        is_name = name.isprintable() and not _holds(Path(name), VERDICT_FILE)
+        return bool(name and is_name and store.runs(name, limit=1))
+    return False
 
 
 def _holds(folder: Path, name: str) -> bool:

@@ -72,13 +72,17 @@ class Notice:
     issue: int | None = None
 
 
+def is_suite_test(check: str) -> bool:
+    return bool(_SUITE_TEST.fullmatch(check))
+
+
 def blame_of(record: Mapping[str, Any]) -> Blame | None:
     """`record` is the JSON of a run's record. The result is None for a pass."""
     if record["status"] == "pass":
         return None
     red = [c["check"] for c in record["checks"] if c["status"] != "pass" and not c.get("advisory")]
     own = [check for check in red if check != COMPARISON_CHECK]
-    if VERIFICATION_CHECK in own or any(map(_SUITE_TEST.fullmatch, own)):
+    if VERIFICATION_CHECK in own or any(map(is_suite_test, own)):
         return "assertion"
     if record["problems"] or not red or not all(map(_BASELINE_CHECK.match, own)):
         return "other"

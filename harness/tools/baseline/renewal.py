@@ -45,7 +45,7 @@ from harness.runs.store import open_store
 from harness.secrets import mask
 from harness.tools.baseline.candidates import Candidate, from_store
 from harness.tools.baseline.health import Health, examine
-from harness.tools.baseline.reuse import PresentCode, reusable_runs
+from harness.tools.baseline.reuse import PresentCode, broken_check, reusable_runs
 
 # "pin" writes a new baseline file, and "restart" also starts a rolling baseline afresh. "keep"
 # leaves a baseline that holds on the new code, and "commit" is for a recipe that has no baseline.
@@ -141,7 +141,21 @@ def plan_acceptance(
     recover(project)
     code_at = cache(lambda folder: PresentCode(folder, project, since))
     plans = (plan_run(template, project) for template in templates)
-    return [_acceptance(plan, project, code_at(plan.job.cwd), seeds) for plan in plans]
+    renewals = [_acceptance(plan, project, code_at(plan.job.cwd), seeds) for plan in plans]
+    for renewal in renewals:
+        _mind_the_last_verdict(renewal, project, code_at(renewal.plan.job.cwd))
+    return renewals
+
+
+def _mind_the_last_verdict(renewal: Renewal, project: Project, code: PresentCode) -> None:
+    """Broken code must not become the commit that every later night is compared with."""
+    if renewal.health.faults or not (check := broken_check(renewal.plan, project, code)):
+        return
+    found = f"The last run of this code fails {check}."
+    if renewal.action in ("keep", "commit"):
+        renewal.health.add_fault("fail", f"{found} Mend the training, or the check, first.")
+    elif renewal.to_launch:
+        renewal.health.warnings.append(f"{found} It is not accepted if most of its runs do.")
 
 
 def _acceptance(plan: RunPlan, project: Project, code: PresentCode, seeds: int | None) -> Renewal:

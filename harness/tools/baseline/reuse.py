@@ -3,7 +3,6 @@
 Runs are stored as they end, so this is also how `accept` goes on after an interruption.
 """
 
-import hashlib
 from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path
@@ -15,8 +14,15 @@ from harness.runs.baselines.accepted import read_accepted
 from harness.runs.baselines.nights import comparable_runs
 from harness.runs.baselines.pinned import BaselineError, Pinned, hardware_of
 from harness.runs.plan import RunPlan
-from harness.runs.provenance import Checkout, checkout_at, untracked_inputs
+from harness.runs.provenance import (
+    Checkout,
+    checkout_at,
+    digest_of_edits,
+    hidden_edits,
+    untracked_inputs,
+)
 from harness.runs.record import RunRecord
+from harness.runs.state import is_verdict
 from harness.runs.store import StoredRun, open_store
 
 # These run other code than the checkout's, or plant faults in it.
@@ -33,6 +39,7 @@ class PresentCode:
     def __init__(self, folder: Path, project: Project, since: str | None = None) -> None:
         self._folder, self.checkout = folder, checkout_at(folder)
         self.untracked = untracked_inputs(folder, project) if self.checkout.commit else []
+        self._hidden = hidden_edits(folder)
         self._edits: dict[str, tuple[str | None, ...]] = {}
         self._alike = set() if since is None else self._commits_from(since)
 
@@ -57,7 +64,7 @@ class PresentCode:
             found = [git_bytes(self._folder, *diff, *paths) for paths in ((), _BUT_BASELINES)]
         except GitError:
             return ()  # This clone does not have the commit.
-        return tuple(hashlib.sha256(d.strip()).hexdigest()[:16] if d else None for d in found)
+        return tuple(digest_of_edits(diff.strip() + self._hidden) for diff in found)
 
     def _commits_from(self, since: str) -> set[str]:
         name = f"{since}^{{commit}}"
@@ -125,6 +132,20 @@ def reusable_runs(
     was_accepted = code.checkout.commit and any(map(code.is_in, last_accepted)) and not found.runs
     found.baseline_holds = bool(was_accepted or (judged and _matched_baseline(judged, plan)))
     return found
+
+
+def broken_check(plan: RunPlan, project: Project, code: PresentCode) -> str | None:
+    """A check that the latest verdict on this code failed, and that accepting cannot answer."""
+    store = open_store(project)
+    runs = (run for run in comparable_runs(plan, project, store) if is_verdict(run))
+    latest = next((run for run in runs if run.trigger != "compare" and code.is_in(run)), None)
+    if latest is None or latest.status != "fail":
+        return None
+    (record,) = store.each_record([latest.id], sketches=False)
+    failed = {check.check for check in record.checks if check.status == "fail"}
+    own = zip(plan.recipe.checks, plan.checks, strict=True)
+    gates = (e.check for e, node in own if not (e.advisory or isinstance(node, NeedsBaseline)))
+    return next((check for check in gates if check in failed), None)
 
 
 def _matched_baseline(record: RunRecord, plan: RunPlan) -> bool:

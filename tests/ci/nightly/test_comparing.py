@@ -31,12 +31,22 @@ def test_a_commit_that_changes_training_is_red_and_named_until_it_is_accepted(ac
     assert json.loads((repo.plan_folder / "matrix.json").read_text())[0]["depth"] == 0
     culprit = change_training(repo)
     repo.commit()
-    assert repo.night().code == 1
+    red = repo.night()
+    assert red.code == 1 and "changed at step 1" in red.out
+    assert "`training changed`" in repo.summary.read_text()
+    assert "Reproduce: `converge run" not in repo.summary.read_text()
+    assert not list(repo.results.glob("*/trees/*/"))
     comparison = repo.stored()[-1]["comparison"]
     assert [change["commit"] for change in comparison["commits"]] == [culprit]
     assert f"{culprit[:10]} changed it" in repo.summary.read_text()
     assert converge("accept", "a", "--reason", "Meant").code == 0
+    git(repo.root, "checkout", "--quiet", "-b", "proposal")
     repo.commit()
+    assert "is not committed on main" in converge("report").out
+    assert "Nobody is told of 1 red recipe" in converge("notify").out
+    git(repo.root, "checkout", "--quiet", "-B", "main")
+    assert "Nothing to do" in converge("report").out
+    assert "nothing new" in converge("notify").out
     assert repo.night().code == 0
 
 

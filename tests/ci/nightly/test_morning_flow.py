@@ -36,7 +36,7 @@ def morning(repo):
     assert done.code == 0, done.err
     page = (repo.scratch / "site/index.html").read_text()
     sections = re.findall(
-        r'<section id="(new|still|missing|fixed|accepted)">(.*?)</section>', page, re.S
+        r'<section id="(new|still|missing|fixed|edited|accepted)">(.*?)</section>', page, re.S
     )
     named = {kind: sorted(re.findall(r'data-recipe="(\w+)', text)) for kind, text in sections}
     return done.out.splitlines()[0], named
@@ -85,10 +85,11 @@ def test_a_red_night_is_told_explained_and_ended_only_by_a_fix_or_an_acceptance(
     assert converge("prune", "--older-than", "0s", "--store").code == 0
     assert morning(repo) == red
 
-    assert converge("accept", "--reason", "Slower on purpose", "--seeds", 3).code == 0
+    assert converge("accept", "--reason", "Slower on purpose", "--seeds", 3).code == 1
     assert morning(repo)[1] == {"new": ["floor"], "accepted": ["rolling"]}
     repo.recipe("floor", max_steps=40, params={"unused": 0})
     repo.commit()
     assert repo.night().code == 0
-    assert morning(repo) == ("Nothing to do: 2 recipes are green on main.", {"fixed": ["floor"]})
+    edited = "1 recipe passed only without the check that failed on main."
+    assert morning(repo) == (edited, {"edited": ["floor"]})
     assert (converge("notify").out, len(posts)) == ("There is nothing new to tell.\n", 1)

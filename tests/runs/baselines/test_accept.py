@@ -253,3 +253,27 @@ def test_a_missing_or_outdated_baseline_is_said_before_any_launch(repo):
     repo.recipe(checks=["matches_baseline(data)"], params={"lr": 5})
     assert "params.lr was 0.001 and is 5" in repo.converge("lint", exits=1)
     assert "params.lr was" in repo.json("run", "--dry-run")[0]["baseline"]
+
+
+@pytest.mark.parametrize("flag", ["--assume-unchanged", "--skip-worktree"])
+def test_an_edit_that_git_was_told_to_pass_over_is_an_edit(repo, flag):
+    repo.recipe(checks=['mean(data["reward"], last=5) > 0.95'])
+    repo.commit(pace=20)
+    repo.git("update-index", flag, "train.py")
+    assert repo.json("run", "--trigger", "nightly", exits=1)[0]["edits"] is None
+    repo.commit()
+    (repo.root / "train.py").write_text(TRAINER)
+    repo.converge("run", "--trigger", "nightly")
+    assert "1 of 1 recipe needs attention" in repo.converge("report")
+    assert repo.json("accept", "--reason", "r")[0]["commit"] is None
+
+
+def test_code_that_fails_a_check_of_its_own_is_not_accepted(repo):
+    floor = 'mean(data["reward"], last=5) > 0.95'
+    repo.recipe(checks=[floor])
+    repo.recipe("based", checks=[floor, BELOW])
+    repo.commit(pace=20)
+    repo.converge("run", "--max-reruns", 0, exits=1)
+    assert "not accepted if most of its runs do" in repo.converge("accept", "based", "--dry-run")
+    assert "Did not accept" in repo.converge("accept", "mine", "--reason", "r", exits=1)
+    assert repo.accepted() == []
