@@ -126,6 +126,7 @@ class Triage:
         if self.unmerged:
             return f"The accepted change of {counted(self.unmerged, 'recipe')} is not committed"
         rest = {"accepted": self.of("accepted"), "in quarantine": self.of("quarantined")}
+        rest["retired while red"] = [f for f in self.of("idle") if f.line.state.is_red]
         held = "".join(f", and {len(found)} {words}" for words, found in rest.items() if found)
         return f"Nothing to do: {green} recipe{' is' if green == 1 else 's are'} green{held}"
 

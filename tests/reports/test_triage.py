@@ -198,6 +198,7 @@ def test_a_red_recipe_that_leaves_no_result_retires_only_with_its_place_in_the_s
     for night in range(10):
         nights.add("a", night, night=planned and plan(nights, night, planned))
     assert kinds(nights)["b"] == ("idle" if planned == "a" else "missing")
+    assert ("1 retired while red" in triage(nights.store).headline) == (planned == "a")
     if planned is None:
         assert kinds(nights, notes={"a": RecipeNotes()})["b"] == "idle"
 
