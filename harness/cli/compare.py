@@ -20,7 +20,10 @@ def compare(
     suite: Suite = None,
     base: Annotated[
         str | None,
-        typer.Option(metavar="REF", help="The base is where the head left this. By default, main."),
+        typer.Option(
+            metavar="REF",
+            help="The base is where the head left this. By default origin's main branch, or yours.",
+        ),
     ] = None,
     accepted: Annotated[
         bool,

@@ -47,6 +47,7 @@ from harness.runs.plan import with_ends_of_controls
 from harness.runs.tensors import PREFIX
 from harness.runs.trace import Trace
 
+_MAX_REASONS = 5
 _SAME_SIDES = (
     "Both sides have the same code, settings and packages, so there is nothing to compare. "
     "To check your last commit, give --base HEAD~1."
@@ -372,6 +373,7 @@ def _note_coverage(question: Question, traces: Mapping[Run, Trace], result: Comp
     result.files = sorted({name for trace in heads for name in files_used(trace)})
     if result.finding in (None, "changed") and not result.pairs:
         return
+    result.notes += coverage.reasons[:_MAX_REASONS]
     if coverage.not_executed and (shared := shared_outside(traces[BASE], traces[HEAD])):
         result.problems.append(
             f"One side read {some(shared)}, which the other wrote, and so may have skipped the "

@@ -12,22 +12,45 @@ from harness.runs.trace import CodeSeen, Trace
 class Coverage:
     some_ran: bool | None  # None if nothing that changed needs a test
     not_executed: dict[str, list[int]]
+    reasons: list[str]  # for the lines that did not simply go unexecuted
 
 
 def coverage_of(diff: Diff, bases: Sequence[Trace], heads: Sequence[Trace]) -> Coverage:
     """A data or config file has run if it was read. One that is gone was read by the base."""
-    seen = [trace.code for trace in heads if trace.code]
     read = {name for trace in (*bases, *heads) for name in files_used(trace)}
     missed = {name: list(lines) for name, lines in diff.data.items() if name not in read}
     ran = [name not in missed for name in diff.data]
+    reasons = [f"No run read {some(sorted(missed))}."] if missed else []
     for name, edits in diff.code.items():
-        unrun = [edit for edit in edits if not any(_has_run(edit, name, code) for code in seen)]
+        unrun = []
+        for edit in edits:
+            if not _any_ran([(name, edit)], heads):
+                unrun.append(edit)
+            elif reason := _why_idle(name, edit, bases, heads):
+                unrun.append(edit)
+                reasons.append(reason)
         missed[name] = sorted({edit.line for edit in unrun})
         ran.append(len(unrun) < len(edits))
     ran += [bases[0].packages != heads[0].packages] * bool(diff.package_lists)
     ran += [True] * bool(diff.packages) + [False] * bool(diff.untried_packages)
     not_executed = {name: lines for name, lines in sorted(missed.items()) if lines}
-    return Coverage(any(ran) if ran else None, not_executed)
+    return Coverage(any(ran) if ran else None, not_executed, list(dict.fromkeys(reasons)))
+
+
+def _why_idle(name: str, edit: Edit, bases: Sequence[Trace], heads: Sequence[Trace]) -> str | None:
+    """Why an edit that was reached still had no chance to make a difference."""
+    if edit.uses and not _any_ran(edit.uses, heads):
+        places = some(list(dict.fromkeys(f"{file}:{use.line}" for file, use in edit.uses)))
+        return f"{name}:{edit.line} changes {edit.name}, and what uses that never ran: {places}."
+    if edit.removes and not _any_ran(edit.removes, bases):
+        file, first = edit.removes[0]
+        return f"{name}:{edit.line} stands for removed code that never ran: {file}:{first.line}."
+    return None
+
+
+def _any_ran(places: Sequence[tuple[str, Edit]], traces: Sequence[Trace]) -> bool:
+    seen = [trace.code for trace in traces if trace.code]
+    return any(_has_run(edit, name, code) for name, edit in places for code in seen)
 
 
 def files_used(trace: Trace) -> frozenset[str]:

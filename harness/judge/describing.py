@@ -1,5 +1,6 @@
 """Writes what was examined into a comparison, and says what was not seen. It decides nothing."""
 
+import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
@@ -8,6 +9,7 @@ from check_metrics.names import STAGES, Stage, headline_metrics, stage_of
 from check_metrics.rounding import Envelope, Gap, Measurements, gaps_between, is_printed
 from harness.judge import findings
 from harness.judge.asking import Question
+from harness.judge.coverage import files_used
 from harness.judge.measurements import FINGERPRINT, STAGE_CHECKSUM, shared_metrics
 from harness.judge.numbers import Examined
 from harness.judge.tensors.causes import percent
@@ -24,6 +26,8 @@ _FIGURES = {
     "update": ["update_norm"],
 }
 _FINE = 1e-3  # A resolution that is finer than this is not worth a line.
+# Caches, locks, logs and temporary files, which are no result of a run.
+_SCRATCH = re.compile(r"/\.|cache|^/tmp/([^/]*$|tmp|ray/|torch)|/tmp\w{8}|\.(lock|log|tmp)$")
 LATER_STEPS = "Steps after "
 
 
@@ -56,8 +60,17 @@ def unseen(
         yield f"A change of under about {least} in a gradient, which rounding also makes here."
     if regrouped := examined.tensors.regrouped:
         yield f"{some(regrouped)}, but for their joint norm. The head holds them in other pieces."
+    if read := sorted(question.diff.data.keys() & files_used(head)):
+        yield f"What {some(read)} does at other steps or settings. Only that it was read is known."
+    if kept := _kept_outside(head):
+        yield f"{some(kept)}, which it wrote outside its tree and run folder."
     if head.withheld:
         yield f"{some(sorted(head.withheld))}, which git ignores, and the sides were not given."
+
+
+def _kept_outside(trace: Trace) -> list[str]:
+    written = trace.code.written_outside if trace.code else ()
+    return sorted(path for path in written if not _SCRATCH.search(path))
 
 
 def describe(examined: Examined, result: Comparison) -> None:

@@ -1,6 +1,7 @@
 """Whether the two sides saved the same files, with the same names, shapes and values."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
@@ -17,6 +18,8 @@ PREFIX = "saved/"  # of a file's name under compare.ignore
 MAX_DIFFERENCES = 40
 # Where the runs differ by rounding, a saved tensor may differ by this share without a closer look.
 _ROUNDING = 1e-4
+_LAST_PLACES = {"float32": 8 * 2.0**-23, "float64": 8 * 2.0**-52}
+_OF_THE_CHECKOUT = re.compile(r"(?<![a-z])(git|dirty)(?![a-z])|\.(diff|patch):", re.IGNORECASE)
 
 _Key = tuple[str, str | None]  # a file and a value in it, or None for the file itself
 _Values = dict[_Key, Value]
@@ -46,12 +49,15 @@ def saved_files_differ(
     rule = _Rule(question, examined)
     before, after = rule.values_of(base), rule.values_of(head)
     result.saved_files += sum(key is None for _, key in before)
-    new = [key for key in after.keys() - before.keys() if key[1] and not _is_tensor(after[key])]
-    if fields := sorted(_shown(key) for key in new if (key[0], None) in before):
+    new = _new_plain_values(before, after)
+    if fields := sorted(_shown(key) for key in new if not key[1] or (key[0], None) in before):
         result.notes.append(f"Only the head saves {some(fields)}.")
     apart = [
         key for key in {**before, **after} if key not in new and rule.differs(key, before, after)
     ]
+    # A loss of three digits cannot show rounding, which the weights then do.
+    if result.as_printed and _are_rounded([(before.get(key), after.get(key)) for key in apart]):
+        result.finding, apart = "rounding", []
     if apart := rule.confirmed(apart, runs, before, after, result):
         gone = {file for file, key in apart if key is None}
         result.saved = [
@@ -61,6 +67,28 @@ def saved_files_differ(
             if key is None or file not in gone
         ][:MAX_DIFFERENCES]
     return bool(apart)
+
+
+def _new_plain_values(before: _Values, after: _Values) -> set[_Key]:
+    """With the new files that hold nothing else. Like a new metric, they change nothing."""
+    new = after.keys() - before.keys()
+    weighty = {
+        (file, key)
+        for file, key in new
+        if isinstance(value := after[file, key], Array)
+        and ((_is_tensor(value) and key != "numbers") or not key)
+    }
+    return new - weighty - {(file, None) for file, _ in weighty}
+
+
+def _are_rounded(pairs: Sequence[tuple[Value | None, Value | None]]) -> bool:
+    """Whether they differ in their last places. A difference that no sample shows is not that."""
+    return any(_distance(*pair) for pair in pairs) and all(
+        isinstance(old, Array)
+        and _form(old) == _form(new)
+        and _distance(old, new) < _LAST_PLACES.get(old.dtype, 0)
+        for old, new in pairs
+    )
 
 
 @dataclass
@@ -82,6 +110,8 @@ class _Rule:
             return False
         if _is_tensor(value) and key != "numbers":
             return True
+        if _OF_THE_CHECKOUT.search(names[0]) and (isinstance(value, str) or key == "numbers"):
+            return False  # What git says of the code differs with every change.
         # Trainers save their settings, so these must differ where the recipes do.
         return not (self.question.settings_differ or is_machine_quantity(names[1]))
 

@@ -12,9 +12,14 @@ class Edit:
 
     line: int
     evidence: range
-    part: Span | None = (
-        None  # of its statement, which may be skipped, as the `else` of `a if b else c`
-    )
+    # Of its statement, which may be skipped, as the `else` of `a if b else c`.
+    part: Span | None = None
+    # A constant that it sets or a function that it removes, and by file the code that names that.
+    # If there is such code, some of it must have run too.
+    name: str = ""
+    uses: tuple[tuple[str, "Edit"], ...] = ()
+    # By file, the base's code inside a branch or loop that it removes. The base must have run some.
+    removes: tuple[tuple[str, "Edit"], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -28,3 +33,11 @@ class Diff:
     # For the files that could be read package by package: what each side must have, or lack.
     packages: Mapping[str, tuple[str | None, str | None]] = field(default_factory=dict)
     untried_packages: tuple[str, ...] = ()  # They changed only in extras that are not installed.
+
+    def of_the_base(self) -> "Diff":
+        """What must be followed as the base runs. As a rule nothing, so its cached run serves."""
+        code: dict[str, tuple[Edit, ...]] = {}
+        for edit in (edit for edits in self.code.values() for edit in edits):
+            for name, removed in edit.removes:
+                code[name] = (*code.get(name, ()), removed)
+        return Diff(code=code)

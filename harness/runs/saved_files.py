@@ -1,7 +1,9 @@
 """Which files a side's run saved, and what they hold. It is noted once, as the run ends."""
 
+import filecmp
 import os
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
@@ -48,7 +50,7 @@ def write_files_seen(plan: RunPlan, seen: FilesSeen, in_tree: Mapping[str, Path]
             (n, path) for n, path in found if not (_NOT_SAVED.fullmatch(n) or is_build_output(n))
         ]
         if len(files) <= MAX_FILES:
-            seen = seen.model_copy(update={"saved": _contents(files, _plain_for(plan))})
+            seen = seen.model_copy(update={"saved": _contents(files, plan)})
     write_whole(plan.run_dir / FILE, seen.model_dump_json())
 
 
@@ -59,14 +61,26 @@ def read_files_seen(run_dir: Path) -> FilesSeen:
         return FilesSeen()
 
 
-def _contents(
-    files: list[tuple[str, Path]], plain: Callable[[str], str]
-) -> dict[str, dict[str, Value]]:
+def _contents(files: list[tuple[str, Path]], plan: RunPlan) -> dict[str, dict[str, Value]]:
+    """A trainer may keep a copy of its source or its config. The diff has what changed in that."""
     if not files:
         return {}
     from harness.runs.saved_values import values_in  # It imports numpy.
 
-    return {plain(name): values_in(path, plain) for name, path in sorted(files)}
+    tree, plain = plan.template.tree, _plain_for(plan)
+    assert tree is not None
+    namesakes = defaultdict(list)
+    for name in tree.files:
+        namesakes[name.rpartition("/")[2]].append(tree.copy / name)
+
+    def is_copied(path: Path) -> bool:
+        sources = (one for one in namesakes[path.name] if one.is_file() and path.is_file())
+        return any(filecmp.cmp(path, source, shallow=False) for source in sources)
+
+    return {
+        plain(name): {"": "a copy from its tree"} if is_copied(path) else values_in(path, plain)
+        for name, path in sorted(files)
+    }
 
 
 def _in_run_folder(plan: RunPlan) -> Iterator[tuple[str, Path]]:
@@ -90,8 +104,11 @@ def _plain_for(plan: RunPlan) -> Callable[[str], str]:
     own = {str(run_tree_of(tree, plan.run_dir)): "TREE", str(tree.copy): "TREE"}
     own |= {str(plan.run_dir): "RUN_DIR", plan.run_dir.name: "RUN"}
     places = re.compile("|".join(map(re.escape, own)))
+    commit = tree.commit or tree.checked_out or ""
 
     def plain(text: str) -> str:
+        if commit and commit[:7] in text:
+            text = re.sub(f"{commit[:7]}[0-9a-f]*(-dirty)?", "COMMIT", text)
         if len(text) < 8:
             return text
         return secrets.mask(_TIME.sub("TIME", places.sub(lambda found: own[found[0]], text)))

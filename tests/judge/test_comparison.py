@@ -176,6 +176,33 @@ def test_where_training_differs_by_rounding_so_may_what_it_saves(w, status):
     assert with_head(head).status == status
 
 
+@pytest.mark.parametrize(
+    ("w", "finding"),
+    [
+        (array(1.0, 2.0000002), "rounding"),
+        (array(1.0, 2.0001), "changed"),
+        (array(1.0, 2.0).model_copy(update={"checksum": 0}), "changed"),
+    ],
+)
+def test_rounding_that_a_printed_loss_hides_may_show_in_what_is_saved(w, finding):
+    printed = History({"reward": {step: round(math.sqrt(step) / 7, 2) for step in STEPS}})
+    head = {"saved": {"last.pt": trace().saved["last.pt"] | {"w": w}}}
+    result = judged(lambda run: trace(history=printed, **head if run.side == "head" else {}))
+    assert result.finding == finding
+
+
+def test_a_new_saved_file_is_a_note_unless_it_holds_tensors():
+    result = with_head(trace(saved=trace().saved | {"about.json": {"name": "mine"}}))
+    assert result and result.notes == ["Only the head saves about.json."]
+    assert not with_head(trace(saved=trace().saved | {"best.pt": {"w": array(1.0, 2.0)}}))
+
+
+def test_what_is_written_outside_the_side_is_named_as_not_seen():
+    written = frozenset({"/scratch/out/last.npz", "/home/me/.cache/index"})
+    result = with_head(trace(code=replace(trace().code, written_outside=written)))
+    assert "/scratch/out/last.npz, which it wrote outside" in " ".join(result.unseen)
+
+
 def test_what_two_runs_of_the_base_save_differently_is_left_out_and_named():
     def made(run):
         own = {"id": repr(run), "w": array(1.0, 2.0)}

@@ -148,6 +148,49 @@ def test_removed_code_is_tested_through_its_block(missed, old, new, stand_in, ra
     assert missed(edited((old, new))) == [[stand_in], [] if ran else [stand_in]]
 
 
+USER = """\
+import settings
+from settings import EARLY, LATE, Config
+
+def evaluate():
+    return LATE + Config().rows + settings.later()
+
+print(EARLY, Config().size)
+"""
+SETTINGS = """\
+from dataclasses import dataclass, field
+EARLY = 1
+LATE = 2
+UNREAD = 3
+@dataclass
+class Config:
+    size: int = 4
+    rows: int = field(default=5)
+def later():
+    return 0
+END = None
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "ran"),
+    [
+        *((str(number), "9", number in (1, 3, 4)) for number in range(1, 6)),
+        ("def later():\n    return 0\n", "", False),
+    ],
+)
+def test_a_constant_or_a_removed_function_has_run_if_a_use_of_it_has(
+    repository, launch, old, new, ran
+):
+    for name, text in {"train.py": USER, "settings.py": SETTINGS}.items():
+        (repository / name).write_text(text)
+    commit(repository)
+    (repository / "settings.py").write_text(SETTINGS.replace(old, new))
+    diff = diff_in(repository)
+    found, _ = launch(USER, followed=followed_in(diff))
+    assert list(not_executed(diff, found.code)) == ([] if ran else ["settings.py"])
+
+
 def test_what_cannot_be_traced_never_reads_as_tested(repository):
     (repository / "kernel.cu").write_text("a\nc\n")
     (repository / "old.py").rename(repository / "moved.py")

@@ -21,6 +21,7 @@ from harness.execution.session import Session
 from harness.execution.trees import NotPrepared, Trees
 from harness.git import repository_of
 from harness.judge.asking import HEAD
+from harness.recipe.discovery import RECIPES_FOLDER
 from harness.recipe.identity import fingerprint
 from harness.recipe.template import RecipeTemplate
 from harness.recipe.tree import TreeCopy
@@ -56,8 +57,13 @@ def compare_recipes(
     """With no selector and no suite, the cheapest recipes that are known to run the change."""
     if (limit := limit_of(suite, session.project)) is not None:
         session.budget = Budget(f"suites.{suite}.gpu_hours", limit)
-    templates = session.project.catalog.select(selectors, suite)
-    return compare(session, templates, request, on_result, chooses=not selectors and suite is None)
+    project, chooses = session.project, not selectors and suite is None
+    if chooses and not project.catalog.folder.is_relative_to(project.root / RECIPES_FOLDER):
+        raise CompareError(
+            f"There are no recipes in {project.root / RECIPES_FOLDER}. Call this from the top of "
+            "your project, or name a bundled recipe."
+        )
+    return compare(session, project.catalog.select(selectors, suite), request, on_result, chooses)
 
 
 def compare(

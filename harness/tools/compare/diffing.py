@@ -3,16 +3,18 @@
 import re
 import tomllib
 from collections.abc import Callable
+from dataclasses import replace
 from difflib import SequenceMatcher
 from pathlib import PurePosixPath
 
 from harness.recipe.tree import TreeCopy
 from harness.runs.diff import Diff, Edit
 from harness.runs.file_kinds import is_build_source, is_doc_or_test, is_package_list
-from harness.tools.compare.python_edits import edits_between, parsed
+from harness.tools.compare.python_edits import PythonSource, edits_between, parsed
 
 _WHOLE_FILE = (1,)  # stands for a file that has no line to show
 _MAX_COMPARED_LINES = 20_000
+_MAX_FURTHER_FILES = 8  # Each must be parsed, and followed as it runs.
 _HASH_COMMENTS = re.compile(
     r".*\.(ya?ml|toml|cfg|ini|conf|sh|bash|sbatch|mk|cmake|pyx|env)|Makefile|Dockerfile.*"
 )
@@ -28,6 +30,7 @@ def diff_between(base: TreeCopy, head: TreeCopy, needs_no_test: Callable[[str], 
     }
     code: dict[str, tuple[Edit, ...]] = {}
     data: dict[str, tuple[int, ...]] = {}
+    sources: dict[str, PythonSource | None] = {}
     package_lists = []
     gone = names - head.files.keys()
     by_digest = {base.files[name]: name for name in gone}
@@ -39,20 +42,44 @@ def diff_between(base: TreeCopy, head: TreeCopy, needs_no_test: Callable[[str], 
         elif name in gone:  # Had the run needed a module that is gone, it would have crashed.
             data |= {} if _is_python(name, old) else {name: _WHOLE_FILE}
         elif _is_python(name, new) and (after := parsed(new)):
+            was = name
             if name not in base.files:  # It may have moved.
-                moved = by_digest.get(head.files[name]) or by_file_name.get(
-                    PurePosixPath(name).name
-                )
-                old = _content(base, moved) if moved else b""
-            code[name] = tuple(edits_between(parsed(old), after))
+                namesake = by_file_name.get(PurePosixPath(name).name, name)
+                was = by_digest.get(head.files[name], namesake)
+            code[name] = tuple(edits_between(parsed(_content(base, was)), after, was))
+            sources[name] = after
         else:
             data[name] = _changed_lines(name, old, new)
+    uses = _uses({edit.name for edits in code.values() for edit in edits} - {""}, head, sources)
     return Diff(
         frozenset(names),
-        {name: edits for name, edits in code.items() if edits},
+        {
+            name: tuple(replace(edit, uses=uses.get(edit.name, ())) for edit in edits)
+            for name, edits in code.items()
+            if edits
+        },
         {name: lines for name, lines in data.items() if lines},
         tuple(package_lists),
     )
+
+
+def _uses(
+    names: set[str], head: TreeCopy, sources: dict[str, PythonSource | None]
+) -> dict[str, tuple[tuple[str, Edit], ...]]:
+    """The code that reads each name. One that too many files hold is left out."""
+    holders: dict[str, list[str]] = {name: [] for name in sorted(names)}
+    for file in head.files if names else ():
+        if file.endswith(".py") and not is_doc_or_test(file):
+            text = _content(head, file).decode(errors="replace")
+            for name in (name for name in names if name in text):
+                holders[name] += [file] * bool(re.search(rf"{name}\b(?<!\w{name})", text))
+    uses, most = {}, len(sources) + _MAX_FURTHER_FILES
+    for name, files in sorted(holders.items(), key=lambda item: len(item[1])):
+        if len({*sources, *files}) <= most:
+            sources |= {file: parsed(_content(head, file)) for file in files if file not in sources}
+            found = ((file, source) for file in sorted(files) if (source := sources[file]))
+            uses[name] = tuple((file, use) for file, one in found for use in one.uses_of(name))
+    return uses
 
 
 def _content(tree: TreeCopy, name: str) -> bytes:

@@ -43,11 +43,15 @@ class Pair:
     ) -> None:
         base, head = paired(base, head)
         recipe = head.template.outline
-        steps = request.steps or recipe.compare.steps or DEFAULT_STEPS
+        # A change cannot shorten its own comparison.
+        asked = (base, head) if request.is_of_commits else (head,)
+        steps = request.steps or max(
+            side.template.outline.compare.steps or DEFAULT_STEPS for side in asked
+        )
         seed = next(seed for seed in (request.seed, recipe.seed, DEFAULT_SEED) if seed is not None)
         diff = diff_of(project, base, head) if diff is None else diff
         self.sides = {
-            "base": SideRuns(project, base, steps, seed),
+            "base": SideRuns(project, base, steps, seed, diff.of_the_base()),
             "head": SideRuns(project, head, steps, seed, diff),
         }
         self.question = question_for(self.sides["base"], self.sides["head"], request)

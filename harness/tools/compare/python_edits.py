@@ -7,7 +7,7 @@ import tokenize
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from importlib.util import decode_source
 from typing import NamedTuple
@@ -21,6 +21,8 @@ _SAYS_SOMETHING = re.compile(
     r"\w*print\w*|debug|info|warn(ing)?|error|exception|critical|\w+_once|exit|echo"
 )
 _DESCRIBES = ("help", "description", "desc", "epilog", "usage")
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_MAKES_A_VALUE = ("field", "Field", "dict", "list", "tuple", "set", "frozenset", "int", "float")
 _MAX_COMPARED_TOKENS = 5000  # In a larger rewrite, every token counts as changed.
 
 
@@ -38,6 +40,7 @@ class _Statement:
     column: int
     # It ran if any of these lines did. For a function's signature, they are the body's.
     evidence: range
+    node: _Node
 
 
 class PythonSource:
@@ -49,7 +52,8 @@ class PythonSource:
         self._statements = list(_statements(tree.body))
         self._owner = {line: found for found in self._statements for line in found.lines}
         self._indents: dict[int, int] = {}  # of the lines that begin a statement or a clause
-        nodes = list(ast.walk(tree))
+        self._nodes = nodes = list(ast.walk(tree))
+        self._constants = dict(_constants(tree.body))
         self._skippable = _by_line(part for node in nodes for part in _skippable_parts(node))
         self._messages = _by_line(text for node in nodes for text in _messages(node))
         self.tokens: dict[int, list[_Token]] = {}
@@ -82,6 +86,34 @@ class PythonSource:
         part = None if column is None else _innermost(self._skippable, line, column)
         return Edit(line, self._owner[line].evidence, part)
 
+    def constant_at(self, line: int) -> str:
+        return self._constants.get(self._owner[line].node, "")
+
+    def uses_of(self, name: str) -> list[Edit]:
+        uses = (node for node in self._nodes if _name_read_by(node) == name)
+        places = ((node.lineno, node.col_offset) for node in uses)  # type: ignore[attr-defined]
+        return [self.edit_at(*place) for place in places if place[0] in self._owner]
+
+    def blocks_within(self, first: int, last: int) -> Iterator[tuple[str, list[Edit]]]:
+        """What of these lines need not run when they are reached.
+
+        That is the name of each definition, and the work inside each branch or loop.
+        """
+        inside = [found for found in self._statements if first <= found.lines.start <= last]
+        end = 0
+        for outer in inside:
+            if outer.lines.start <= end:
+                continue
+            end = getattr(outer.node, "end_lineno", 0)
+            if isinstance(outer.node, _DEFINITIONS):
+                yield outer.node.name, []
+            elif work := [
+                self.edit_at(found.lines.start)
+                for found in inside
+                if outer.lines.stop <= found.lines.start <= end and _does_work(found.node)
+            ]:
+                yield "", work
+
     def next_to_removal(self, at: int, before: "PythonSource", removed: int) -> list[int]:
         """The line that stands for statements removed above line `at`, from `removed` on."""
         was = before._owner[removed]
@@ -98,7 +130,7 @@ class PythonSource:
         return [found.lines.start for found in around[-1:]]
 
 
-def edits_between(before: PythonSource | None, after: PythonSource) -> list[Edit]:
+def edits_between(before: PythonSource | None, after: PythonSource, old_file: str) -> list[Edit]:
     """Code that was only removed is represented by the code next to it."""
     old, new = list(before.tokens.values()) if before else [], list(after.tokens.values())
     was, now = ([tuple(token.text for token in line) for line in side] for side in (old, new))
@@ -108,9 +140,19 @@ def edits_between(before: PythonSource | None, after: PythonSource) -> list[Edit
         added = [token for line in new[first:last] for token in line]
         if tag == "delete" and before:
             at = new[first][0].line if first < len(new) else max(after.tokens, default=0) + 1
-            edits += map(after.edit_at, after.next_to_removal(at, before, removed[0].line))
+            blocks = list(before.blocks_within(removed[0].line, removed[-1].line)) or [("", [])]
+            edits += (
+                replace(
+                    after.edit_at(line), name=name, removes=tuple((old_file, one) for one in work)
+                )
+                for line in after.next_to_removal(at, before, removed[0].line)
+                for name, work in blocks
+            )
         elif tag != "equal":
-            edits += (after.edit_at(one.line, one.column) for one in _changed(removed, added))
+            edits += (
+                replace(after.edit_at(one.line, one.column), name=after.constant_at(one.line))
+                for one in _changed(removed, added)
+            )
     return list(dict.fromkeys(edits))
 
 
@@ -155,6 +197,36 @@ def _skippable_parts(node: ast.AST) -> list[ast.expr]:
         case ast.If() | ast.For() | ast.While() if node.body[0].lineno == node.lineno:
             return node.body  # type: ignore[return-value]
     return []
+
+
+def _constants(block: Iterable[ast.stmt]) -> Iterator[tuple[_Node, str]]:
+    """The statements of a module or class that only give a name its value, with that name."""
+    for node in block:
+        match node:
+            case ast.ClassDef():
+                yield from _constants(node.body)
+            case ast.Assign(targets=[ast.Name(id=name)]) | ast.AnnAssign(target=ast.Name(id=name)):
+                calls = (one.func for one in ast.walk(node) if isinstance(one, ast.Call))
+                is_plain = all(_name_read_by(called) in _MAKES_A_VALUE for called in calls)
+                if is_plain and not name.startswith("__"):
+                    yield node, name
+
+
+def _name_read_by(node: ast.AST) -> str | None:
+    match node:
+        case ast.Name(id=name, ctx=ast.Load()) | ast.Attribute(attr=name, ctx=ast.Load()):
+            return name
+        case ast.alias(name=name, asname=str()) | ast.Constant(value=str(name)):
+            return name  # It goes on under another name, or is looked up by this one.
+    return None
+
+
+def _does_work(node: _Node) -> bool:
+    """Whether it is a simple statement that does more than complain."""
+    match node:
+        case ast.Expr(value=ast.Call(func=called)):
+            return not _SAYS_SOMETHING.fullmatch(_name_read_by(called) or "")
+    return not (hasattr(node, "body") or isinstance(node, ast.Raise | ast.Assert | ast.Pass))
 
 
 def _messages(node: ast.AST) -> list[ast.expr]:
@@ -204,7 +276,7 @@ def _statements(block: Iterable[_Node]) -> Iterator[_Statement]:
         is_function = isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
         is_try = isinstance(node, ast.Try)  # Python 3.9 reports no line for `try:` at times.
         evidence = inner[0].lines if inner and (is_function or is_try) else lines
-        yield _Statement(lines, column, evidence)
+        yield _Statement(lines, column, evidence, node)
         yield from inner
 
 

@@ -9,6 +9,7 @@ from check_metrics.english import some
 from harness.judge.asking import Question, Run, SeedRules
 from harness.recipe.discovery import BASELINES_FOLDER
 from harness.recipe.identity import differences, training_of
+from harness.recipe.model import Control
 from harness.recipe.project import Project
 from harness.recipe.template import RecipeTemplate
 from harness.runs.baselines.reference import false_alarm_of
@@ -44,9 +45,23 @@ def question_of(bases: SideRuns, heads: SideRuns, request: Request) -> Question:
     )
     edits = differences(*(training_of(one.side.template.outline) for one in (bases, heads)))
     known.notes += _remarks(bases.side, heads.side, edits if request.is_of_commits else [])
-    if left_out := [name for name in plan.controls if name not in heads.control_checks]:
-        known.unseen.append(f"The control {some(left_out)}, which needs more --steps.")
+    old_controls = bases.side.template.outline.controls
     on_base = heads.control_checks.keys() & bases.control_checks.keys()
+    alike = {name for name in on_base if recipe.controls[name] == old_controls[name]}
+    # With no check, a control's run can only be compared with the same run of the base.
+    controls = {
+        name: checks
+        for name, checks in heads.control_checks.items()
+        if checks or (name in alike and _is_more_than_a_repeat(recipe.controls[name]))
+    }
+    for why, names in {
+        "which needs more --steps": recipe.controls.keys() - heads.control_checks.keys(),
+        "which the base lacks in this form. `converge verify` judges it": (
+            heads.control_checks.keys() - controls.keys() - alike
+        ),
+        "which only the base has": old_controls.keys() - recipe.controls.keys(),
+    }.items():
+        known.unseen += [f"The control {some(sorted(names))}, {why}."] * bool(names)
     # Only a full run shows a setting such as max_steps, and only `no-worse` comes to one.
     run = Run("head", whole=known.expect != "same")
     jobs = [(_job_of(one, one.template_of(run)), one.side.stop) for one in (bases, heads)]
@@ -68,13 +83,9 @@ def question_of(bases: SideRuns, heads: SideRuns, request: Request) -> Question:
         checked_on_base=frozenset(bases.full.checked_metrics),
         ignore=recipe.compare.ignore,
         must_save=bool(recipe.checkpoints),
-        control_checks=heads.control_checks,
-        controls_on_base=frozenset(on_base),
-        controls_alike=frozenset(
-            name
-            for name in on_base
-            if recipe.controls[name] == bases.side.template.outline.controls[name]
-        ),
+        control_checks=controls,
+        controls_on_base=frozenset(on_base & controls.keys()),
+        controls_alike=frozenset(alike & controls.keys()),
         can_replay=bool(bases.switches.record and heads.switches.replay),
         advice=heads.switches.advice,
         require_coverage=request.require_coverage,
@@ -89,6 +100,10 @@ def question_of(bases: SideRuns, heads: SideRuns, request: Request) -> Question:
             request.margin,
         ),
     )
+
+
+def _is_more_than_a_repeat(control: Control) -> bool:
+    return bool(control.stop or control.set.keys() - {"max_steps"})
 
 
 def _facts(side: Side) -> SideFacts:

@@ -37,7 +37,7 @@ DEFAULT_SEED = 1  # Fixed, so that the base's run can be used again.
 
 @dataclass(frozen=True)
 class SideRuns:
-    """Plans one side's runs. The lines of `change` are followed as they run."""
+    """Plans one side's runs. The lines of `diff` are followed as they run."""
 
     project: Project
     side: Side
@@ -103,16 +103,24 @@ class SideRuns:
 
     @cached_property
     def control_checks(self) -> dict[str, list[str]]:
-        """By control, the gating checks on those controls that fit in a short run."""
+        """The controls that fit in a short run, each with its gating checks, if it has any."""
         short = _with(self.side.template, self._shortening())
-        fitting: dict[str, list[str]] = {}
+        gating: dict[str, list[str]] = {name: [] for name in short.outline.controls}
         for check, entry in zip(self.full.checks, short.outline.checks, strict=True):
             if isinstance(check, nodes.ControlCheck) and not entry.advisory:
-                with suppress(RecipeError):
-                    plan = plan_run(_with(short, {"checks": [entry.check]}), self.project)
-                    if _can_resume(plan.controls[check.control]):
-                        fitting.setdefault(check.control, []).append(entry.check)
-        return fitting
+                gating[check.control].append(entry.check)
+
+        def fits(name: str, check: str) -> bool:
+            with suppress(RecipeError):
+                plan = plan_run(_with(short, {"checks": [check]}), self.project)
+                return _can_resume(plan.controls[name])
+            return False
+
+        return {
+            name: [check for check in checks if fits(name, check)]
+            for name, checks in gating.items()
+            if any(fits(name, check) for check in checks or [f"matches_control(data, {name!r})"])
+        }
 
     def _shortening(self) -> Overrides:
         if not self.is_short:
@@ -126,11 +134,13 @@ class SideRuns:
 
 
 def followed_in(diff: Diff) -> dict[str, list[int]]:
-    """The changed Python files, each with the lines of which only a part may run."""
-    return {
-        name: sorted({n for e in edits if e.part for n in range(e.part[0], e.part[2] + 1)})
-        for name, edits in diff.code.items()
-    }
+    """The Python files that hold or use the change, with the lines of which a part may run."""
+    followed: dict[str, set[int]] = {}
+    for name, edits in diff.code.items():
+        for file, edit in (place for one in edits for place in ((name, one), *one.uses)):
+            lines = range(edit.part[0], edit.part[2] + 1) if edit.part else ()
+            followed.setdefault(file, set()).update(lines)
+    return {name: sorted(lines) for name, lines in followed.items()}
 
 
 def _with(template: RecipeTemplate, more: Overrides | Sequence[Override]) -> RecipeTemplate:
@@ -243,6 +253,6 @@ def _hints(
             yield f"It was not given {some(sorted(names))}, which git ignores: {why}. {remedy}"
     if absent := [name for name in tree.only_in_checkout if Path(name).name in log]:
         yield (
-            f"{some(absent)} is only in your working tree. Commit it if it is code, or list it in "
-            ".gitignore if it is data: both sides get what git ignores."
+            f"{some(absent)} is in your checkout, and not in this side's commit. Code must be "
+            "committed on both sides. List data in .gitignore: both sides get what git ignores."
         )

@@ -57,12 +57,24 @@ def _path_to(node: ast.AST, line: int) -> Iterator[str | ast.FunctionDef | ast.A
     elif isinstance(node, ast.If) and holds(node.orelse):
         # Of a chain of `elif`, the branch's own test says enough.
         if not (isinstance(branch := node.orelse[0], ast.If) and holds(branch.body)):
-            yield ast.unparse(ast.UnaryOp(ast.Not(), node.test))
+            yield _negated(node.test)
     elif isinstance(node, ast.IfExp) and node.lineno <= line:
         yield f"a branch on {ast.unparse(node.test)} is taken"
+    if isinstance(node, _FUNCTIONS):
+        for step in node.body:
+            if isinstance(step, ast.If) and (step.end_lineno or 0) < line:
+                is_way_out = isinstance(step.body[-1], ast.Return)
+                yield from [_negated(step.test)] * is_way_out
     for child in ast.iter_child_nodes(node):
         if not hasattr(child, "lineno") or holds(child):
             yield from _path_to(child, line)
+
+
+def _negated(test: ast.expr) -> str:
+    match test:
+        case ast.UnaryOp(op=ast.Not(), operand=ast.Name() | ast.Attribute() | ast.Call() as inner):
+            return ast.unparse(inner)
+    return ast.unparse(ast.UnaryOp(ast.Not(), test))
 
 
 def likeliest(text: str, candidates: Mapping[str, Mapping[str, Any]]) -> list[str]:

@@ -5,7 +5,7 @@ that reach more of the change are compared with the base. A feature that the bas
 cannot be compared, so its cells are verified instead.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -150,7 +150,8 @@ class _Search:
             if not base.trace.fault:
                 self.problems.append(f"With {name} on, only the head fails. {head.trace.fault}")
             return False
-        unrun = coverage_of(pair.question.diff, [head.trace], [head.trace]).not_executed
+        no_base = replace(head.trace, code=None)
+        unrun = coverage_of(pair.question.diff, [no_base], [head.trace]).not_executed
         still = {f: [n for n in lines if n in unrun.get(f, ())] for f, lines in self.missed.items()}
         if more := _count(self.missed) - _count(still):
             self.reached[name] = more
@@ -182,17 +183,27 @@ class _Search:
     @cached_property
     def _guards(self) -> dict[str, Guards]:
         guards, tree = {}, self.pair.sides["head"].side.tree
-        for name in self.missed.keys() & self.pair.question.diff.code.keys():
+        for name in {file for changed in self.missed for file, _ in self._places(changed)}:
             with suppress(OSError, SyntaxError, ValueError):
                 guards[name] = Guards((tree.copy / name).read_bytes())
         return guards
 
+    def _places(self, name: str) -> Iterator[tuple[str, int]]:
+        """The lines that a file's missed lines wait for: themselves, and what uses them."""
+        for edit in self.pair.question.diff.code.get(name, ()):
+            if edit.line in self.missed[name]:
+                yield from ((file, one.line) for file, one in ((name, edit), *edit.uses))
+
     def _conditions(self) -> dict[str, list[str]]:
         """By file, the conditions under which its changed lines that never ran would."""
+        guards = self._guards
         found = {
-            name: dict.fromkeys(filter(None, map(self._guards[name].condition, lines)))
-            for name, lines in self.missed.items()
-            if name in self._guards
+            name: dict.fromkeys(
+                condition
+                for file, line in dict.fromkeys(self._places(name))
+                if file in guards and (condition := guards[file].condition(line))
+            )
+            for name in self.missed
         }
         return {name: list(conditions) for name, conditions in found.items() if conditions}
 

@@ -356,3 +356,53 @@ def test_a_bad_call_says_why(lab, words, complaint):
     lab.refactor()
     done = converge("compare", "bandit", *words)
     assert done.code == 2 and complaint in done.err
+
+
+def test_a_control_needs_no_check_to_be_compared(controlled):
+    controls = {"chunked": {"set": {"env.CHUNKED": 1, "max_steps": 4}}}
+    controlled.recipe("bandit", controls=controls)
+    controlled.commit()
+    controlled.refactor()
+    controlled.edit("train.py", "g * 1.0", "g * 2")
+    assert found(controlled.compare("bandit", exits=1)) == ("changed", 1, "gradient")
+    controlled.recipe("bandit", controls={"renamed": controls["chunked"]})
+    unseen = " ".join(controlled.compare("bandit", exits=0)["unseen"])
+    assert "renamed, which the base lacks" in unseen and "chunked, which only the base" in unseen
+
+
+def test_a_change_cannot_shorten_its_own_comparison(lab):
+    lab.edit("learner.py", "lr * g", "lr * g * (step < 5)")
+    lab.recipe("bandit", compare={"steps": 2})
+    assert lab.compare("bandit", exits=1)["first_step"] == 5
+
+
+def test_a_removed_branch_has_run_only_if_the_base_took_it(lab):
+    late, early = (f"    if step == {step}:\n        lr *= 1\n" for step in (40, 2))
+    lab.edit("train.py", "    logits = update", f"{late}    lr += 0\n{early}    logits = update")
+    lab.commit()
+    lab.edit("train.py", late, "")
+    assert "removed code that never ran" in lab.compare("bandit", exits=3)["notes"][0]
+    lab.git("checkout", "train.py")
+    lab.edit("train.py", early, "")
+    lab.compare("bandit", "--require-coverage", exits=0)
+
+
+def test_what_a_run_saves_about_its_own_code_is_no_change(lab):
+    saving = """
+import shutil, subprocess
+shutil.copy("learner.py", run_dir)
+said = {"version": "git rev-parse --short HEAD", "git_status": "git status --short"}
+json.dump({k: subprocess.getoutput(v) for k, v in said.items()}, open(f"{run_dir}/run.json", "w"))
+"""
+    lab.write("train.py", (lab.root / "train.py").read_text() + saving)
+    lab.commit()
+    lab.refactor()
+    lab.commit()
+    lab.edit("learner.py", "average", "centre")
+    assert lab.compare("bandit", "--base", "HEAD~", exits=0)["saved_files"] == 2
+
+
+def test_a_folder_without_recipes_does_not_train_the_bundled_ones(lab, monkeypatch):
+    monkeypatch.chdir(lab.root / "data")
+    called = converge("compare")
+    assert called.code == 2 and "top of your project" in called.err
