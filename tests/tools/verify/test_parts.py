@@ -68,6 +68,11 @@ def penalty(self):
 
 def unused():
     return 5
+
+def load(path):
+    if not exists(path):
+        return None
+    return 6
 """
 
 
@@ -78,6 +83,7 @@ def unused():
         (7, "not self.kind == 'grpo' and not self.kind == 'luspo'"),
         (13, "(self.beta or self.tau) and self.unbiased"),
         (16, "unused is called"),
+        (21, "exists(path)"),
     ],
 )
 def test_a_line_is_guarded_by_its_branches_and_by_those_of_its_only_call(line, condition):
