@@ -82,6 +82,7 @@ class Run:
     rollouts: Rollouts = "live"
     # It takes the tokens that the base's first run drew. The base's repeats and nudges always do.
     follows: bool = False
+    in_float32: bool = False  # with autocast switched off
     timing: int = 0  # 1, 2 and so on are fresh runs that measure only time and memory
     borrowed: tuple[str, ...] = ()  # the packages that it has as the other side has them
 
@@ -112,13 +113,14 @@ class SideFailed(Exception):
 class Runs:
     """The traces so far. Asking for one that is not among them ends this round of judging.
 
-    `control` and `rollouts` apply to every run that is asked for, so that one piece of code can
-    judge the plain runs, a control's runs and replayed runs.
+    `control`, `rollouts` and `in_float32` apply to every run that is asked for, so that one piece
+    of code can judge the plain runs and each of those kinds.
     """
 
     traces: Mapping[Run, Trace]
     control: str = ""
     rollouts: Rollouts = "live"
+    in_float32: bool = False
     # Whose code and packages are meant by a side's name, if not its own.
     stand_ins: Mapping[str, Run] = field(default_factory=dict)
 
@@ -148,4 +150,5 @@ class Runs:
         if other := self.stand_ins.get(run.side):
             run = replace(run, side=other.side, borrowed=other.borrowed)
         rollouts = self.rollouts if run.rollouts == "live" else run.rollouts
-        return replace(run, control=run.control or self.control, rollouts=rollouts)
+        control = run.control or self.control
+        return replace(run, control=control, rollouts=rollouts, in_float32=self.in_float32)

@@ -8,15 +8,17 @@ the base again: it parts from itself        unrepeatable, unless what does repea
 rounding, and then a jump in the samples    rounding up to there, unless other seeds jump too
 the head again, twice: now it agrees        as those runs say, since the first was odd
 anything else                               changed
+rounding, but something tips over later     both again without autocast, to judge those steps
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from check_metrics.names import Stage, is_learning_rate, stage_of
 from check_metrics.rounding import Envelope, Gap, Measurements, first_jump, gaps_between
 from harness.judge import findings
-from harness.judge.asking import BASE, HEAD, Question, Run, Runs
+from harness.judge.asking import BASE, HEAD, Question, Run, Runs, SideFailed
 from harness.judge.measurements import (
     FINGERPRINT,
     STAGE_CHECKSUM,
@@ -27,7 +29,13 @@ from harness.judge.measurements import (
     without,
 )
 from harness.judge.tensors import forward
-from harness.judge.tensors.verdict import TensorVerdict, moves_as_far, parts_at, weigh
+from harness.judge.tensors.verdict import (
+    TensorVerdict,
+    is_under_autocast,
+    moves_as_far,
+    parts_at,
+    weigh,
+)
 from harness.runs.comparison import Finding
 from harness.runs.tensors import Tensors
 
@@ -51,6 +59,7 @@ class Examined:
     samples: tuple[Tensors, Tensors] = field(default_factory=lambda: (Tensors(), Tensors()))
     others: tuple[Run, ...] = ()  # the runs of the base that measured its noise
     parted: tuple[int, ...] = ()  # the steps at which some of those parted from it
+    in_float32: bool = False  # The steps after the first were judged with autocast off.
 
     def step_of(self, optimizer_step: int) -> int:
         return self.base.step_of(FINGERPRINT, optimizer_step + 1)
@@ -64,6 +73,28 @@ class Examined:
 
 def examine(question: Question, runs: Runs) -> Examined:
     """Compares the plain runs, a control's runs or replayed runs, as `runs` is set."""
+    examined = _confirmed(question, runs)
+    is_blurred = examined.finding == "rounding" and examined.tensors.tipped_resolution
+    if is_blurred and is_under_autocast(examined.samples[0]):
+        with suppress(SideFailed):  # It may need 16 bits, or lack the memory for 32.
+            return _sharpened(question, replace(runs, in_float32=True), examined)
+    return examined
+
+
+def _sharpened(question: Question, runs: Runs, blurred: Examined) -> Examined:
+    """In 16 bits, a clipped ratio that tips over can hide a bug. In 32 it seldom tips."""
+    if is_under_autocast(runs.need(BASE)[0].tensors):
+        return blurred  # Something other than autocast sets its precision.
+    fine = _confirmed(question, runs)
+    if fine.finding in ("identical", "rounding") and not fine.tensors.tipped_resolution:
+        return replace(blurred, in_float32=fine.flip_at is None)
+    # A side with a cast of its own differs from the first step on, and may do so harmlessly.
+    if fine.finding == "changed" and any(cause.step for cause in fine.tensors.causes[:1]):
+        return replace(fine, in_float32=True)
+    return blurred
+
+
+def _confirmed(question: Question, runs: Runs) -> Examined:
     examiner = _Examiner(runs, question)
     examined = examiner.examine()
     if examined.finding != "changed" or not question.confirms:

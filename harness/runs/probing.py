@@ -27,6 +27,7 @@ class ProbeSettings:
     followed: Mapping[str, Sequence[int]] = field(default_factory=dict)
     sees_tensors: bool = True
     sees_code: bool = True
+    in_float32: bool = False  # with autocast switched off
     # By rank, step and call: the tokens that the run takes in place of those that it draws.
     draws: Mapping[int, Sequence[Sequence[Sequence[int]]]] = field(default_factory=dict)
 
@@ -65,6 +66,7 @@ def probed(job: Job, settings: ProbeSettings, roots: Sequence[Path] = ()) -> Job
         log.LOGS_VARIABLE: str(job.run_dir / _LOGS),
         log.METRICS_VARIABLE: str(job.metrics or ""),
         log.NUDGE_VARIABLE: str(settings.nudge),
+        log.FLOAT32_VARIABLE: "1" * settings.in_float32,
         log.TENSORS_VARIABLE: "1" * settings.sees_tensors,
         # With the slash, a launcher that moves the tree recognises the path inside other text.
         log.ROOTS_VARIABLE: "\n".join(f"{root}/" for root in roots if settings.sees_code),

@@ -58,12 +58,15 @@ def in_child(server, tmp_path):
     """Runs a function under the probe, and gives the tensors and what the function returned."""
     numbers = itertools.count()
 
-    def run(function, *arguments, nudge=0, folder=None, probe=True, problems=0, draws=None):
+    def run(
+        function, *arguments, nudge=0, folder=None, probe=True, problems=0, draws=None, float32=False
+    ):
         run_dir = tmp_path / (folder or str(next(numbers)))
         write_whole(run_dir / log.DRAWS_FILE, json.dumps(draws or {}))
         env = {
             log.LOGS_VARIABLE: str(run_dir / "probe"),
             log.NUDGE_VARIABLE: str(nudge),
+            log.FLOAT32_VARIABLE: "1" * float32,
             log.TENSORS_VARIABLE: "1",
         }
         request = {

@@ -95,6 +95,12 @@ def train(edits, store):
                 logits = wrapped(x)
             logits.register_hook(shaken)
             loss = nn.functional.cross_entropy(logits.float().flatten(0, 1), y.flatten())
+            if on("tips") and step % 2:  # Rounding decides some of it, as with a clipped ratio.
+                kept = (logits.detach().float()[..., :1] * 100).round() % 2
+                scale = 1 + 0.3 * kept + 0.05 * on("odd scale")
+                logits.register_hook(lambda g, scale=scale: (g * scale).to(g.dtype))
+            if on("own cast"):
+                logits.register_hook(lambda g: g.bfloat16().to(g.dtype))
             (loss / pieces * (1.05 if on("late scale") and step > 2 else 1)).backward()
         if on("one rank") and rank == 1:
             gradient = model[3].weight.grad
@@ -126,6 +132,7 @@ def compare(in_child, tmp_path):
                     base if run.side == "base" else f"{base}, {edits}",
                     str(tmp_path / f"store{next(launches)}"),
                     nudge=run.nudge,
+                    float32=run.in_float32,
                     draws={rank: [step.drawn for step in steps] for rank, steps in leader.items()},
                 )
                 history = History({name: dict(enumerate(v, 1)) for name, v in logged.items()})
@@ -172,6 +179,18 @@ def test_a_bug_in_bfloat16_is_named_though_no_run_repeats(
     assert (result.status, result.first_step, result.stage) == ("fail", step, stage)
     assert result.where.module == module and words in " ".join(result.causes)
     assert result.runs <= 6 and result.weights_moved
+
+
+def test_a_bug_in_steps_that_tip_over_is_found_without_autocast(compare):
+    result = compare("tips", "odd scale")
+    assert (result.status, result.first_step) == ("fail", 2)
+    assert "is 1.04" in result.causes[0] and "without autocast" in " ".join(result.notes)
+
+
+@pytest.mark.parametrize("edit", ["unfused attention", "own cast"])
+def test_harmless_edits_pass_where_steps_tip_over(compare, edit):
+    result = compare("tips", edit)
+    assert (result.status, result.finding) == ("pass", "rounding")
 
 
 def test_runs_that_really_part_are_unrepeatable(compare):

@@ -30,6 +30,8 @@ class TensorVerdict:
     sizes: Sequence[float] = ()
     ratios: Sequence[float] = ()
     resolution: float | None = None  # the smallest change to a first gradient that would count
+    # The same for a later gradient, if something tips over there in the base's own runs.
+    tipped_resolution: float | None = None
     regrouped: Sequence[str] = ()  # compared only by their joint norm
     compared: int = 0
     table: Callable[[int], Sequence[Row]] = lambda step: ()  # every parameter, at one step
@@ -43,6 +45,12 @@ def _contrast(base: Tensors, head: Tensors) -> Contrast:
 def _unit_of(base: Tensors) -> float:
     widths = {copy.weight_bytes for copy in base.first_copies()}
     return forward.coarsest_unit(base) or {8: _FLOAT64, 4: _FLOAT32}.get(min(widths), _BFLOAT16)
+
+
+def is_under_autocast(run: Tensors) -> bool:
+    """Whether it was seen to compute in 16 bits, with weights that have more."""
+    is_coarse = (forward.coarsest_unit(run) or 0) > _FLOAT32
+    return is_coarse and all(copy.weight_bytes > 2 for copy in run.first_copies())
 
 
 def can_be_noise(base: Tensors, other: Tensors) -> bool:
@@ -122,7 +130,9 @@ def _with_parameters(
     verdict: TensorVerdict, contrast: Contrast, head: Tensors, noise: Noise, until: int
 ) -> TensorVerdict:
     gaps = contrast.gradient_gap(head)
-    first = max((float(contrast.gradient_gap(run)[0]) for run in noise if noise[run]), default=0.0)
+    measured = [contrast.gradient_gap(run)[:end] for run, end in noise.items() if end]
+    first = max((float(own[0]) for own in measured), default=0.0)
+    most = max((float(own.max()) for own in measured), default=0.0)
     excesses = tolerances.excesses(contrast, noise, until, not verdict.forward_differs)
     return replace(
         verdict,
@@ -134,4 +144,5 @@ def _with_parameters(
         sizes=gaps.tolist(),
         ratios=contrast.gradient_ratio().tolist(),
         resolution=BLOCK_MARGIN * first or None,
+        tipped_resolution=BLOCK_MARGIN * most if most > _SPIKE * first else None,
     )

@@ -15,6 +15,7 @@ FORMAT_VERSION = 2
 LOGS_VARIABLE = "CONVERGE_PROBE_LOGS"
 METRICS_VARIABLE = "CONVERGE_PROBE_METRICS"
 NUDGE_VARIABLE = "CONVERGE_PROBE_NUDGE"
+FLOAT32_VARIABLE = "CONVERGE_PROBE_FLOAT32"  # Unless it is empty, autocast is switched off.
 TENSORS_VARIABLE = "CONVERGE_PROBE_TENSORS"  # If it is empty, the steps are only timed.
 ROOTS_VARIABLE = "CONVERGE_PROBE_ROOTS"  # one on each line
 FOLLOWED_FILE = "followed.json"  # beside sitecustomize.py, since a variable could not hold it

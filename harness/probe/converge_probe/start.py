@@ -16,6 +16,7 @@ from .cost import StepClock, write_line_by_line
 from .lines import follow
 from .log import (
     DRAWS_FILE,
+    FLOAT32_VARIABLE,
     FOLLOWED_FILE,
     LOGS_VARIABLE,
     METRICS_VARIABLE,
@@ -34,6 +35,8 @@ def start() -> None:
         clock = StepClock(torch, log)
         with log.guard("hook torch's optimizers"):
             clock.install()
+            if os.environ.get(FLOAT32_VARIABLE):
+                _switch_autocast_off(torch)
             if os.environ.get(TENSORS_VARIABLE):
                 from .optimizers import OptimizerHooks
 
@@ -55,6 +58,17 @@ def start() -> None:
         with log.guard("record the lines that ran"):
             followed = json.loads((Path(__file__).parents[1] / FOLLOWED_FILE).read_text())
             follow(roots.splitlines(), followed, str(logs.parent), log)
+
+
+def _switch_autocast_off(torch: ModuleType) -> None:
+    create = torch.autocast.__init__
+
+    def __init__(
+        self: Any, device_type: str, dtype: Any = None, enabled: bool = True, *args: Any, **kw: Any
+    ) -> None:
+        create(self, device_type, dtype, False, *args, **kw)
+
+    torch.autocast.__init__ = __init__
 
 
 class _AfterImport:
