@@ -1,8 +1,9 @@
-"""`converge compare` in bfloat16, on runs that do not repeat, over held-out patches.
+"""`converge compare` in bfloat16, on runs that do not repeat, over planted patches.
 
-Usage: compare_patches.py [GLOB]... [--nanogpt CHECKOUT] [--work FOLDER] [--out JSONL] [--gpus N]
+Usage: compare_patches.py [GLOB]... [--held-out] [--nanogpt CHECKOUT] [--work FOLDER] [--out JSONL]
 
-The patches are in bfloat16/patches.yaml. CHECKOUT is github.com/karpathy/nanoGPT, without which its
+The rule was made on bfloat16/patches.yaml. With --held-out it gets those of held_out.yaml, which
+must never be used to tune it. CHECKOUT is github.com/karpathy/nanoGPT, without which its
 patches are left out. The targets are that 95% of the bugs are `changed`, that 90% of those are
 placed rightly, that no harmless patch is red, and that no verdict rests on more than 6 short runs.
 It exits with 1 if one is missed. With --tiny it runs one patch for two steps.
@@ -51,8 +52,8 @@ PRELOADED = {
 }
 
 
-def patches_named(globs: Sequence[str]) -> list[Patch]:
-    every = projects.read_yaml(projects.HERE / "patches.yaml")
+def patches_named(globs: Sequence[str], held_out: bool = False) -> list[Patch]:
+    every = projects.read_yaml(projects.HERE / ("held_out.yaml" if held_out else "patches.yaml"))
     return [one for one in every if any(fnmatchcase(one["name"], glob) for glob in globs or ["*"])]
 
 
@@ -102,20 +103,22 @@ def meets_targets(rows: Sequence[dict[str, Any]]) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("globs", nargs="*")
+    parser.add_argument("--held-out", action="store_true")
     parser.add_argument("--nanogpt", type=Path)
     parser.add_argument("--work", type=Path, help="keeps the projects and their runs")
     parser.add_argument("--out", type=Path, help="gets a line of JSON for each patch")
     parser.add_argument("--gpus", type=int, default=0, help="for the reference trainer")
     parser.add_argument("--tiny", action="store_true")
     options = parser.parse_args()
-    chosen = patches_named(options.globs or ["builtin-default-weight-decay"] * options.tiny)
+    globs = options.globs or ["builtin-default-weight-decay"] * options.tiny
+    chosen = patches_named(globs, options.held_out)
     makers = {
         "builtin": lambda tree: projects.builtin(tree, options.gpus, 20 if options.tiny else None),
         "trl": projects.trl,
     }
     if options.nanogpt:
         makers = {"nanogpt": lambda tree: projects.nanogpt(tree, options.nanogpt), **makers}
-    request, rows = Request("main", steps=2 if options.tiny else None, max_pairs=0), []
+    request, rows = Request("main", steps=2 if options.tiny else None, max_pairs=0, cost=False), []
     with tempfile.TemporaryDirectory() as scratch:
         for trainer, make in makers.items():
             if patches := [one for one in chosen if one["trainer"] == trainer]:

@@ -56,8 +56,10 @@ def unseen(
     if not examined.base.probed:
         yield "Gradients and weights. The probe saw no torch optimizer."
     if examined.finding == "rounding" and (examined.tensors.resolution or 0) > _FINE:
-        least = percent(examined.tensors.resolution or 0)
-        yield f"A change of under about {least} in a gradient, which rounding also makes here."
+        least = f"{percent(examined.tensors.resolution or 0)} in a gradient"
+        if (tipped := examined.tensors.tipped_resolution) and not examined.in_float32:
+            least += f", or {percent(tipped)} at some later steps"
+        yield f"A change of under about {least}, which rounding also makes here."
     if regrouped := examined.tensors.regrouped:
         yield f"{some(regrouped)}, but for their joint norm. The head holds them in other pieces."
     if read := sorted(question.diff.data.keys() & files_used(head)):
@@ -119,7 +121,11 @@ def _moved_figures(examined: Examined, base: Measurements, head: Measurements) -
 
 def _stage(examined: Examined) -> Stage | None:
     """The probe cannot tell what moved a gradient, so a logged figure of an earlier stage may."""
-    step, verdict = examined.first_step, examined.tensors
+    verdict = examined.tensors
+    # An evaluation belongs to no stage, and may come before the first step.
+    steps = [gap.step for gap in examined.beyond if stage_of(gap.metric)]
+    steps += [examined.step_of(cause.step) for cause in verdict.causes[:1]]
+    step = min(steps) if verdict.causes else examined.first_step
     logged = [gap for gap in examined.beyond if gap.step == step]
     if not verdict.causes or examined.step_of((cause := verdict.causes[0]).step) != step:
         return findings.earliest_stage(logged)
@@ -199,6 +205,8 @@ def _remarks(examined: Examined, shared: list[str]) -> Iterator[str]:
             "The probe saw no torch optimizer to nudge, so rounding was not measured. It was taken "
             f"to be a difference under {examined.envelope.allowed('', 0):.0g} at first."
         )
+    if examined.in_float32:
+        yield "Rounding in 16 bits blurs some steps here, so both sides also ran without autocast."
     if examined.runs[1].follows:
         yield "The head sampled other tokens, so it ran again with the base's tokens."
     if broken := [m for m in shared if any(value != value for value in base.series[m].values())]:

@@ -59,7 +59,14 @@ def in_child(server, tmp_path):
     numbers = itertools.count()
 
     def run(
-        function, *arguments, nudge=0, folder=None, probe=True, problems=0, draws=None, float32=False
+        function,
+        *arguments,
+        nudge=0,
+        folder=None,
+        probe=True,
+        problems=0,
+        draws=None,
+        float32=False,
     ):
         run_dir = tmp_path / (folder or str(next(numbers)))
         write_whole(run_dir / log.DRAWS_FILE, json.dumps(draws or {}))

@@ -14,6 +14,7 @@ from harness.runs.tensors import Floats, Tensors
 
 # No further nudge would stretch a tolerance by this factor.
 _FAR_BEYOND = 10
+_OPPOSITE = -0.98
 _SAME_DIRECTION = 0.2  # what may be left of a difference once a factor is taken out
 
 
@@ -145,7 +146,8 @@ def _sentence(shifts: Sequence[Shift], names: Sequence[str], contrast: Contrast)
     )
     if vanished := list(dict.fromkeys(shift.name for shift in shifts if not shift.ratio)):
         return f"The gradient of {_listed(vanished)} is now zero."
-    if abs(first.size - (1 + first.ratio)) < 0.02 * first.size:
+    cosine = (1 + first.ratio**2 - first.size**2) / (2 * first.ratio)
+    if cosine < _OPPOSITE:
         return f"{subject} has the opposite sign."
     if first.size - abs(first.ratio - 1) < _SAME_DIRECTION * first.size:
         return f"{subject} is {_times(first.ratio)} the base's."

@@ -77,6 +77,7 @@ class SideRuns:
             assert self.switches.replay is not None
             template = _with(template, self.switches.replay(recording / ROLLOUTS))
         probe = ProbeSettings(run.nudge, followed_in(self.diff), sees_tensors=not run.whole)
+        probe = replace(probe, in_float32=run.in_float32)
         if not stop:  # A second launch would start again from the first draw.
             drawn = {rank: [step.drawn for step in steps] for rank, steps in draws.items()}
             probe = replace(probe, draws=drawn)
