@@ -47,7 +47,8 @@ def cost_headline(comparison: Comparison) -> str:
 
 def cost_remarks(comparison: Comparison) -> Iterator[str]:
     for name, one in comparison.cost.measured().items():
-        if one.status == "noisy":
+        # A change that fails on its numbers gets no fresh runs, so the noise is beside the point.
+        if one.status == "noisy" and (one.pairs or comparison.status != "fail"):
             runs = f", after {counted(one.pairs, 'pair')} of fresh runs" * bool(one.pairs)
             yield (
                 f"This machine is too noisy to tell the {_NAMES[name]}: the head's is "

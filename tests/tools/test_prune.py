@@ -133,6 +133,8 @@ def test_what_comparisons_left_goes_unless_it_is_in_use(past, prune, project):
     assert "1 run folder and 3 trees" in prune("--max-size 0").out
     os.close(held)
     assert (left(folders), left([base, *pointers])) == ([3, 4], [])
+    prune("--max-size 0")
+    assert left(folders) == []
     assert (project / "recipes/mine.yaml").exists()
 
 

@@ -11,7 +11,8 @@ from harness.execution import installing, run_cache, trees
 from harness.files import remove_folder
 from harness.launchers.locks import try_lock
 
-# A built environment holds no lock while a run uses it, and neither does a run's own tree.
+# A run's own tree holds no lock. Nor does a built environment, but the call that uses it holds one
+# on its sides' trees.
 _MAY_BE_IN_USE = timedelta(days=1)
 _RUN_TREE = "run-"
 # Where the first releases kept worktrees, and their pointers to finished runs.
@@ -20,7 +21,7 @@ _OLD_TREES, _OLD_POINTERS = "compare", "kept"
 
 def leftover_folders(home: Path, running: Collection[str]) -> Iterator[tuple[Path, datetime, bool]]:
     """Each with its last use, and whether it is in use. `running` names unfinished run folders."""
-    now = datetime.now(UTC)
+    now, is_busy = datetime.now(UTC), bool(running) or _is_comparing(home)
     for parent in (trees.FOLDER, installing.FOLDER, _OLD_TREES):
         for folder in sorted((home / parent).glob("*/")):
             if folder.is_symlink():
@@ -29,7 +30,7 @@ def leftover_folders(home: Path, running: Collection[str]) -> Iterator[tuple[Pat
             with suppress(FileNotFoundError):  # A call that ends removes its own trees.
                 marks = [folder, *folder.glob("*.json"), *[ready] * ready.exists()]
                 used = datetime.fromtimestamp(max(mark.stat().st_mtime for mark in marks), UTC)
-                is_unguarded = ready.exists() or folder.name.startswith(_RUN_TREE)
+                is_unguarded = (is_busy and ready.exists()) or folder.name.startswith(_RUN_TREE)
                 is_needed = folder.name.removeprefix(_RUN_TREE) in running
                 is_recent = is_unguarded and now - used < _MAY_BE_IN_USE
                 yield folder, used, is_needed or is_recent or _is_locked(folder)
@@ -40,7 +41,11 @@ def remove_leftover(folder: Path) -> None:
     if (lock := try_lock(Path(f"{folder}.lock"))) is None:
         return
     try:
-        Path(f"{folder}.ready").unlink(missing_ok=True)
+        if (ready := Path(f"{folder}.ready")).exists() and _is_comparing(folder.parents[1]):
+            idle = datetime.now(UTC).timestamp() - ready.stat().st_mtime
+            if idle < _MAY_BE_IN_USE.total_seconds():
+                return
+        ready.unlink(missing_ok=True)
         remove_folder(folder)
         if folder.exists():
             folder.rmdir()  # It raises the reason.
@@ -69,6 +74,10 @@ def remove_dead_pointers(home: Path) -> None:
         with suppress(OSError):
             if datetime.now(UTC).timestamp() - log.stat().st_mtime > _MAY_BE_IN_USE.total_seconds():
                 log.unlink()
+
+
+def _is_comparing(home: Path) -> bool:
+    return any(map(_is_locked, (home / trees.FOLDER).glob("*/")))
 
 
 def _is_locked(folder: Path) -> bool:
