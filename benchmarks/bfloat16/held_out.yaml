@@ -1,3 +1,6 @@
+# A model wrote and labelled these without sight of the rule, and they were first read after it was
+# frozen. They have the form of patches.yaml.
+
 - name: nanogpt-length-taken-for-bytes
   trainer: nanogpt
   kind: bug

@@ -1,14 +1,16 @@
 """Whether the two sides saved the same files, with the same names, shapes and values."""
 
+import ctypes
 import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from functools import cached_property
 
 from check_metrics.english import counted, some
 from check_metrics.names import is_machine_quantity
-from check_metrics.rounding import MARGIN
+from check_metrics.rounding import MARGIN, gaps_between
 from harness.judge.asking import Question, Run, Runs
 from harness.judge.numbers import Examined
 from harness.runs.comparison import Comparison, SavedDifference
@@ -123,7 +125,18 @@ class _Rule:
             return False  # The runs have parted, so only names and shapes can agree.
         if self.examined.finding == "identical" or not isinstance(old, Array):
             return _checksum(old) != _checksum(new)
-        return _distance(old, new) > max(allowed, _ROUNDING)
+        return _distance(old, new) > max(allowed, _ROUNDING) and not self._were_logged(old, new)
+
+    def _were_logged(self, old: Array, new: Value) -> bool:
+        """A saved copy of a logged figure, such as a loss near 0, was judged as that figure."""
+        if not (isinstance(new, Array) and len(old.sample) == len(new.sample) == 1):
+            return False
+        return (_single(old.sample[0]), _single(new.sample[0])) in self._logged_pairs
+
+    @cached_property
+    def _logged_pairs(self) -> set[tuple[float, float]]:
+        gaps = gaps_between(self.examined.base, self.examined.head)
+        return {(_single(gap.base), _single(gap.other)) for gap in gaps}
 
     def confirmed(
         self, apart: list[_Key], runs: Runs, before: _Values, after: _Values, result: Comparison
@@ -171,6 +184,11 @@ class _Rule:
             return max(least, *(MARGIN * _distance(before.get(key), one.get(key)) for one in saved))
 
         return [key for key in apart if self.differs(key, before, after, allowed(key))]
+
+
+def _single(value: float) -> float:
+    """TensorBoard logs in float32."""
+    return ctypes.c_float(value).value
 
 
 def _is_measured(key: _Key, before: _Values, again: _Values) -> bool:

@@ -176,6 +176,16 @@ def test_where_training_differs_by_rounding_so_may_what_it_saves(w, status):
     assert with_head(head).status == status
 
 
+@pytest.mark.parametrize(("saved", "status"), [(-1e-16, "pass"), (-1e-9, "fail")])
+def test_a_saved_copy_of_a_logged_figure_is_judged_as_that_figure(saved, status):
+    def made(run):
+        logged, copy = (-1e-16, saved) if run.side == "head" else (0.0, 0.0)
+        more = {"policy_loss": dict.fromkeys(STEPS, logged)}
+        return trace(more=more, saved={"state.json": {"log.2.loss": array(copy)}})
+
+    assert judged(made).status == status
+
+
 @pytest.mark.parametrize(
     ("w", "finding"),
     [
