@@ -27,11 +27,9 @@ _OUTCOMES = {
 def cost_rows(comparison: Comparison) -> Iterator[list[str]]:
     for name, one in comparison.cost.measured().items():
         interval = f"{one.low:.2f} to {one.high:.2f}" if one.low < one.high else "-"
-        counted_as = f", counted as {amount(name, one.least)}"
-        amounts = [
-            amount(name, value) + counted_as * (value < one.least < max(one.base, one.head))
-            for value in (one.base, one.head)
-        ]
+        amounts, least = [amount(name, one.base), amount(name, one.head)], amount(name, one.least)
+        if min(one.base, one.head) < one.least < max(one.base, one.head) and least not in amounts:
+            amounts[one.head < one.base] += f", counted as {least}"
         yield [_NAMES[name], *amounts, f"{one.ratio:.2f}", interval, _OUTCOMES[one.status]]
 
 

@@ -1,3 +1,4 @@
+import subprocess
 import sys
 from types import SimpleNamespace
 
@@ -30,3 +31,13 @@ def test_only_the_metrics_are_written_line_by_line(tmp_path):
         with opener(tmp_path / name, "w") as file:
             print("step", file=file)
             assert (tmp_path / name).read_text() == expected
+
+
+def test_a_workers_memory_is_counted():
+    before = cost.memory_in_use()
+    leak = [sys.executable, "-c", "held = b'x' * 10**8; print(flush=True); input()"]
+    with subprocess.Popen(leak, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as worker:
+        worker.stdout.readline()
+        during = cost.memory_in_use()
+        worker.communicate(b"\n")
+    assert during - before > 9e7

@@ -31,6 +31,20 @@ def running_time() -> float:
     return time.perf_counter() - waited
 
 
+def memory_in_use() -> int:
+    """With that of the processes that this thread started, since a data loader's often leak."""
+
+    def pages(process: str) -> int:
+        return int(Path("/proc", process, "statm").read_bytes().split()[1])
+
+    total = pages("self")
+    with contextlib.suppress(OSError):
+        for child in Path("/proc/thread-self/children").read_text().split():
+            with contextlib.suppress(OSError):
+                total += pages(child)
+    return total * resource.getpagesize()
+
+
 class _OwnTime(threading.local):
     seconds = 0.0
     is_running = False
@@ -91,7 +105,7 @@ class StepClock:
         unit = 1 if sys.platform == "darwin" else 1024
         now = peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
         with contextlib.suppress(OSError):
-            now = int(Path("/proc/self/statm").read_bytes().split()[1]) * resource.getpagesize()
+            now = memory_in_use()
         cuda = self._torch.cuda
         if not cuda.is_initialized():
             return {"host": (now, peak)}
