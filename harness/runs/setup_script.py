@@ -26,7 +26,7 @@ def setup_requirements(source: str, main: str, otherwise: str) -> dict[str, list
         if isinstance(target, ast.Name) and assigned[target.id] == 1
     }
     given = {node.arg: node.value for node in nodes if isinstance(node, ast.keyword)}
-    groups = {}
+    groups: dict[str, list[str]] = {}
     extras = given.get("extras_require")
     extras = constants.get(extras.id) if isinstance(extras, ast.Name) else extras
     if isinstance(extras, ast.Dict):
