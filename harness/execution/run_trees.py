@@ -98,9 +98,11 @@ def open_run_tree(plan: RunPlan, may_overlay: bool) -> Overlay | None:
         _copy_prepared(tree, target)
         filled = fill(tree, target, may_overlay)
         plan.job.cwd.mkdir(parents=True, exist_ok=True)
-        is_protected = tree.part or (filled.overlay and str(tree.source) in filled.overlay.folders)
-        if plan.observing and not is_protected:
-            paths = [tree.source, tree.home, *(tree.source / name for name in tree.inputs)]
+        if plan.observing:
+            protected = filled.overlay.folders if filled.overlay else []
+            inputs = [tree.source / name for name in tree.inputs]
+            allowed = [tree.home, plan.run_dir, *protected, *inputs]
+            paths = [tree.source, *allowed, *[tree.source] * bool(tree.part)]
             write_whole(plan.run_dir / KEEP_OUT_FILE, "".join(f"{path}/\n" for path in paths))
         write_whole(target.parent / _RECORD, filled.model_dump_json())
     except OSError as error:

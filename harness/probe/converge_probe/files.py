@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import re
 import sys
 from pathlib import Path
-from types import CodeType
+from types import CodeType, ModuleType
 from typing import Any
 
 from .log import ProcessLog
@@ -16,8 +17,10 @@ _WRITING = os.O_WRONLY | os.O_RDWR
 _SITE = re.compile(r".*/(site|dist)-packages/")
 # Under `uv run`, Ray gives its workers a copy of the folder that the job runs in.
 _RAY_COPY = re.compile(r".*/runtime_resources/working_dir_files/[^/]+/")
-# In the run folder, if the checkout needs guarding: its path, and then the paths that are allowed.
+# In the run folder of a side: the checkout's path, and then the paths that may be written.
 KEEP_OUT_FILE = "probe-code/keep-out.txt"
+_CHECKPOINT_SUFFIXES = {".pt", ".pth", ".ckpt", ".safetensors", ".distcp", ".bin", ".npz", ".pkl"}
+_DISPOSABLE = re.compile(r"/\.|cache|^/dev/")
 _MAX_PATHS = 20_000  # A data set may have a file for each example.
 # Audit events that change files, and which of their arguments name those.
 _CHANGES = {
@@ -30,8 +33,10 @@ _CHANGES = {
 }
 
 
-def keep_out_of(checkout: str, *allowed: str) -> None:
-    """Makes a write to the user's checkout fail. It is for jobs with no copy-on-write view."""
+def keep_out(rules: Path) -> None:
+    """Makes it fail to change the user's checkout, or a checkpoint that was there before."""
+    checkout, *others = rules.read_text("utf-8").splitlines()
+    allowed, started = tuple(others), rules.stat().st_ctime_ns
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
         if event not in _CHANGES or (event == "open" and not arguments[2] & _WRITING):
@@ -40,15 +45,48 @@ def keep_out_of(checkout: str, *allowed: str) -> None:
             arguments[at] for at in _CHANGES[event] if not isinstance(arguments[at], int)
         ):
             path = os.path.abspath(os.fsdecode(given)) + os.sep  # noqa: PTH100  (links are ours)
-            is_harmless = path.startswith(allowed) or "/__pycache__/" in path or _SITE.match(path)
-            if path.startswith(checkout) and not is_harmless:
-                # Not an OSError, which os.makedirs would take for a folder that exists.
+            if path.startswith(allowed) or "/__pycache__/" in path or _SITE.match(path):
+                continue
+            # Not an OSError, which os.makedirs would take for a folder that exists.
+            if path.startswith(checkout):
                 raise RuntimeError(
                     f"A comparison may not write to {path[:-1]}, which is in your checkout. "
                     "Use a relative path or the run's folder, or list it under compare.inputs."
                 )
+            if event != "os.mkdir" and (old := _checkpoint_in(Path(path), started)):
+                raise RuntimeError(
+                    f"A comparison may not overwrite or delete {old}, which it did not make. "
+                    "Save in the run's folder, and keep prepared data in $CONVERGE_CACHE_DIR."
+                )
 
     sys.addaudithook(hook)
+
+
+def _checkpoint_in(path: Path, before: int) -> Path | None:
+    if _DISPOSABLE.search(str(path)) or _RAY_COPY.match(str(path)):
+        return None
+    with contextlib.suppress(OSError):
+        for file in path.rglob("*") if path.is_dir() else [path]:
+            if file.suffix in _CHECKPOINT_SUFFIXES and file.stat().st_ctime_ns < before:
+                return file
+    return None
+
+
+def announce_writes(module: ModuleType, name: str, parameter: str) -> None:
+    """For a function that opens its second argument in C++ or Rust, unseen by an audit hook."""
+    if (save := getattr(module, name, None)) is None:
+        return
+
+    @functools.wraps(save)
+    def announced(*arguments: Any, **keywords: Any) -> Any:
+        path = arguments[1] if len(arguments) > 1 else keywords.get(parameter)
+        if isinstance(path, (str, os.PathLike)):
+            sys.audit("open", os.fspath(path), "w", os.O_WRONLY)
+        return save(*arguments, **keywords)
+
+    # Pickle finds a function by the module that defined it.
+    for holder in (module, sys.modules.get(save.__module__, module)):
+        setattr(holder, name, announced)
 
 
 class Files:

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
-from .files import KEEP_OUT_FILE, Files, keep_out_of
+from .files import KEEP_OUT_FILE, Files, keep_out
 from .log import ProcessLog
 
 # Python reserves the other sys.monitoring ids for debuggers, coverage.py and profilers.
@@ -25,7 +25,7 @@ def follow(roots: list[str], followed: dict[str, list[int]], run_dir: str, log: 
             files.name_in_tree(path)
     sys.addaudithook(files.audit_hook())
     if (guarded := Path(run_dir, KEEP_OUT_FILE)).exists():
-        keep_out_of(*guarded.read_text("utf-8").splitlines())
+        keep_out(guarded)
     if followed:
         (_monitor if hasattr(sys, "monitoring") else _trace)(_Lines(files, followed, log))
 

@@ -13,6 +13,7 @@ from types import ModuleType
 from typing import Any, cast
 
 from .cost import StepClock, write_line_by_line
+from .files import announce_writes
 from .lines import follow
 from .log import (
     DRAWS_FILE,
@@ -48,16 +49,22 @@ def start() -> None:
                     Path(__file__).parents[1] / DRAWS_FILE,
                 ).install()
 
-    if "torch" in sys.modules:  # A .pth file imported it.
-        hook(sys.modules["torch"])
-    else:
-        sys.meta_path.insert(0, _AfterImport("torch", hook))
+    _once_imported("torch", hook)
     if metrics := os.environ.get(METRICS_VARIABLE):
         write_line_by_line(metrics)
     if roots := os.environ.get(ROOTS_VARIABLE):
         with log.guard("record the lines that ran"):
             followed = json.loads((Path(__file__).parents[1] / FOLLOWED_FILE).read_text())
             follow(roots.splitlines(), followed, str(logs.parent), log)
+        _once_imported("torch", lambda torch: announce_writes(torch, "save", "f"))
+        _once_imported("safetensors.torch", lambda st: announce_writes(st, "save_file", "filename"))
+
+
+def _once_imported(name: str, callback: Callable[[ModuleType], None]) -> None:
+    if name in sys.modules:  # A .pth file imported it.
+        callback(sys.modules[name])
+    else:
+        sys.meta_path.insert(0, _AfterImport(name, callback))
 
 
 def _switch_autocast_off(torch: ModuleType) -> None:

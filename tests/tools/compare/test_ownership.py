@@ -181,3 +181,22 @@ def test_a_set_up_that_adds_to_shared_data_hides_none_of_it(lab, overlays, all_i
     lab.refactor()
     lab.compare("bandit", "--setup", "cp data/payoffs.json data/prepared", exits=0)
     assert not (lab.root / "data/prepared").exists()
+
+
+@pytest.mark.parametrize(
+    "harm", ["open(KEPT + '/best.pt', 'w')", "shutil.rmtree(KEPT)", "os.rename(KEPT, KEPT + '2')"]
+)
+def test_a_checkpoint_outside_the_checkout_is_not_overwritten(lab, harm):
+    (kept := lab.scratch / "kept").mkdir()
+    (kept / "best.pt").write_text("three weeks")
+    in_the_trainer(lab, f"import shutil; KEPT = {str(kept)!r}; {harm}")
+    lab.refactor()
+    assert "may not overwrite or delete" in str(lab.compare("bandit", exits=3))
+    assert (kept / "best.pt").read_text() == "three weeks"
+
+
+def test_a_run_may_replace_what_it_made_outside_the_checkout(lab):
+    own = f"'{lab.scratch}/%d.pt' % os.getpid()"
+    in_the_trainer(lab, f"open({own}, 'w'); open({own}, 'w'); os.remove({own})")
+    lab.refactor()
+    lab.compare("bandit", exits=0)
