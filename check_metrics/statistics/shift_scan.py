@@ -30,8 +30,9 @@ _ODDS_IF_RISEN = np.array([16, 8, 4, 2, 1]) / 31
 EVIDENCE_LIMIT = 2.2
 # Nights that start at an earlier cut start at a chosen low, from which a rise is likely anyway.
 AFTER_CUT_PENALTY = 3.0
-# Of a step and of a slide: the size to expect, in deviations, and the odds.
-_USUAL_SIZES, _SHAPE_ODDS = (3.0, 12.0), np.array([1, 2]) / 3
+# The size to expect, in deviations, of a step, a slide, and a slide through all the nights. The
+# last stands for every slide that began before the first night. The three are equally likely.
+_USUAL_SIZES = (3.0, 12.0, 12.0)
 _SLIDE_NIGHTS = (8, 16, 32, 64)
 
 
@@ -127,14 +128,15 @@ def _shapes(count: int) -> _Shapes:
     steps = 1.0 * (nights >= np.arange(MIN_BEFORE, count - 2)[:, None])
     since = nights - np.arange(1, count - 4, 2)[:, None] + 1
     slides = np.vstack([np.clip(since / length, 0, 1) for length in _SLIDE_NIGHTS])
-    counts = [len(steps), len(slides)]
-    odds = np.repeat(_SHAPE_ODDS / counts, counts)
+    counts = np.array([len(steps), len(slides), 1])
+    odds = np.repeat(1 / (len(counts) * counts), counts)
     usual = np.repeat(_USUAL_SIZES, counts)
 
     level = _without_memory(np.ones((1, count)))
     length = np.linalg.norm(level, axis=2)
     level /= length[..., None]
-    rows = _without_level(_without_memory(np.vstack([steps, slides / slides[:, -1:]])), level)
+    rises = np.vstack([steps, slides / slides[:, -1:], nights / nights[-1]])
+    rows = _without_level(_without_memory(rises), level)
     precision = (rows**2).sum(axis=2) + 1 / usual**2
     odds = np.outer(_ODDS_IF_RISEN, odds) / (usual * np.sqrt(precision))
     log_scale = np.log(np.sqrt(1 - _MEMORIES**2)[:, None] / length)

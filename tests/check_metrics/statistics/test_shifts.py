@@ -55,10 +55,10 @@ def test_two_deviations_are_mostly_found_in_fifteen_nights_and_their_start_is_in
     assert np.mean([shift.earliest <= 30 <= shift.latest for shift in found]) >= 0.9
 
 
-@pytest.mark.parametrize(("before", "after"), [(10, 0), (0, 20)])
+@pytest.mark.parametrize(("before", "after"), [(10, 0), (0, 20), (0, 0)])
 def test_a_slide_of_ten_deviations_is_found_with_few_nights_before_it(before, after):
     count = before + 20 + after
-    series = np.random.default_rng(0).normal(size=(20, count)) + 10 * ramp(before, 20)[:count]
+    series = np.random.default_rng(0).normal(size=(40, count)) + 10 * ramp(before, 20)[:count]
     assert np.mean([bool(find_shifts(values, 1, among=5)) for values in series]) >= 0.95
 
 
