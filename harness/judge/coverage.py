@@ -44,7 +44,10 @@ def _why_idle(name: str, edit: Edit, bases: Sequence[Trace], heads: Sequence[Tra
         return f"{name}:{edit.line} changes {edit.name}, and what uses that never ran: {places}."
     if edit.removes and not _any_ran(edit.removes, bases):
         file, first = edit.removes[0]
-        return f"{name}:{edit.line} stands for removed code that never ran: {file}:{first.line}."
+        return (
+            f"{name}:{edit.line} stands for removed code that never ran, "
+            f"at {file}:{first.line} of the base."
+        )
     return None
 
 

@@ -30,6 +30,9 @@ def headline(comparison: Comparison) -> str:
         bumps = some([bump(package) for package in comparison.packages])
         return f"same code; {bumps}; changed at step {comparison.first_step}{place}"
     under = f", with {comparison.feature} on" if comparison.feature and not comparison else ""
+    agrees = comparison.finding in ("identical", "rounding")
+    if agrees and comparison.status == "incomplete" and comparison.change_ran is False:
+        under += ", but none of the change ran"
     return _finding(comparison) + under + cost_headline(comparison)
 
 
