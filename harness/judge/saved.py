@@ -22,6 +22,11 @@ MAX_DIFFERENCES = 40
 _ROUNDING = 1e-4
 _LAST_PLACES = {"float32": 8 * 2.0**-23, "float64": 8 * 2.0**-52}
 _OF_THE_CHECKOUT = re.compile(r"(?<![a-z])(git|dirty)(?![a-z])|\.(diff|patch):", re.IGNORECASE)
+# These say how a step is computed. What came of it has been compared already.
+_CHOICE_OF_KERNEL = re.compile(
+    r"[:.](fused|foreach|capturable|use_liger_kernel|torch_compile|_?attn_implementation"
+    r"|(gradient|activation)_checkpointing)$|training_args\.bin:optim\b"
+)
 
 _Key = tuple[str, str | None]  # a file and a value in it, or None for the file itself
 _Values = dict[_Key, Value]
@@ -108,7 +113,7 @@ class _Rule:
 
     def _is_wanted(self, file: str, key: str, value: Value) -> bool:
         names, ignore = [f"{PREFIX}{file}:{key}", key.rpartition(".")[2]], self.question.ignore
-        if any(_is_ignored(name, ignore) for name in names):
+        if any(_is_ignored(name, ignore) for name in names) or _CHOICE_OF_KERNEL.search(names[0]):
             return False
         if _is_tensor(value) and key != "numbers":
             return True

@@ -201,6 +201,21 @@ def test_rounding_that_a_printed_loss_hides_may_show_in_what_is_saved(w, finding
     assert result.finding == finding
 
 
+@pytest.mark.parametrize(
+    ("file", "key", "status"),
+    [
+        ("optimizer.pt", "param_groups.0.fused", "pass"),
+        ("last/training_args.bin", "optim.arguments.0", "pass"),
+        ("last/training_args.bin", "epsilon", "fail"),
+        ("optimizer.pt", "param_groups.0.amsgrad", "fail"),
+        ("config.json", "tie_word_embeddings", "fail"),
+    ],
+)
+def test_a_saved_choice_of_kernel_is_no_change(file, key, status):
+    result = judged(lambda run: trace(saved={file: {key: str(run.side == "base")}}))
+    assert result.status == status
+
+
 def test_a_new_saved_file_is_a_note_unless_it_holds_tensors():
     result = with_head(trace(saved=trace().saved | {"about.json": {"name": "mine"}}))
     assert result and result.notes == ["Only the head saves about.json."]
