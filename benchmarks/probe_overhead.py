@@ -1,10 +1,10 @@
-"""What `converge compare` adds to the trainer's own time. The target is under 2 s.
+"""What `converge compare` adds to the trainer's own time. The target is under 1.5 s.
 
 Usage: probe_overhead.py [CHECKOUT | --tiny]
 The files of CHECKOUT make the repository a real one's size.
 
-The trainer only writes 12 rows, so nearly all of the time is the harness's: start-up, the base's
-worktree, the diff, launching, judging and storing. Exits with 1 if a median misses the target.
+The trainer only writes 12 rows, so nearly all of the time is the harness's: start-up, the sides'
+copies, the diff, launching, judging and storing. Exits with 1 if a median misses the target.
 """
 
 import os
@@ -22,7 +22,7 @@ from bfloat16.projects import commit
 
 from harness.git import git
 
-REPEATS, TARGET = 3, 2.0
+REPEATS, TARGET = 5, 1.5
 TRAINER = """\
 import json, sys
 with open(sys.argv[1] + "/metrics.jsonl", "w") as log:
@@ -54,7 +54,7 @@ def identical(tree: Path) -> None:
 
 def main() -> None:
     is_tiny = sys.argv[1:] == ["--tiny"]
-    times: dict[str, list[tuple[float, float]]] = {"trainer": [], "first": [], "base kept": []}
+    times: dict[str, list[tuple[float, float]]] = {"trainer": [], "first": [], "cached": []}
     with tempfile.TemporaryDirectory() as scratch:
         tree = Path(scratch, "project")
         if len(sys.argv) > 1 and not is_tiny:
@@ -66,10 +66,10 @@ def main() -> None:
         train = partial(subprocess.run, [sys.executable, tree / "trainer.py", scratch], check=True)
         for repeat in range(1 if is_tiny else REPEATS):
             commit(tree, "A new base")
-            (tree / "trainer.py").write_text(f"{TRAINER}unused = {repeat}\n")
+            (tree / "trainer.py").write_text(f"{TRAINER}str({repeat})\n")
             times["trainer"].append(timed(train))
             times["first"].append(timed(partial(identical, tree)))
-            times["base kept"].append(timed(partial(identical, tree)))
+            times["cached"].append(timed(partial(identical, tree)))
     medians = {
         name: [*map(statistics.median, zip(*pairs, strict=True))] for name, pairs in times.items()
     }
