@@ -35,6 +35,7 @@ def main() -> None:
     parser.add_argument("--control", action="append", default=[])
     parser.add_argument("--fresh", action="store_true")
     parser.add_argument("--work", type=Path, help="keeps the runs, and each result's JSON")
+    parser.add_argument("--jobs", type=int)
     parser.add_argument("--tiny", action="store_true", help="only plan the plain recipe's cells")
     options = parser.parse_args()
     os.environ.pop("CONVERGE_HOME", None)
@@ -46,7 +47,7 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as scratch:
                 work = (options.work or Path(scratch)).resolve()
                 work.mkdir(exist_ok=True)
-                session = Session(Project(work), launcher(), at_once=None)
+                session = Session(Project(work), launcher(), at_once=options.jobs)
                 templates = [session.project.catalog.one(options.recipe)]
                 if options.tiny:
                     (planned,) = preview(session, templates, VerifyRequest(["plain"]))

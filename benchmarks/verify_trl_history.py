@@ -108,6 +108,7 @@ def main() -> None:
     parser.add_argument("--all-cells", action="store_true")
     parser.add_argument("--python", action="append", default=[])
     parser.add_argument("--work", type=Path, help="keeps the runs, and each result's JSON")
+    parser.add_argument("--jobs", type=int)
     parser.add_argument("--tiny", action="store_true")
     options = parser.parse_args()
     if options.checkout is None:
@@ -119,7 +120,7 @@ def main() -> None:
         work.mkdir(exist_ok=True)
         project = prepare(options.checkout.resolve(), work, pythons)
         # One launcher for all, so that the libraries are imported once for each Python.
-        session = Session(project, launcher, trigger="compare", at_once=None)
+        session = Session(project, launcher, trigger="compare", at_once=options.jobs)
         print("| Fix | Subject | Cell | Parent | Fix | `compare` reached it |")
         print("|---|---|---|---|---|---|")
         for fix in FIXES:

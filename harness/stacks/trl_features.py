@@ -27,6 +27,7 @@ _PRELOAD = (
     *("transformers.trainer", "transformers.pipelines", "transformers.modeling_layers"),
     *("transformers.generation.utils", "transformers.hf_argparser", "rich.console"),
     *("trl.trainer.grpo_trainer", "trl.scripts.utils"),
+    *("wandb", "mlflow", "peft"),  # A TRL in the tree imports those that are installed.
 )
 
 _LENGTHS_VARY = Evidence(

@@ -45,7 +45,7 @@ class _Server:
         self._prefix = os.path.realpath(sys.prefix)
         gc.disable()
         for name in modules:
-            with contextlib.suppress(ImportError):
+            with contextlib.suppress(Exception):  # A run that needs it will report the fault.
                 importlib.import_module(name)
         # torchrun often calls `inspect.stack`, which searches all modules for each of these files.
         inspect.modulesbyfile |= {__file__: __name__, "<string>": "", "<frozen runpy>": "runpy"}
