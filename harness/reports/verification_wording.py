@@ -76,7 +76,9 @@ def remarks(verification: Verification) -> Iterator[str]:
         yield f"Waived in {counted(len(cells), 'cell')}, at most {largest}: {reason}"
     for control, metrics in logged.items():
         yield f"Under {control}, only logged figures moved: {some(sorted(metrics))}."
-    noted = Counter(n for cell in verification.cells if cell.status == "pass" for n in cell.notes)
+    # How a feature's effect came to be seen does not matter.
+    passed = (cell for cell in verification.cells if cell.status == "pass")
+    noted = Counter(n for cell in passed for n in cell.notes if cell.control)
     for note, count in noted.items():
         yield f"In {counted(count, 'cell')}: {note}"
     for reason in verification.unused_waivers:
