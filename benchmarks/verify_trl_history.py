@@ -1,12 +1,14 @@
 """Runs `verify` on TRL before and after each of 20 fixes, and `compare` on the fix itself.
 
-Usage: verify_trl_history.py TRL [--only COMMIT]... [--all-cells] [--python VERSION=PROGRAM]...
+Usage: verify_trl_history.py TRL [--only COMMIT]... [--all-cells] [--quick]
+                          [--python VERSION=PROGRAM]...
 TRL is a clone of huggingface/trl, which is left as it is. Commits of 2025 need the transformers of
 their day: give a Python for each of 4.51 and 4.55, or they are skipped.
 
 The fixes were chosen by title once the features were frozen, among those that need neither vLLM,
 Liger, PEFT, DeepSpeed nor pictures. Without --all-cells, only the cells that bear on a fix are run.
-Those were model-labelled from its diff, before anything ran.
+Those were model-labelled from its diff, before anything ran. --quick leaves out `compare`, and
+the fix itself where its parent did not fail.
 """
 
 import argparse
@@ -82,11 +84,13 @@ def in_words(found: Verification) -> str:
     return f"{found.status}{''.join(sizes[:1])}{logged}"
 
 
-def row_of(session: Session, fix: tuple[str, str, str, str], all_cells: bool) -> list[str]:
+def row_of(session: Session, fix: tuple[str, ...], all_cells: bool, quick: bool) -> list[str]:
     commit, version, feature, control = fix
     templates, row = [session.project.catalog.one(f"trl-{version}")], []
     globs = ((), ()) if all_cells else ([feature], [control])
     for ref in (f"{commit}~", commit):
+        if quick and row and not row[0].startswith("fail"):
+            return [*row, "not run", "not run"]
         try:
             (found,) = verify(session, templates, VerifyRequest(*globs, commit=ref))
         except ConvergeError as error:
@@ -94,6 +98,8 @@ def row_of(session: Session, fix: tuple[str, str, str, str], all_cells: bool) ->
             continue
         row.append(in_words(found))
         (session.project.root.parent / f"{ref}.json").write_text(found.model_dump_json(indent=1))
+    if quick:
+        return [*row, "not run"]
     (compared,) = compare(session, templates, Request(f"{commit}~", commit, steps=4))
     path = session.project.root.parent / f"{commit}-compared.json"
     path.write_text(compared.model_dump_json(indent=1))
@@ -106,6 +112,7 @@ def main() -> None:
     parser.add_argument("checkout", type=Path, nargs="?")
     parser.add_argument("--only", action="append", default=[])
     parser.add_argument("--all-cells", action="store_true")
+    parser.add_argument("--quick", action="store_true")
     parser.add_argument("--python", action="append", default=[])
     parser.add_argument("--work", type=Path, help="keeps the runs, and each result's JSON")
     parser.add_argument("--jobs", type=int)
@@ -127,7 +134,7 @@ def main() -> None:
             if fix[1] in pythons and (not options.only or fix[0] in options.only):
                 subject = git(project.root, "log", "-1", "--format=%s", fix[0])
                 cells = [fix[0], subject, " under ".join(fix[2:])]
-                cells += row_of(session, fix, options.all_cells)
+                cells += row_of(session, fix, options.all_cells, options.quick)
                 print("| " + " | ".join(cells) + " |", flush=True)
 
 

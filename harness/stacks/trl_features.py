@@ -296,9 +296,13 @@ class _Run:
         splits = ("accumulated", "generated_in_halves", "two_ranks", "half_the_ranks")
         halves, sampler = ("generated_in_halves",), ("sampler_logprobs",)
         cuts_sampling = (self["top_p"] or 1) < 1 or self["top_k"] or self["min_p"]
+        scales_by_batch = (
+            self["scale_rewards"] == "batch"
+            or self["multi_objective_aggregation"] == "normalize_then_sum"
+        )
         known = (
             (
-                self["loss_type"] in ("dapo", "cispo", "vespo"),
+                self["loss_type"] in ("dapo", "cispo", "vespo") and not scales_by_batch,
                 halves,
                 0.6 if self["mask_truncated_completions"] else 0.25,  # Few tokens may be left.
                 "This loss divides by the number of tokens in each generation batch.",
@@ -322,8 +326,7 @@ class _Run:
                 "The entropy quantile is taken over each micro-batch.",
             ),
             (
-                self["scale_rewards"] == "batch"
-                or self["multi_objective_aggregation"] == "normalize_then_sum",
+                scales_by_batch,
                 halves,
                 0.6,
                 "Advantages are scaled by the spread in each generation batch.",
