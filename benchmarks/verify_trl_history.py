@@ -8,7 +8,7 @@ their day: give a Python for each of 4.51 and 4.55, or they are skipped.
 The fixes were chosen by title once the features were frozen, among those that need neither vLLM,
 Liger, PEFT, DeepSpeed nor pictures. Without --all-cells, only the cells that bear on a fix are run.
 Those were model-labelled from its diff, before anything ran. --quick leaves out `compare`, and
-the fix itself where its parent did not fail.
+the fix itself where its parent passed.
 """
 
 import argparse
@@ -89,7 +89,7 @@ def row_of(session: Session, fix: tuple[str, ...], all_cells: bool, quick: bool)
     templates, row = [session.project.catalog.one(f"trl-{version}")], []
     globs = ((), ()) if all_cells else ([feature], [control])
     for ref in (f"{commit}~", commit):
-        if quick and row and not row[0].startswith("fail"):
+        if quick and row and not row[0].startswith(("fail", "incomplete")):
             return [*row, "not run", "not run"]
         try:
             (found,) = verify(session, templates, VerifyRequest(*globs, commit=ref))

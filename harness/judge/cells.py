@@ -72,6 +72,11 @@ def _status(question: Question, rules: CellRules, runs: Runs, result: Comparison
         return "incomplete"
     if rules.control is None:
         return "pass" if result.finding == "changed" else "fail"
+    # A control that changed training has shown enough. Only a pass needs the evidence.
+    if result.finding != "changed" or _waiver(rules, result):
+        result.problems += _missing_evidence(rules, base)
+        if result.problems:
+            return "incomplete"
     if result.finding == "changed":
         return _unless_waived(rules, result)
     if result.finding == "identical" and not (rules.resumes or _ran_otherwise(base, head)):
@@ -105,8 +110,16 @@ def _lacks(question: Question, rules: CellRules, base: Trace, head: Trace) -> It
                 f"{_name_of(side, rules)} has a gradient of zero at every step. Give a task that "
                 "the model sometimes gets right, or a larger batch, under verify.set."
             )
+    if rules.control is None:
+        yield from _missing_evidence(rules, base)
+
+
+def _missing_evidence(rules: CellRules, base: Trace) -> Iterator[str]:
     for evidence in rules.evidence:
-        if Judge(base.schedule).verdict([base.history], [evidence.check]).status != "pass":
+        status = Judge(base.schedule).verdict([base.history], [evidence.check]).status
+        if status == "incomplete":
+            yield f"The run does not log what its evidence reads: {evidence.check}"
+        elif status != "pass":
             yield evidence.lacks
 
 

@@ -102,7 +102,9 @@ class Rollouts:
         if self._trainer is None or model not in self._trainer.model.modules():
             return generate(model, *args, **kwargs)
         prompts: Any = args[0] if args else kwargs.get("input_ids", kwargs.get("inputs"))
-        keys = self._keys(prompts, kwargs.get("attention_mask"))
+        config = kwargs.get("generation_config")
+        each = kwargs.get("num_return_sequences") or getattr(config, "num_return_sequences", 1)
+        keys = self._keys(prompts, kwargs.get("attention_mask"), each or 1)
         if self._replay and not self._recorded.keys() >= set(keys):
             sys.exit(
                 f"{self._replay} has no rollouts for the prompts of step "
@@ -130,11 +132,13 @@ class Rollouts:
             processors.append(self._drawing)
         return processors
 
-    def _keys(self, prompts: Any, mask: Any) -> list[str]:
+    def _keys(self, prompts: Any, mask: Any, each: int) -> list[str]:
+        """`generate` makes `each` samples of a prompt, one after the other."""
         trainer = self._trainer
         group = getattr(trainer, "num_generations", 1)
-        first = trainer.args.process_index * len(prompts)  # A group may span two ranks.
         rows = prompts if mask is None else [row[mask[i].bool()] for i, row in enumerate(prompts)]
+        rows = [row for row in rows for _ in range(each)]
+        first = trainer.args.process_index * len(rows)  # A group may span two ranks.
         run = (trainer.args.seed, trainer.state.global_step)
         return [_digest(*run, row.tolist(), (first + i) % group) for i, row in enumerate(rows)]
 

@@ -74,6 +74,15 @@ def test_a_cell_that_shows_nothing_says_what_the_recipe_lacks(lab):
     assert "only what the recipe has already" in lab.cells[None, "same"]["problems"][0]
 
 
+def test_a_control_needs_its_evidence_to_pass_but_not_to_fail(lab):
+    evidence = [{"check": 'max(data["absent"]) > 0', "lacks": "It stays small."}]
+    lab.recipe("decay", controls={"split": {"set": {"params.parts": 4}, "evidence": evidence}})
+    lab.verify(exits=1)
+    assert lab.statuses["decay", "split"] == "fail"
+    assert lab.statuses[None, "split"] == "incomplete"
+    assert "does not log what its evidence reads" in lab.cells[None, "split"]["problems"][0]
+
+
 def test_mistakes_get_a_clear_message_and_none_is_a_pass(lab):
     lab.recipe(features={"decay": {"set": {"params.decai": 1}}})
     lab.verify(exits=2)
