@@ -37,7 +37,7 @@ FIXES = [
     ("1c7c7f988", NOW, "unscorable", "accumulated"),
     ("c1f6f24e1", NOW, "plain", "two_ranks"),
     ("eff92425d", NOW, "reward_weights", "effect"),
-    ("c86be21b8", NOW, "plain", "sampler_logprobs"),
+    ("c86be21b8", "4.55", "plain", "sampler_logprobs"),
     ("4db63af98", "4.55", "plain", "padded"),
     ("3bfa981bd", "4.55", "top_entropy_quantile", "two_ranks"),
     ("35702ce37", "4.55", "plain", "generated_in_halves"),
