@@ -96,7 +96,8 @@ def describe(examined: Examined, result: Comparison) -> None:
     last = max(base.step_of(metric, max(base.series[metric])) for metric in shared)
     result.last_step = last if examined.flip_at is None else examined.flip_at - 1
     logged = [move.metric for move in moves if move.metric in shared]
-    plotted = [*logged[:3], *headline_metrics(shared), *shared]
+    curves = [metric for metric in shared if len(base.series[metric]) > 1]
+    plotted = [*logged[:3], *headline_metrics(curves), *curves]
     result.curves = findings.curves_of(examined.envelope, base, head, plotted)
     result.notes += [note for note in _remarks(examined, shared) if note not in result.notes]
 
