@@ -47,6 +47,7 @@ gpu-wheels: ## Download into .whl/ what gpu-check needs beyond torch, numpy, sci
 	alembic google-crc32c httpx jinja2 packaging plotille psutil pydantic rich ruamel.yaml \
 	tree-sitter tree-sitter-bash typer 'transformers>=5.27,<6'
 	rm -f .whl/numpy-*
+	$(PYTHON) -m pip wheel --quiet --no-deps --wheel-dir .whl .  # for the stacks' entry points
 
 picture: setup ## Remake the README's picture of the morning page
 	$(BIN)/python benchmarks/report_picture.py
