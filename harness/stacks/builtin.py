@@ -87,7 +87,8 @@ def _settings(config: TrainerConfig) -> list[Setting]:
         Setting("loss.clip_high", (0.02,), _OFF_POLICY, [_CLIPS]),
         Setting("loss.average", ("sample", "token"), evidence=[_LENGTHS_VARY]),
         Setting("parts.advantage", ("centred", "standardised")),
-        Setting("parts.filter", ("keep_all", "mixed")),
+        # A large group is hardly ever all right or all wrong, which leaves nothing to filter.
+        Setting("parts.filter", ("keep_all", "mixed"), {"rollout.group_size": 2}),
         Setting("rollout.temperature", (0.7, 1.3)),
         Setting("rollout.drop_truncated", (True, False), evidence=[_SOME_ARE_CUT]),
         Setting("rollout.overlong_factor", (0.25,), overlong, [_LENGTHS_VARY]),
