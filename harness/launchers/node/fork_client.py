@@ -21,6 +21,8 @@ def _program() -> "list[str] | None":
     """A script or `-m MODULE` with its arguments, unless Python was started with other options."""
     words = getattr(sys, "orig_argv", [])[1:]  # Python 3.9 lacks it, and so is never forked.
     words = words[1:] if words[:1] == ["-u"] else words
+    if words and "-packages/ray/" in words[0]:
+        return None  # Ray follows its workers by their process ids, which a fork would not have.
     return words if words and (words[0] == "-m" or not words[0].startswith("-")) else None
 
 
