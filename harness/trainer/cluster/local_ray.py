@@ -58,6 +58,7 @@ def _private_settings(scratch: Path) -> dict[str, str | None]:
         "RAY_ADDRESS": None,
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # loopback only, on Linux too
         "RAY_IGNORE_UNHANDLED_ERRORS": "1",  # the first failure is reported, and ends the run
+        "RAY_worker_niceness": "0",  # or other work on the machine starves the actors
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "disabled",
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
