@@ -15,7 +15,7 @@ from harness.runs.record import RunRecord
 from harness.runs.store import StoreError, open_store
 from harness.tools.compare.pair import Pair
 
-_LATEST = 5
+_LATEST = 25  # runs, of which one comparison may make twenty
 # A GPU's second is taken to cost as much as this many of a CPU.
 _GPU_WEIGHT = 100
 

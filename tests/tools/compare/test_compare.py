@@ -269,6 +269,9 @@ def test_with_no_name_the_recipes_that_run_the_changed_files_are_chosen(lab):
     lab.edit("other.py", "k=32", "k=16 * 2")
     # The change need run in only one of them.
     assert [result["change_ran"] for result in lab.compare(exits=0)] == [False, True]
+    lab.recipe("other", command=["sh", "-c", 'sleep 0.3; exec "$@"', "sh", *command])
+    lab.git("commit", "-m", "Make it the dearer one", "recipes")
+    lab.compare("other", exits=0)
     assert lab.compare(exits=0)["recipe"] == "other"
 
 
