@@ -83,8 +83,8 @@ def _settings(config: TrainerConfig) -> list[Setting]:
     }
     settings = [
         Setting("loss.kl_coef", (0.5, 0.1)),
-        Setting("loss.clip_low", (0.02,), _OFF_POLICY, [_CLIPS]),
-        Setting("loss.clip_high", (0.02,), _OFF_POLICY, [_CLIPS]),
+        Setting("loss.clip_low", (0.9,), _OFF_POLICY, [_CLIPS]),
+        Setting("loss.clip_high", (10.0,), _OFF_POLICY, [_CLIPS]),
         Setting("loss.average", ("sample", "token"), evidence=[_LENGTHS_VARY]),
         Setting("parts.advantage", ("centred", "standardised")),
         # A large group is hardly ever all right or all wrong, which leaves nothing to filter.

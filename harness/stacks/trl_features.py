@@ -62,8 +62,9 @@ _SETTINGS = (
     Setting("ref_model_mixup_alpha", (0.9, 0.3), _SYNCED, [_POLICY_MOVES]),
     Setting("ref_model_sync_steps", (2,), _SYNCED, [_POLICY_MOVES]),
     Setting("num_iterations", (2, 1)),
-    Setting("epsilon", (0.05,), _OFF_POLICY, [_CLIPS]),
-    Setting("epsilon_high", (0.05,), _OFF_POLICY, [_CLIPS]),
+    # So wide that they free a ratio which was clipped, however far from 1 it lies.
+    Setting("epsilon", (0.9,), _OFF_POLICY, [_CLIPS]),
+    Setting("epsilon_high", (10.0,), _OFF_POLICY, [_CLIPS]),
     Setting("delta", (1.03, 1.05), _OFF_POLICY, [_CLIPS]),
     Setting("off_policy_mask_threshold", (0.01, 0.02), _OFF_POLICY, [_CLIPS]),
     Setting("importance_sampling_level", ("sequence", "token"), _OFF_POLICY, [_CLIPS]),
