@@ -10,6 +10,14 @@ from dataclasses import replace
 
 from check_metrics import History, SourceError, load
 from harness.launchers.base import Job, JobState
+from harness.launchers.endings import (
+    CANCELLED,
+    INFRASTRUCTURE,
+    INTERRUPTED,
+    STALLED,
+    STOPPED_EARLY,
+    TIMEOUT,
+)
 from harness.launchers.logs import tail_of
 from harness.runs.plan import RunPlan
 from harness.runs.relocation import relocated
@@ -20,6 +28,8 @@ _PRELUDE = """\
 failed() { printf '\\nconverge: %s exited with status %s.\\n' "$1" "$2"; exit "$2"; }
 ended() { case $1 in 134|135|137|139) kill -$(($1 - 128)) $$ ;; esac; exit "$1"; }
 trap 'exit 143' TERM"""
+# A command that is ended from outside may die before its shell, which then reports it.
+_FROM_OUTSIDE = {TIMEOUT, STALLED, STOPPED_EARLY, CANCELLED, INTERRUPTED, *INFRASTRUCTURE}
 # Where Slurm starts the command on every node, the others wait for the first to set up.
 _ON_FIRST_NODE = '[ "${SLURM_NODEID:-0}" = 0 ]'
 _READY = '"$CONVERGE_RUN_DIR/.setup-$SLURM_JOB_ID-$SLURM_RESTART_COUNT"'
@@ -42,7 +52,7 @@ def finishing(plan: RunPlan, job: Job) -> Job:
 def with_failed_stage(plan: RunPlan, ending: JobState) -> JobState:
     """The ending, laid at the `setup` or `after` command that caused it, if one did."""
     recipe = plan.recipe
-    if not ending.failure or not (recipe.setup or recipe.after):
+    if not ending.failure or ending.cause in _FROM_OUTSIDE or not (recipe.setup or recipe.after):
         return ending
     for stage, number, status in _FAILED.findall(tail_of(plan.job.log, _LAST_LINES_BYTES))[-1:]:
         commands = (recipe.setup if stage == "setup" else recipe.after)[int(number) - 1 :]
