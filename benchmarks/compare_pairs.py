@@ -65,12 +65,17 @@ def gate(text: str, bases: Runs, heads: Runs) -> tuple[bool, int]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(usage=__doc__)
+    parser = argparse.ArgumentParser(usage=__doc__.replace("%", "%%"))
     parser.add_argument("--recipe", default="clevr-cpu")
     parser.add_argument("--seeds", type=int, default=2 * MAX_PAIRS)
     parser.add_argument("--set", action="append", dest="changes")
     parser.add_argument("--draws", type=int, default=200)
+    parser.add_argument("--tiny", action="store_true", help="one run stands for every seed")
     options = parser.parse_args()
+    if options.tiny:
+        runs = train(options.recipe, 1, None) * MAX_PAIRS
+        print(sequential(runs, runs), *(gate(text, runs, runs) for text in GATES.values()))
+        return
     healthy = train(options.recipe, options.seeds, None)
     print(f"{'Change':22}{'Rule':10}{'Red':>7}{'Runs':>6}")
     for change in [None, *(options.changes or ["params.lr=2.55e-4", "params.lr=2.1e-4"])]:
