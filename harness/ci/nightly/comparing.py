@@ -7,7 +7,7 @@ from dataclasses import replace
 from check_metrics import CheckResult, ConvergeError
 from check_metrics.verdict import Status, worst
 from harness.ci.nightly.plan import COMPARISON_TEST, Entry, Plan
-from harness.ci.nightly.uploads import PlannedRecipe, Report, Upload
+from harness.ci.nightly.uploads import PlannedRecipe, Report, Upload, worst_reported
 from harness.execution.events import Listener
 from harness.execution.session import Session, make_launcher
 from harness.recipe.project import Project
@@ -45,20 +45,10 @@ def run_comparison(plan: Plan, entry: Entry, project: Project, listener: Listene
 
 
 def comparison_of(planned: PlannedRecipe, uploads: Sequence[Upload]) -> Comparison | None:
-    """None if the plan asked for none. Of several tries, the worst stands."""
+    """None if the plan asked for none."""
     if planned.entry.compare is None:
         return None
-    reports = [upload.report for upload in uploads if upload.report]
-    found = [
-        _believed(report.comparison, planned)
-        for report in reports
-        if report.comparison is not None and report.plan == planned.plan.id
-    ]
-    status = worst(comparison.status for comparison in found)
-    refusals = {report.message for report in reports if report.outcome == "not started"}
-    problems = ["The comparison never reported.", *sorted(refusals)]
-    absent = Comparison(recipe=planned.entry.recipe, problems=problems)
-    return next((comparison for comparison in found if comparison.status == status), absent)
+    return worst_reported(Comparison, planned, uploads, _believed)
 
 
 def as_check(comparison: Comparison) -> CheckResult:

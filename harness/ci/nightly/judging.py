@@ -152,11 +152,10 @@ def judge_comparison(
     comparison = comparison_of(planned, uploads)
     assert comparison is not None
     comparison = comparison if is_tested else untested(comparison)
-    verdict = Verdict((as_check(comparison),), tuple(blank.problems))
-    known = {"trigger": "compare", "reproduce": comparison.reproduce or blank.reproduce}
-    ended = {"cause": None} if comparison.finding else {}
-    attempt = Collected(blank.model_copy(update=known | ended), History({}), verdict, current=True)
-    return Judged(planned, reference, [attempt], verdict, None, comparison)
+    attempt = _in_place_of_a_run(
+        blank, as_check(comparison), comparison.reproduce, has_ended=bool(comparison.finding)
+    )
+    return Judged(planned, reference, [attempt], attempt.alone, None, comparison)
 
 
 def judge_verification(
@@ -165,11 +164,19 @@ def judge_verification(
     """For a recipe that was only to be verified."""
     verification = verification_of(planned, uploads)
     assert verification is not None
-    verdict = Verdict((verification.as_check(),), tuple(blank.problems))
-    known = {"trigger": "compare", "reproduce": verification.reproduce or blank.reproduce}
-    ended = {"cause": None} if verification.cells else {}
-    attempt = Collected(blank.model_copy(update=known | ended), History({}), verdict, current=True)
-    return Judged(planned, reference, [attempt], verdict, verification=verification)
+    attempt = _in_place_of_a_run(
+        blank, verification.as_check(), verification.reproduce, has_ended=bool(verification.cells)
+    )
+    return Judged(planned, reference, [attempt], attempt.alone, verification=verification)
+
+
+def _in_place_of_a_run(
+    blank: RunRecord, check: CheckResult, reproduce: str, has_ended: bool
+) -> Collected:
+    verdict = Verdict((check,), tuple(blank.problems))
+    known = {"trigger": "compare", "reproduce": reproduce or blank.reproduce}
+    ended = {"cause": None} if has_ended else {}
+    return Collected(blank.model_copy(update=known | ended), History({}), verdict, current=True)
 
 
 def unconfirmed(planned: PlannedRecipe, uploads: Sequence[Upload]) -> list[str]:

@@ -8,14 +8,16 @@ import hashlib
 import math
 import re
 import shlex
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
 
 from check_metrics import ConvergeError, History
+from check_metrics.verdict import worst
 from harness.ci.nightly.plan import COMPARISON_TEST, VERIFICATION_TEST, Entry, NightlyError, Plan
 from harness.execution.cost import gpu_hours
 from harness.recipe.project import Project
@@ -32,6 +34,7 @@ MAX_METRICS_BYTES = 64_000_000
 MAX_RUNS = 30  # for one recipe of one plan
 _PLAIN_HTTPS = re.compile(r"https://[A-Za-z0-9.-]+(:\d+)?(/[A-Za-z0-9._~/%=&?+-]*)?")
 _MAX_LINKS, _MAX_LINK_LENGTH = 5, 500
+_Result = TypeVar("_Result", Comparison, Verification)
 
 
 class Report(BaseModel):
@@ -177,3 +180,24 @@ def _require_small_file(path: Path, limit: int) -> None:
         raise NightlyError(f"{path} is missing, or is not a plain file.")
     if path.stat().st_size > limit:
         raise NightlyError(f"{path} is over the limit of {limit:,} bytes.")
+
+
+def worst_reported(
+    kind: type[_Result],
+    planned: PlannedRecipe,
+    uploads: Sequence[Upload],
+    believed: Callable[[_Result, PlannedRecipe], _Result],
+) -> _Result:
+    """Of several tries at a comparison or a verification, the worst stands."""
+    reports = [upload.report for upload in uploads if upload.report]
+    found = [
+        believed(claimed, planned)
+        for report in reports
+        for claimed in (report.comparison, report.verification)
+        if isinstance(claimed, kind) and report.plan == planned.plan.id
+    ]
+    status = worst(one.status for one in found)
+    refusals: set[str] = {report.message for report in reports if report.outcome == "not started"}
+    problems = [f"The {kind.__name__.lower()} never reported.", *sorted(refusals)]
+    absent = kind(recipe=planned.entry.recipe, problems=problems)
+    return next((one for one in found if one.status == status), absent)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from check_metrics import ConvergeError
 from check_metrics.verdict import worst
 from harness.ci.nightly.plan import VERIFICATION_TEST, Entry, Plan
-from harness.ci.nightly.uploads import PlannedRecipe, Report, Upload
+from harness.ci.nightly.uploads import PlannedRecipe, Report, Upload, worst_reported
 from harness.execution.events import Listener
 from harness.execution.session import Session, make_launcher
 from harness.recipe.project import Project
@@ -28,20 +28,10 @@ def run_verification(plan: Plan, entry: Entry, project: Project, listener: Liste
 
 
 def verification_of(planned: PlannedRecipe, uploads: Sequence[Upload]) -> Verification | None:
-    """None if the plan asked for none. Of several tries, the worst stands."""
+    """None if the plan asked for none."""
     if not planned.entry.verifies:
         return None
-    reports = [upload.report for upload in uploads if upload.report]
-    found = [
-        _believed(report.verification, planned)
-        for report in reports
-        if report.verification is not None and report.plan == planned.plan.id
-    ]
-    status = worst(one.status for one in found)
-    refusals = {report.message for report in reports if report.outcome == "not started"}
-    problems = ["The verification never reported.", *sorted(refusals)]
-    absent = Verification(recipe=planned.entry.recipe, problems=problems)
-    return next((one for one in found if one.status == status), absent)
+    return worst_reported(Verification, planned, uploads, _believed)
 
 
 def _believed(claimed: Verification, planned: PlannedRecipe) -> Verification:
