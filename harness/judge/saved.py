@@ -113,10 +113,12 @@ class _Rule:
 
     def _is_wanted(self, file: str, key: str, value: Value) -> bool:
         names, ignore = [f"{PREFIX}{file}:{key}", key.rpartition(".")[2]], self.question.ignore
-        if any(_is_ignored(name, ignore) for name in names) or _CHOICE_OF_KERNEL.search(names[0]):
+        if any(_is_ignored(name, ignore) for name in names):
             return False
         if _is_tensor(value) and key != "numbers":
             return True
+        if _CHOICE_OF_KERNEL.search(names[0]):
+            return False
         if _OF_THE_CHECKOUT.search(names[0]) and (isinstance(value, str) or key == "numbers"):
             return False  # What git says of the code differs with every change.
         # Trainers save their settings, so these must differ where the recipes do.

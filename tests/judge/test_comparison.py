@@ -216,6 +216,12 @@ def test_a_saved_choice_of_kernel_is_no_change(file, key, status):
     assert result.status == status
 
 
+def test_a_tensor_that_is_named_like_a_choice_of_kernel_is_compared():
+    weights = {"base": array(1.0, 2.0), "head": array(1.0, -2.0)}
+    result = judged(lambda run: trace(saved={"last.pt": {"attention.fused": weights[run.side]}}))
+    assert result.status == "fail"
+
+
 def test_a_new_saved_file_is_a_note_unless_it_holds_tensors():
     result = with_head(trace(saved=trace().saved | {"about.json": {"name": "mine"}}))
     assert result and result.notes == ["Only the head saves about.json."]
