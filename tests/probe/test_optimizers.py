@@ -49,6 +49,23 @@ def test_it_measures_what_the_trainer_would_and_changes_nothing(run, dtype):
     assert metrics["lr"] == [0.01] * 3
 
 
+def test_a_model_can_swap_its_tensors_as_fsdp2_does_when_it_is_offloaded(in_child):
+    def train(swaps):
+        torch.__future__.set_swap_module_params_on_conversion(swaps)
+        model = network()
+        optimizer = torch.optim.Adam(model.parameters())
+        for _ in range(3):
+            backward(model)
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 0.5)
+            optimizer.step()
+            model.double().float()  # with the clipped gradients still in place
+            optimizer.zero_grad()
+
+    swapped, plain = (in_child(train, swaps)[0] for swaps in (True, False))
+    assert swapped.history() == plain.history()
+    assert len(plain.history()["probe/grad_norm"]) == 3
+
+
 def test_the_order_of_parameters_and_groups_does_not_matter(run):
     def train(reverse):
         model = network()

@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 import sys
 import threading
-import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from .graphs import is_building_graph, uncompiled
+from .identities import Identities
 from .log import ProcessLog
 from .tensors import Sampler, Tensor, gradient_of
 
@@ -38,13 +38,18 @@ def measure_gradients(sampler: Sampler, parameters: list[Tensor]) -> dict[int, G
 
 class ClipHooks:
     def __init__(
-        self, torch: Any, sampler: Sampler, log: ProcessLog, on_clip: Callable[[], None]
+        self,
+        torch: Any,
+        sampler: Sampler,
+        identities: Identities,
+        log: ProcessLog,
+        on_clip: Callable[[], None],
     ) -> None:
-        self._on_clip = on_clip
+        self._on_clip, self._identity = on_clip, identities.of
         self._torch, self._sampler, self._log = torch, sampler, log
         self._nesting = _Nesting()
         # By parameter: the gradient that was clipped, its version after that, and what it was.
-        self._clipped: dict[int, tuple[Any, int, Gradient]] = {}
+        self._clipped: dict[int, tuple[int, int, Gradient]] = {}
 
     def install(self) -> None:
         utils = self._torch.nn.utils
@@ -67,8 +72,8 @@ class ClipHooks:
         for parameter in parameters:
             gradient = gradient_of(parameter)
             if (clipped := self._clipped.pop(id(parameter), None)) and gradient is not None:
-                reference, version, before = clipped
-                if reference() is gradient and gradient._version == version:
+                identity, version, before = clipped
+                if self._identity(gradient) == identity and gradient._version == version:
                     unclipped[id(parameter)] = before
         return unclipped
 
@@ -104,5 +109,5 @@ class ClipHooks:
         with self._log.guard(_TASK):
             for parameter, before in measured:
                 gradient = gradient_of(parameter)
-                self._clipped[id(parameter)] = weakref.ref(gradient), gradient._version, before
+                self._clipped[id(parameter)] = self._identity(gradient), gradient._version, before
         self._on_clip()

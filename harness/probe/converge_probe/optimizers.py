@@ -7,7 +7,6 @@ import itertools
 import os
 import threading
 import time
-import weakref
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from typing import Any
 from .clipping import ClipHooks, Gradient, measure_gradients
 from .draws import DrawHooks
 from .graphs import is_building_graph, uncompiled
+from .identities import Identities
 from .log import ProcessLog
 from .modules import ModuleHooks
 from .naming import Names
@@ -49,13 +49,14 @@ class OptimizerHooks:
         self._torch, self._log = torch, log
         self._sampler = sampler = Sampler(torch, folder)
         self._names = Names(torch, sampler)
-        self._clips = ClipHooks(torch, sampler, log, self._on_clip)
+        self._identities = Identities(torch)
+        self._clips = ClipHooks(torch, sampler, self._identities, log, self._on_clip)
         self._draws = DrawHooks(torch, sampler, log, draws)
         self._modules = ModuleHooks(torch, sampler, self._names, log, nudge)
         self._modules.nudges_sampling = self._draws.follows
         self._calls = _Calls()
         self._numbers = itertools.count()
-        self._described: dict[int, int] = {}  # a parameter's number in the log, by its id
+        self._described: dict[int, int] = {}  # a parameter's number in the log, by its identity
         self._last_weights: dict[tuple[int, ...], tuple[Tensor, list[Any]]] = {}
         self._mentioned: set[str] = set()
         # A forked child has a log of its own.
@@ -67,7 +68,7 @@ class OptimizerHooks:
         patch_step = base.profile_hook_step
         base.profile_hook_step = staticmethod(lambda step: patch_step(self._stepping(step)))
         base.__init__ = self._creating(base.__init__)
-        for hooks in (self._names, self._clips, self._draws):
+        for hooks in (self._identities, self._names, self._clips, self._draws):
             hooks.install()
 
     def _creating(self, create: Callable[..., None]) -> Callable[..., None]:
@@ -150,22 +151,19 @@ class OptimizerHooks:
         return weights
 
     def _describe(self, call: _Step) -> None:
-        new = [each for key, each in call.parameters.items() if key not in self._described]
+        identity = self._identities.of
+        new = [each for each in call.parameters.values() if identity(each) not in self._described]
         if not new:
             return
         names, siblings = self._names.of_parameters(new)
         described = []
         for parameter in new:
-            key, piece = (
-                id(parameter),
-                self._sampler.piece(parameter, self._sampler.local(parameter)),
-            )
-            self._described[key] = number = next(self._numbers)
-            weakref.finalize(parameter, self._described.pop, key, None)
+            piece = self._sampler.piece(parameter, self._sampler.local(parameter))
+            self._described[identity(parameter)] = number = next(self._numbers)
             described.append(
                 {
                     "number": number,
-                    "name": names.get(key),
+                    "name": names.get(id(parameter)),
                     "shape": list(parameter.shape),
                     "length": len(piece.index),
                     "offsets": piece.offsets,
@@ -211,7 +209,7 @@ class OptimizerHooks:
     def _record(self, call: _Step) -> dict[str, Any]:
         fetch, write, applied = self._sampler.fetch, self._sampler.write, call.applied or {}
         keys, weights = list(call.parameters), self._weights(call)
-        numbers = tuple(self._described[key] for key in keys)
+        numbers = tuple(self._described[self._identities.of(p)] for p in call.parameters.values())
         with_gradient = [key for key in keys if key in applied]
         clipped = [key for key in with_gradient if key in call.clipped]
         before, after = fetch([call.weights[key] for key in keys]), fetch(list(weights.values()))
