@@ -1,14 +1,13 @@
-"""Runs `verify` on TRL before and after each of 20 fixes, and `compare` on the fix itself.
+"""Runs `verify` on TRL before and after past fixes, and `compare` on the fix itself.
 
-Usage: verify_trl_history.py TRL [--only COMMIT]... [--all-cells] [--quick]
-                          [--python VERSION=PROGRAM]...
+Usage: verify_trl_history.py TRL [--set first|second] [--only COMMIT]... [--all-rows] [--compare]
+                                 [--python VERSION=PROGRAM]...
 TRL is a clone of huggingface/trl, which is left as it is. Commits of 2025 need the transformers of
 their day: give a Python for each of 4.51 and 4.55, or they are skipped.
 
-The fixes were chosen by title once the features were frozen, among those that need neither vLLM,
-Liger, PEFT, DeepSpeed nor pictures. Without --all-cells, only the cells that bear on a fix are run.
-Those were model-labelled from its diff, before anything ran. --quick leaves out `compare`, and
-the fix itself where its parent passed.
+A fix counts as found if a cell fails on its parent and passes on it. Every control is run, under
+the plain recipe and under the features that a model labelled from the diff, before anything ran.
+--all-rows runs the whole grid, which can only find more.
 """
 
 import argparse
@@ -19,43 +18,49 @@ from contextlib import closing
 from pathlib import Path
 
 from check_metrics import ConvergeError
+from check_metrics.english import some
 from harness import yaml_files
 from harness.execution.session import Session
 from harness.git import git
 from harness.launchers.forking import ForkingLauncher
 from harness.recipe.project import Project
-from harness.runs.verification import Verification
+from harness.reports.verification_wording import cell_name
+from harness.runs.comparison import Comparison
+from harness.runs.verification import EFFECT, PLAIN, Verification
 from harness.tools.compare.comparing import compare
 from harness.tools.compare.request import Request
 from harness.tools.verify.verifying import VerifyRequest, verify
 
 RECIPE = Path(__file__).parents[1] / "recipes/trl"
 NOW = "now"
-# A fix, the transformers that it runs with, and the feature and the control that bear on it.
-FIXES = [
-    ("7c1fa85ad", NOW, "mask_truncated_completions", "accumulated"),
-    ("1c7c7f988", NOW, "unscorable", "accumulated"),
-    ("c1f6f24e1", NOW, "plain", "two_ranks"),
-    ("eff92425d", NOW, "reward_weights", "effect"),
-    ("c86be21b8", "4.55", "plain", "sampler_logprobs"),
-    ("4db63af98", "4.55", "plain", "padded"),
-    ("3bfa981bd", "4.55", "top_entropy_quantile", "two_ranks"),
-    ("35702ce37", "4.55", "plain", "generated_in_halves"),
-    ("5d914a412", "4.55", "top_entropy_quantile", "two_ranks"),
-    ("5787f3bf6", "4.55", "beta", "accumulated"),
-    ("508d551db", "4.55", "plain", "generated_in_halves"),
-    ("97085539a", "4.55", "plain", "accumulated"),
-    ("6a6d4345c", "4.55", "plain", "two_ranks"),
-    ("34fa6b9af", "4.55", "plain", "sampler_logprobs"),
-    ("13fa8402a", "4.51", "beta", "effect"),
-    ("39e96394a", "4.51", "plain", "accumulated"),
-    ("5b586da3c", "4.51", "epsilon", "effect"),
-    ("293b62095", "4.51", "plain", "accumulated"),
-    ("bbdd6db17", "4.51", "plain", "accumulated"),
-    ("d14f7f3eb", "4.51", "plain", "accumulated"),
+# A fix, the transformers that it runs with, and the features that bear on it.
+FIRST = [  # Several controls were written with these in view.
+    ("7c1fa85ad", NOW, "mask_truncated_completions"),
+    ("1c7c7f988", NOW, "unscorable"),
+    ("c1f6f24e1", NOW),
+    ("eff92425d", NOW, "reward_weights"),
+    ("c86be21b8", "4.55"),
+    ("4db63af98", "4.55"),
+    ("3bfa981bd", "4.55", "top_entropy_quantile"),
+    ("35702ce37", "4.55"),
+    ("5d914a412", "4.55", "top_entropy_quantile"),
+    ("5787f3bf6", "4.55", "beta"),
+    ("508d551db", "4.55"),
+    ("97085539a", "4.55"),
+    ("6a6d4345c", "4.55"),
+    ("34fa6b9af", "4.55"),
+    ("13fa8402a", "4.51", "beta"),
+    ("39e96394a", "4.51"),
+    ("5b586da3c", "4.51", "epsilon"),
+    ("293b62095", "4.51"),
+    ("bbdd6db17", "4.51"),
+    ("d14f7f3eb", "4.51"),
 ]
-# transformers 4 has other names for these two.
+SECOND = []
+SETS = {"first": FIRST, "second": SECOND}
 OLD_FLAGS = {
+    "gradient_accumulation_steps": 1,  # For a while, TRL's default was 8 batches of prompts.
+    # transformers 4 has other names for these two.
     "activation_checkpointing": None,
     "gradient_checkpointing": False,
     "logging_dir": "{{ run_dir }}/logs",
@@ -78,41 +83,47 @@ def prepare(checkout: Path, work: Path, pythons: dict[str, str]) -> Project:
     return Project(clone)
 
 
-def in_words(found: Verification) -> str:
-    sizes = [f" ({cell.size:.0%})" for cell in found.cells if cell.size and cell.control]
-    logged = ", logged figures move" * any(cell.logged_only for cell in found.cells)
-    return f"{found.status}{''.join(sizes[:1])}{logged}"
+def kept(session: Session, name: str, result: Verification | Comparison) -> None:
+    (session.project.root.parent / f"{name}.json").write_text(result.model_dump_json(indent=1))
 
 
-def row_of(session: Session, fix: tuple[str, ...], all_cells: bool, quick: bool) -> list[str]:
-    commit, version, feature, control = fix
-    templates, row = [session.project.catalog.one(f"trl-{version}")], []
-    globs = ((), ()) if all_cells else ([feature], [control])
-    for ref in (f"{commit}~", commit):
-        if quick and row and not row[0].startswith(("fail", "incomplete")):
-            return [*row, "not run", "not run"]
-        try:
-            (found,) = verify(session, templates, VerifyRequest(*globs, commit=ref))
-        except ConvergeError as error:
-            row.append(f"no such cell ({error!s:.60})")
-            continue
-        row.append(in_words(found))
-        (session.project.root.parent / f"{ref}.json").write_text(found.model_dump_json(indent=1))
-    if quick:
-        return [*row, "not run"]
-    (compared,) = compare(session, templates, Request(f"{commit}~", commit, steps=4))
-    path = session.project.root.parent / f"{commit}-compared.json"
-    path.write_text(compared.model_dump_json(indent=1))
-    reached = f"{'yes' if compared.change_ran else 'no'}, {compared.finding}"
-    return [*row, reached + (f" with {compared.feature}" if compared.feature else "")]
+def verified(session: Session, fix: tuple[str, ...], all_rows: bool) -> list[str]:
+    """The cells that the fix mends: those that failed, and those that showed nothing."""
+    commit, version, *features = fix
+    templates = [session.project.catalog.one(f"trl-{version}")]
+    rows = [] if all_rows else [PLAIN, *features]
+    (before,) = verify(session, templates, VerifyRequest(rows, commit=f"{commit}~"))
+    kept(session, f"{commit}~", before)
+    red = {(c.feature or PLAIN, c.control or EFFECT): c for c in before.cells if c.status != "pass"}
+    if not red:
+        return ["", "", "0"]
+    rows, controls = ([*dict.fromkeys(names)] for names in zip(*red, strict=True))
+    (after,) = verify(session, templates, VerifyRequest(rows, controls, commit=commit))
+    kept(session, commit, after)
+    held = {(c.feature or PLAIN, c.control or EFFECT) for c in after.cells if c.status == "pass"}
+    mended = [
+        some([cell_name(c) for key, c in red.items() if key in held and c.status == status] or [""])
+        for status in ("fail", "incomplete")
+    ]
+    return [*mended, str(len(red.keys() - held))]
+
+
+def compared(session: Session, fix: tuple[str, ...]) -> str:
+    commit, version, *_ = fix
+    templates = [session.project.catalog.one(f"trl-{version}")]
+    (found,) = compare(session, templates, Request(f"{commit}~", commit, steps=4))
+    kept(session, f"{commit}-compared", found)
+    reached = f"{'yes' if found.change_ran else 'no'}, {found.finding}"
+    return reached + (f" with {found.feature}" if found.feature else "")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("checkout", type=Path, nargs="?")
     parser.add_argument("--only", action="append", default=[])
-    parser.add_argument("--all-cells", action="store_true")
-    parser.add_argument("--quick", action="store_true")
+    parser.add_argument("--set", choices=SETS, default="second")
+    parser.add_argument("--all-rows", action="store_true")
+    parser.add_argument("--compare", action="store_true")
     parser.add_argument("--python", action="append", default=[])
     parser.add_argument("--work", type=Path, help="keeps the runs, and each result's JSON")
     parser.add_argument("--jobs", type=int)
@@ -128,13 +139,16 @@ def main() -> None:
         project = prepare(options.checkout.resolve(), work, pythons)
         # One launcher for all, so that the libraries are imported once for each Python.
         session = Session(project, launcher, trigger="compare", at_once=options.jobs)
-        print("| Fix | Subject | Cell | Parent | Fix | `compare` reached it |")
+        print("| Fix | Subject | Failed, then held | Incomplete, then held | Still red | Reached |")
         print("|---|---|---|---|---|---|")
-        for fix in FIXES:
+        for fix in SETS[options.set]:
             if fix[1] in pythons and (not options.only or fix[0] in options.only):
-                subject = git(project.root, "log", "-1", "--format=%s", fix[0])
-                cells = [fix[0], subject, " under ".join(fix[2:])]
-                cells += row_of(session, fix, options.all_cells, options.quick)
+                cells = [fix[0], git(project.root, "log", "-1", "--format=%s", fix[0])]
+                try:
+                    cells += verified(session, fix, options.all_rows)
+                except ConvergeError as error:
+                    cells += ["", "", f"not run: {error!s:.80}"]
+                cells.append(compared(session, fix) if options.compare else "not run")
                 print("| " + " | ".join(cells) + " |", flush=True)
 
 

@@ -31,7 +31,7 @@ class CellRules:
     """For a cell of `converge verify`. With no control, it asks whether the head has an effect."""
 
     control: str | None
-    resumes: bool = False
+    took_effect: bool = False  # It is known from elsewhere that the control did.
     evidence: Sequence[Evidence] = ()
     known: Sequence[KnownDifference] = ()
 

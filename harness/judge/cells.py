@@ -79,7 +79,7 @@ def _status(question: Question, rules: CellRules, runs: Runs, result: Comparison
             return "incomplete"
     if result.finding == "changed":
         return _unless_waived(rules, result)
-    if result.finding == "identical" and not (rules.resumes or _ran_otherwise(base, head)):
+    if result.finding == "identical" and not (rules.took_effect or _ran_otherwise(base, head)):
         result.problems.append(
             f"The control {rules.control} never took effect: nothing that was computed or logged "
             "differs by a bit. See that the trainer reads its settings."

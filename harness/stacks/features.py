@@ -26,6 +26,8 @@ class StackFeatures:
     python: Sequence[str] = ()
     preload: Sequence[str] = ()
     untried: bool = False  # They were written from the stack's source, and have never been run.
+    # Features whose value is a guess. One that shows no effect is uncovered, and not a bug.
+    guessed: Sequence[str] = ()
 
 
 def features_of(stack: Stack, recipe: Recipe, tree: Path) -> StackFeatures:

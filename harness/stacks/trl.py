@@ -23,6 +23,7 @@ from harness.stacks.checkout import CHECKPOINTS, LOGS, program_words
 from harness.stacks.features import StackFeatures
 from harness.stacks.settings import TrainerSettings, Words, read_params
 from harness.stacks.spelling import flag_names, flag_words
+from harness.stacks.trl_source import can_hold_rollouts
 
 RESUME_SCRIPT, WRAPPER_SCRIPT = "resume.py", "wrapper.py"
 _ADVICE = (
@@ -40,6 +41,9 @@ class TrlRollouts(Settings):
     record: str | None = None
     replay: str | None = None
     sampler_logprobs: bool = False  # The loss takes them as the old log-probabilities.
+    rewards_shifted: bool = False  # The rewards of each group are raised by a constant.
+    padded: bool = False  # The loss gets further columns of padding.
+    evaluated: bool = False  # A few prompts are evaluated after each step.
 
 
 class TrlParams(Settings):
@@ -116,7 +120,7 @@ class TrlStack:
             _ADVICE,
             lambda steps: {"max_steps": steps, "params.schedule_steps": max(whole, steps)},
         )
-        if not trl_features.can_hold_rollouts(settings):
+        if not can_hold_rollouts(settings):
             return switches
         return replace(
             switches,

@@ -3,8 +3,8 @@
     python wrapper.py ORDERS SCRIPT|-m MODULE ARGUMENTS...
 
 ORDERS is a JSON object: `stop_after`, and the keys of a recipe's `params.rollouts`. This file is
-copied into the run folder, like resume.py. It hooks transformers and not TRL, whose own methods
-change from month to month.
+copied into the run folder, like resume.py. TRL's own methods change from month to month, so
+rollouts are held by hooks on transformers, and a control touches only what a method returns.
 """
 
 from __future__ import annotations
@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import Any
 
 FORMAT_VERSION = 1
+PADDING_COLUMNS = 3
 
 
 def stop_after(steps: int) -> None:
@@ -67,9 +68,13 @@ class Draws:
 class Rollouts:
     """A sample is known by the step, its prompt and its place in the group."""
 
-    def __init__(self, record: str | None, replay: str | None, sampler_logprobs: bool) -> None:
-        self._record, self._replay, self._sampler_logprobs = record, replay, sampler_logprobs
-        self._recorded = _read_recording(Path(replay)) if replay else {}
+    def __init__(self, orders: dict[str, Any]) -> None:
+        self._orders, self._record, self._replay = (
+            orders,
+            orders.get("record"),
+            orders.get("replay"),
+        )
+        self._recorded = _read_recording(Path(self._replay)) if self._replay else {}
         self._trainer: Any = None
         self._drawing: Draws | None = None
         self._latest: list[Draws] = []
@@ -87,9 +92,18 @@ class Rollouts:
 
     def _train(self, train: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
         self._trainer = trainer
-        if self._sampler_logprobs:
-            name = "_generate_and_score_completions"
-            setattr(trainer, name, _wrapped(getattr(trainer, name), self._score))
+        for order, name, around in (
+            ("sampler_logprobs", "_generate_and_score_completions", self._score),
+            ("padded", "_generate_and_score_completions", _padded),
+            ("rewards_shifted", "_calculate_rewards", self._shifted),
+            ("evaluated", "evaluate", self._evaluate),
+        ):
+            if order in self._orders:
+                if not hasattr(trainer, name):
+                    sys.exit(f"params.rollouts.{order} needs a trainer that has `{name}`.")
+                setattr(trainer, name, _wrapped(getattr(trainer, name), around))
+        if "evaluated" in self._orders:
+            _evaluate_at_each_step(trainer)
         result = train(trainer, *args, **kwargs)
         if not self._has_sampled:
             sys.exit("params.rollouts has no effect: the trainer never sampled with `generate`.")
@@ -157,6 +171,54 @@ class Rollouts:
         batch["old_per_token_logps"] = torch.where(mask, sampled, 0.0 if own is None else own)
         return batch
 
+    def _shifted(self, calculate: Any, *args: Any, **kwargs: Any) -> Any:
+        """Raises a group's rewards by their spread, which costs no digits at any scale."""
+        import torch
+
+        rewards = calculate(*args, **kwargs)  # of all ranks, with a column for each function
+        groups = rewards.view(-1, self._trainer.num_generations, rewards.size(1))
+        absent = groups.isnan()
+        highest = groups.masked_fill(absent, -torch.inf).amax(1, keepdim=True)
+        lowest = groups.masked_fill(absent, torch.inf).amin(1, keepdim=True)
+        # Where another function scores a sample that this one does not, its None counts as 0.
+        is_whole = (absent == absent.all(2, keepdim=True)).all(1, keepdim=True)
+        return (groups + (highest - lowest).clamp(min=0) * is_whole).view_as(rewards)
+
+    def _evaluate(self, evaluate: Any, *args: Any, **kwargs: Any) -> Any:
+        """Its samples are in no recording, and its random numbers are not taken from training."""
+        import torch
+
+        trainer, self._trainer = self._trainer, None
+        device = trainer.args.device
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            result = evaluate(*args, **kwargs)
+        self._trainer = trainer
+        return result
+
+
+def _evaluate_at_each_step(trainer: Any) -> None:
+    """On the first training prompts, since a script may have no others, or thousands."""
+    from transformers import IntervalStrategy
+
+    args = trainer.args
+    trainer.eval_dataset = trainer.train_dataset.take(args.world_size)
+    args.eval_strategy, args.eval_steps, args.eval_delay = IntervalStrategy.STEPS, 1, 0
+    args.per_device_eval_batch_size = getattr(trainer, "num_generations_eval", args.num_generations)
+    args.metric_for_best_model, args.load_best_model_at_end = None, False
+
+
+def _padded(score: Any, *args: Any, **kwargs: Any) -> Any:
+    """For a TRL that has no `pad_to_multiple_of`."""
+    from torch.nn.functional import pad
+
+    batch = score(*args, **kwargs)
+    for name, values in batch.items():
+        if values is not None and name.endswith(
+            ("completion_ids", "completion_mask", "tool_mask", "token_logps")
+        ):
+            batch[name] = pad(values, (0, PADDING_COLUMNS))
+    return batch
+
 
 def _wrapped(function: Any, around: Any) -> Any:
     @functools.wraps(function)
@@ -198,7 +260,7 @@ def main() -> None:
     if steps := orders.pop("stop_after", None):
         stop_after(steps)
     if orders:
-        Rollouts(orders.get("record"), orders.get("replay"), "sampler_logprobs" in orders).install()
+        Rollouts(orders).install()
     if is_module:
         del sys.argv[0]
         runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)

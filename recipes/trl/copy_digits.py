@@ -6,10 +6,18 @@ from tempfile import TemporaryDirectory
 import torch
 from datasets import Dataset
 from tokenizers import Tokenizer, models, pre_tokenizers
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel, PreTrainedTokenizerFast
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForSequenceClassification,
+    PreTrainedModel,
+    PreTrainedTokenizerFast,
+)
 from trl import GRPOConfig, GRPOTrainer, TrlParser
 
 WORDS = [*"0123456789", "=", "<pad>", "<eos>"]
+RARE_WORDS = [f"w{number}" for number in range(51)]  # more than transformers' default top-k
+CHAT_TEMPLATE = "{% for message in messages %}{{ message.content }} = {% endfor %}"
 EXPERTS = {
     "num_experts": 4,
     "num_experts_per_tok": 2,
@@ -22,65 +30,136 @@ EXPERTS = {
 class Task:
     """Flags of this script's own, which the recipe's features switch on."""
 
+    lifelike: bool = False  # Prompts differ in length, and rewards from the first step on.
     experts: bool = False  # The model is a mixture of experts.
     second_reward: bool = False  # Short answers earn more.
     unscorable: bool = False  # The reward is None for an answer that holds a 9.
+    reward_model: bool = False  # A model with random weights scores the answers too.
+    instruct: bool = False  # It chats, has rare words, and brings sampling defaults of its own.
+    streamed: bool = False  # The data set has no length.
+    environment: bool = False  # Each answer's second token counts as an environment's reply.
+
+    @property
+    def words(self) -> list[str]:
+        return WORDS + RARE_WORDS * self.instruct
 
 
-def make_tokenizer() -> PreTrainedTokenizerFast:
-    words = Tokenizer(models.WordLevel({word: index for index, word in enumerate(WORDS)}))
+def make_tokenizer(task: Task) -> PreTrainedTokenizerFast:
+    indices = {word: index for index, word in enumerate(task.words)}
+    words = Tokenizer(models.WordLevel(indices, unk_token="="))
     words.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     return PreTrainedTokenizerFast(
         tokenizer_object=words,
         pad_token="<pad>",
         eos_token="<eos>",
+        padding_side="left",
+        chat_template=CHAT_TEMPLATE,
         model_input_names=["input_ids", "attention_mask"],
     )
 
 
-def make_model(experts: bool = False) -> PreTrainedModel:
+def make_model(task: Task, kind: type = AutoModelForCausalLM) -> PreTrainedModel:
     torch.manual_seed(0)  # Like a real checkpoint, it is the same whatever the run's seed.
     config = AutoConfig.for_model(
-        "qwen2_moe" if experts else "qwen2",
-        vocab_size=len(WORDS),
+        "qwen2_moe" if task.experts else "qwen2",
+        vocab_size=len(task.words),
         hidden_size=64,
         intermediate_size=128,
         num_hidden_layers=2,
         num_attention_heads=4,
         num_key_value_heads=4,
-        max_position_embeddings=16,
+        max_position_embeddings=32,
         initializer_range=0.05,
         tie_word_embeddings=False,  # Tied, it stalls at saying the first digit twice.
         pad_token_id=WORDS.index("<pad>"),
         eos_token_id=WORDS.index("<eos>"),
-        **(EXPERTS if experts else {}),
+        num_labels=1,
+        **(EXPERTS if task.experts else {}),
     )
-    return AutoModelForCausalLM.from_config(config)
+    return kind.from_config(config)
+
+
+@torch.no_grad()
+def make_instruct(model: PreTrainedModel) -> None:
+    # The head has no bias, so a component that is the same for every token stands in for one.
+    model.get_input_embeddings().weight[:, 0] = 1.0
+    model.lm_head.weight[:, 0] = 0.0
+    model.lm_head.weight[len(WORDS) :, 0] = -0.8
+    model.lm_head.weight[WORDS.index("<eos>"), 0] = 0.1
+    model.generation_config.update(do_sample=True, temperature=0.7, top_k=20, top_p=0.8)
+
+
+def make_prompts(task: Task) -> Dataset:
+    ends = [" =" * count for count in range(1, 5 if task.lifelike else 2)]
+    prompts = [f"{a} {b}{end}" for a in range(10) for b in range(10) for end in ends]
+    if task.instruct:
+        prompts = [[{"role": "user", "content": prompt}] for prompt in prompts]
+    data = Dataset.from_dict({"prompt": prompts})
+    return data.to_iterable_dataset() if task.streamed else data
+
+
+def words_of(text: str | list[dict[str, str]]) -> list[str]:
+    return (text if isinstance(text, str) else text[-1]["content"]).split()
 
 
 def digits_copied(prompts: list[str], completions: list[str], **_: object) -> list[float]:
     """The share of the two digits that come back in their place."""
     return [
-        sum(asked == said for asked, said in zip(prompt.split()[:2], answer.split(), strict=False))
+        sum(
+            asked == said
+            for asked, said in zip(words_of(prompt)[:2], words_of(answer), strict=False)
+        )
         / 2
         for prompt, answer in zip(prompts, completions, strict=True)
     ]
 
 
-def copied_unless_nine(prompts: list[str], completions: list[str], **_: object) -> list:
-    scores = zip(digits_copied(prompts, completions), completions, strict=True)
-    return [None if "9" in answer else score for score, answer in scores]
+def digits_said(prompts: list[str], completions: list[str], **_: object) -> list[float]:
+    """The share that come back in any place. Even a model that knows nothing earns some of it."""
+    return [
+        sum(asked in words_of(answer) for asked in words_of(prompt)[:2]) / 2
+        for prompt, answer in zip(prompts, completions, strict=True)
+    ]
+
+
+def said_without_nine(prompts: list[str], completions: list[str], **_: object) -> list:
+    scores = zip(digits_said(prompts, completions), completions, strict=True)
+    return [None if "9" in words_of(answer) else score for score, answer in scores]
 
 
 def brevity(completions: list[str], **_: object) -> list[float]:
-    return [1 / (1 + len(answer.split())) for answer in completions]
+    return [1 / (1 + len(words_of(answer))) for answer in completions]
+
+
+def play(prompts: list, trainer: GRPOTrainer) -> dict[str, list | None]:
+    """A rollout function, which marks tokens as an environment's, as tools and several turns do."""
+    tokenizer = trainer.processing_class
+    texts = [" ".join(words_of(prompt)) for prompt in prompts]
+    batch = tokenizer(texts, padding=True, return_tensors="pt")
+    output = trainer.model.generate(
+        **batch, generation_config=trainer.generation_config, **trainer.generation_kwargs
+    )
+    rows, end = output[:, batch.input_ids.size(1) :].tolist(), tokenizer.eos_token_id
+    answers = [row[: row.index(end) + 1] if end in row else row for row in rows]
+    return {
+        "prompt_ids": tokenizer(texts).input_ids,
+        "completion_ids": answers,
+        "logprobs": None,
+        "env_mask": [[int(place != 1) for place in range(len(answer))] for answer in answers],
+    }
 
 
 def main() -> None:
     config, task = TrlParser((GRPOConfig, Task)).parse_args_and_config()
-    prompts = [f"{first} {second} =" for first in range(10) for second in range(10)]
-    rewards = [copied_unless_nine if task.unscorable else digits_copied]
-    model = make_model(task.experts)
+    rewards = [digits_said if task.lifelike else digits_copied]
+    if task.unscorable:
+        rewards = [said_without_nine]
+    rewards += [brevity] * task.second_reward
+    if task.reward_model:
+        rewards.append(make_model(task, AutoModelForSequenceClassification))
+    model = make_model(task)
+    if task.instruct:
+        make_instruct(model)
     with TemporaryDirectory() as folder:
         if config.beta:  # TRL loads the reference model from where the policy says it came from.
             model.config.architectures = [type(model).__name__]
@@ -89,10 +168,12 @@ def main() -> None:
             model.config.name_or_path = folder
         trainer = GRPOTrainer(
             model=model,
-            processing_class=make_tokenizer(),
-            reward_funcs=[*rewards, brevity] if task.second_reward else rewards,
+            processing_class=make_tokenizer(task),
+            reward_funcs=rewards,
+            reward_processing_classes=[make_tokenizer(task) for _ in rewards],
             args=config,
-            train_dataset=Dataset.from_dict({"prompt": prompts}),
+            train_dataset=make_prompts(task),
+            **({"rollout_func": play} if task.environment else {}),
         )
         trainer.train(resume_from_checkpoint=config.resume_from_checkpoint)
 

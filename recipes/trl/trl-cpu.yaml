@@ -28,6 +28,11 @@ checks:
 features:
   second_reward: {set: {params.flags.second_reward: true, params.flags.reward_weights: [1.0, 0.5]}}
   unscorable: {set: {params.flags.unscorable: true}}
+  reward_model: {set: {params.flags.reward_model: true}}
+  instruct: {set: {params.flags.instruct: true}}
+  streamed: {set: {params.flags.streamed: true}}
+  environment: {set: {params.flags.environment: true}}
+  one_group: {set: {params.flags.num_generations: 32}}  # so that a group spans two ranks
   experts: {set: {params.flags.router_aux_loss_coef: 0.0, params.flags.experts: true}}
   router_aux_loss_coef:
     needs: {params.flags.experts: true, params.flags.router_aux_loss_coef: 0.0}
@@ -36,6 +41,7 @@ verify:
   set:  # a smaller batch, whose completions are long enough to differ in length
     params.flags.per_device_train_batch_size: 32
     params.flags.max_completion_length: 6
+    params.flags.lifelike: true
   preload: [transformers.models.qwen2.modeling_qwen2, transformers.models.qwen2_moe.modeling_qwen2_moe]
   waive:
     - &balance

@@ -60,3 +60,5 @@ params:
 checks:
   - mean(data["critic/score/mean"], first=3) < 0.3
   - mean(data["critic/score/mean"], last=10) > 0.5
+verify:
+  set: {params.overrides.data.max_response_length: 6}  # long enough to differ in length

@@ -27,10 +27,30 @@ class CellRunner:
     command: Sequence[str]
     launched: int = 0
     first_run: Finished | None = field(default=None, init=False)
+    _has_effect: dict[str, bool] = field(default_factory=dict, init=False)
 
     def run(self, plans: Sequence[CellPlan]) -> list[Cell]:
-        """Side by side. A run that several of them need is made once."""
-        pairs = {place: self._pair(plan) for place, plan in enumerate(plans) if not plan.refusal}
+        """A waiver could hide a second bug, so a waived cell is run again without its excuse."""
+        cells = self._side_by_side(plans)
+        again = {
+            place: exact
+            for place, (plan, cell) in enumerate(zip(plans, cells, strict=True))
+            if cell.waived and (exact := self.grid.without_excuse(plan))
+        }
+        for place, cell in zip(again, self._side_by_side(list(again.values())), strict=True):
+            if cell.status != "pass":
+                note = f"By itself this cell is waived. These are its figures as {cell.feature}."
+                own = {key: getattr(cells[place], key) for key in ("feature", "reproduce")}
+                cells[place] = cell.model_copy(update=own | {"notes": [note, *cell.notes]})
+        return cells
+
+    def _side_by_side(self, plans: Sequence[CellPlan]) -> list[Cell]:
+        """A run that several of them need is made once."""
+        pairs = {
+            place: self._pair(plan, took_effect=bool(plan.stop) or self._is_read(plan))
+            for place, plan in enumerate(plans)
+            if not plan.refusal
+        }
         for pair in see_through(self.launches, list(pairs.values())):
             self.launched += pair.result.runs
             self.first_run = self.first_run or pair.finished.get(BASE)
@@ -60,15 +80,25 @@ class CellRunner:
         }
         return self.unjudged(plan).model_copy(update={key: getattr(result, key) for key in shared})
 
-    def _pair(self, plan: CellPlan) -> Pair:
+    def _is_read(self, plan: CellPlan) -> bool:
+        """A control may rightly leave every bit alone. Its settings may still show as a feature."""
+        if (name := self.grid.same_as_feature(plan)) and name not in self._has_effect:
+            (effect,) = self._side_by_side([self.grid.effect(name)])
+            self._has_effect[name] = effect.status == "pass"
+        return name is not None and self._has_effect[name]
+
+    def _pair(self, plan: CellPlan, took_effect: bool = False) -> Pair:
         base = self.side.with_overrides(overrides(plan.base))
         head = replace(base.with_overrides(overrides(plan.head)), stop=tuple(overrides(plan.stop)))
         request = Request(steps=plan.steps, seed=self.grid.seed)
-        project = self.launches.session.project
-        return Pair(project, base, head, request, Diff(), question_for=partial(_question, plan))
+        rules = CellRules(plan.control, took_effect, plan.evidence, plan.known)
+        project, question_for = self.launches.session.project, partial(_question, plan, rules)
+        return Pair(project, base, head, request, Diff(), question_for=question_for)
 
 
-def _question(plan: CellPlan, bases: SideRuns, heads: SideRuns, request: Request) -> Question:
+def _question(
+    plan: CellPlan, rules: CellRules, bases: SideRuns, heads: SideRuns, request: Request
+) -> Question:
     recipe = heads.side.template.outline
     is_same = bases.side.template.fingerprint == heads.side.template.fingerprint and not plan.stop
     what = f"control {plan.control}" if plan.control else f"feature {plan.feature}"
@@ -81,5 +111,5 @@ def _question(plan: CellPlan, bases: SideRuns, heads: SideRuns, request: Request
         ignore=recipe.compare.ignore,
         can_replay=bool(bases.switches.record and heads.switches.replay),
         advice=heads.switches.advice,
-        cell=CellRules(plan.control, bool(plan.stop), plan.evidence, plan.known),
+        cell=rules,
     )

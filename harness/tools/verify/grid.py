@@ -110,6 +110,9 @@ class Grid:
                     f"In `converge verify`, {taken!r} stands for no {kind}. "
                     f"Give that {kind} of {self.recipe.name} another name."
                 )
+        for name in filter(None, (one.exact_with for one in self.recipe.verify.waive)):
+            if name not in self.features:
+                raise _no_such("feature", name, self.recipe.name, list(self.features))
         for kind, named in kinds.items():
             for name, one in named.items():
                 own = self.settings_of(name) if kind == "feature" else _dotted(one.set)
@@ -154,6 +157,22 @@ class Grid:
             cell = CellPlan(feature, name, base, head, steps, stop, control.evidence, waivers)
             cells[name] = self._tried(cell)
         return cells
+
+    def same_as_feature(self, cell: CellPlan) -> str | None:
+        """A feature that switches on just what this cell's control does, given its own needs."""
+        alike = (name for name, one in self.features.items() if _dotted(one.set) == cell.head)
+        return next(alike, None) if cell.control else None
+
+    def without_excuse(self, waived: CellPlan) -> CellPlan | None:
+        """The cell with the features on that end its known differences, if they can join it."""
+        row = waived.feature.split("+") if waived.feature else []
+        for name in dict.fromkeys(one.exact_with for one in waived.known):
+            if name in self.features and not conflict(
+                *map(self.settings_of, (name, "+".join(row)))
+            ):
+                row.append(str(name))
+        feature = "+".join(row) or None
+        return self.cells(feature).get(str(waived.control)) if feature != waived.feature else None
 
     def chosen_features(self, globs: Sequence[str]) -> list[str | None]:
         globs = ["+".join(dict.fromkeys(glob.split("+"))) for glob in globs]
@@ -212,6 +231,8 @@ def overrides(settings: Overrides) -> list[Override]:
 
 def covers(known: KnownDifference, feature: str | None, control: str) -> bool:
     names = (feature or PLAIN).split("+")
+    if known.exact_with in names:
+        return False
     return fnmatchcase(control, known.control) and any(fnmatchcase(n, known.feature) for n in names)
 
 

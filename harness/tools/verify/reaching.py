@@ -173,6 +173,8 @@ class _Search:
         request = VerifyRequest(features=[name], seed=self.request.seed)
         found = Verifier(self.launches, heads.side, selector, request).result()
         self.runs += found.runs
+        if name in found.uncovered:
+            return  # Its value was a guess. Its lines are still reported if they did not run.
         said = [f"{cause.summary} Repeat it: {cause.example.reproduce}" for cause in found.causes]
         outcome = "did not all pass" if found.causes else "passed"
         cells = counted(len(found.cells), "cell")

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from check_metrics import ConvergeError
-from check_metrics.english import counted
+from check_metrics.english import counted, some
 from check_metrics.verdict import worst
 from harness.execution.budget import BudgetError, limit_of
 from harness.execution.cost import estimate, format_gpu_hours, gpu_hours
@@ -42,6 +42,10 @@ _FEATURES_AT_ONCE = 6
 NOTHING_TO_VERIFY = (
     "It has no feature and no control, and its stack brings none. "
     "Add them under `features` and `controls`."
+)
+WRONG_GUESS = (
+    "It is new to this release of converge, and a guessed value showed no effect. "
+    "Give it a value and its `needs` under `features`."
 )
 
 
@@ -192,6 +196,12 @@ class Verifier:
             result.problems.append(obstacle)
             return result
         result.cells = self._single_cells()
+        for name in self._wrong_guesses(result.cells):
+            result.cells = [cell for cell in result.cells if cell.feature != name]
+            result.uncovered[name] = WRONG_GUESS
+        if not result.cells:
+            result.problems.append(f"{some([str(name) for name in self._rows])}: {WRONG_GUESS}")
+            return result
         result.cells += self._row_cells(result.cells) if request.pairs else []
         settings = {cell.feature: grid.settings_of(cell.feature) for cell in result.cells}
         result.causes = causes_of(result.cells, settings)
@@ -255,16 +265,21 @@ class Verifier:
     def _single_cells(self) -> list[Cell]:
         features, cells = list(self._rows), list[Cell]()
         for start in range(0, len(features), _FEATURES_AT_ONCE):
-            some = features[start : start + _FEATURES_AT_ONCE]
-            effects = self.runner.run(self._effects(some))
+            few = features[start : start + _FEATURES_AT_ONCE]
+            effects = self.runner.run(self._effects(few))
             idle = {cell.feature: _why_idle(cell) for cell in effects if cell.status != "pass"}
             plans = [
-                replace(p, refusal=idle.get(p.feature, p.refusal)) for p in self._controlled(some)
+                replace(p, refusal=idle.get(p.feature, p.refusal)) for p in self._controlled(few)
             ]
             cells += [*effects, *self.runner.run(plans)]
-            if start + len(some) < len(features):
-                self._say(f"{start + len(some)} of {len(features)} features", cells)
+            if start + len(few) < len(features):
+                self._say(f"{start + len(few)} of {len(features)} features", cells)
         return sorted(cells, key=lambda cell: features.index(cell.feature))
+
+    def _wrong_guesses(self, cells: Sequence[Cell]) -> list[str]:
+        idle = {cell.feature for cell in cells if cell.control is None and cell.status != "pass"}
+        own = self._grid.recipe.features
+        return [name for name in self._grid.of_stack.guessed if name in idle and name not in own]
 
     def _row_plans(self, singles: Sequence[Cell]) -> list[CellPlan]:
         """A feature that fails or is waived by itself would hide whatever else its row holds."""

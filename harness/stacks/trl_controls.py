@@ -1,0 +1,138 @@
+"""TRL's controls, and the differences that it is known to show under them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from harness.recipe.model import Control, Evidence, KnownDifference
+from harness.stacks.features import resumed, within
+from harness.stacks.trl_source import FLAGS, TrlRun
+
+LENGTHS_VARY = Evidence(
+    check='max(data["train/completions/max_length"]) > min(data["train/completions/min_length"])',
+    lacks="Every completion has the same length, so a wrong mean or mask would not show. "
+    "Raise max_completion_length under verify.set.",
+)
+# Each runs a feature's code, at a strength that rounds to nothing. The first value is "off".
+_IDLE = {
+    "beta": (0, 1e-300),
+    "entropy_coef": (0, 1e-300),
+    "delta": (None, 1e30),
+    "off_policy_mask_threshold": (None, 1e30),
+    "top_entropy_quantile": (1, 1 - 1e-15),
+}
+_SCORES = "_generate_and_score_completions"
+
+
+def controls_of(run: TrlRun) -> dict[str, Control]:
+    name = "activation_checkpointing"
+    name = name if run[name] is not None else "gradient_checkpointing"
+    controls = {
+        "checkpointed": Control(set=within(FLAGS, {name: run[name] is False})),
+        "resumed": resumed(run.recipe, within(FLAGS, {"save_strategy": "steps"})),
+    }
+    if not run.source.fields:
+        return controls | dict(_splits(run))
+    if not run.holds_rollouts:
+        return controls  # Each of the others would draw other samples.
+    return controls | dict(_splits(run)) | dict(_of_the_rollouts(run)) | dict(_of_the_loss(run))
+
+
+def _splits(run: TrlRun) -> Iterator[tuple[str, Control]]:
+    """The same batch, divided otherwise."""
+
+    def control(flags: dict[str, Any], **params: Any) -> Control:
+        overrides = within(FLAGS, flags) | within("params", params)
+        return Control(set=overrides, evidence=[LENGTHS_VARY] if run.source.fields else [])
+
+    group, samples = run["num_generations"], run.batch * run.accumulation * run.processes
+    parts = next((count for count in (4, 2) if run.batch % count == 0), 0)
+    split = {
+        "per_device_train_batch_size": run.batch // max(parts, 1),
+        "gradient_accumulation_steps": run.accumulation * parts,
+    }
+    if parts:
+        given = {"steps_per_generation": (run["steps_per_generation"] or 0) * parts or None}
+        yield "accumulated", control(split | given)
+    # Where a generation serves several steps, each rank shuffles its own share among them.
+    if run.batches_per_generation != run.accumulation:
+        return
+    if parts and run.recipe.resources.gpus == 0:
+        halved = {"per_device_train_batch_size": run.batch // 2}
+        yield "two_ranks", control(halved, processes=2 * run.processes)
+    elif run.processes % 2 == 0:
+        doubled = {"gradient_accumulation_steps": 2 * run.accumulation}
+        doubled |= {"steps_per_generation": 2 * run.accumulation} if run.source.fields else {}
+        flags = doubled | {"generation_batch_size": None}
+        yield "half_the_ranks", control(flags, processes=run.processes // 2)
+    can_halve = parts and "steps_per_generation" in run and samples // 2 % group == 0
+    if can_halve and run["num_iterations"] == 1:
+        twice = {"steps_per_generation": run.accumulation * parts // 2}
+        yield "generated_in_halves", control(split | twice | {"generation_batch_size": None})
+
+
+def _of_the_rollouts(run: TrlRun) -> Iterator[tuple[str, Control]]:
+    """`trl_wrapper.py` applies these, where the trainer has the method that it needs."""
+
+    def control(order: str) -> Control:
+        return Control(set={f"params.rollouts.{order}": True})
+
+    if "pad_to_multiple_of" in run:
+        multiple = 7 if run["pad_to_multiple_of"] != 7 else 11  # few lengths fit it already
+        yield "padded", Control(set=within(FLAGS, {"pad_to_multiple_of": multiple}))
+    elif _SCORES in run.source.methods:
+        yield "padded", control("padded")
+    if _SCORES in run.source.methods:
+        yield "sampler_logprobs", control("sampler_logprobs")
+    if "_calculate_rewards" in run.source.methods and run["scale_rewards"] != "batch":
+        yield "rewards_shifted", control("rewards_shifted")
+    yield "evaluated", control("evaluated")
+
+
+def _of_the_loss(run: TrlRun) -> Iterator[tuple[str, Control]]:
+    """Other code that must compute the same loss."""
+    idle = {flag: faint for flag, (off, faint) in _IDLE.items() if flag in run and run[flag] == off}
+    if run["use_adaptive_entropy"]:
+        idle.pop("entropy_coef", None)
+    if idle and not (run["use_liger_kernel"] or run["use_liger_loss"]):  # Liger refuses them.
+        yield "idle_features", Control(set=within(FLAGS, idle))
+    # They divide by the tokens of the generation batch and of the micro-batch.
+    twin = {"dapo": "bnpo", "bnpo": "dapo"}.get(run["loss_type"])
+    is_one_batch = run.processes == run.accumulation == run.batches_per_generation == 1
+    if twin in run.source.losses and is_one_batch:
+        yield "twin_loss", Control(set=within(FLAGS, {"loss_type": twin}), evidence=[LENGTHS_VARY])
+
+
+def known_differences(run: TrlRun) -> list[KnownDifference]:
+    """Each is stated in the documentation of `GRPOConfig`, or in a comment on the loss."""
+    splits = ("accumulated", "generated_in_halves", "two_ranks", "half_the_ranks")
+    halves, known = ("generated_in_halves",), list[KnownDifference]()
+
+    def add(controls: tuple[str, ...], size: float, reason: str, exact: str | None = None) -> None:
+        known.extend(
+            KnownDifference(control=name, reason=reason, up_to=size, exact_with=exact)
+            for name in controls
+        )
+
+    scales_by_batch = (
+        run["scale_rewards"] == "batch"
+        or run["multi_objective_aggregation"] == "normalize_then_sum"
+    )
+    if run["loss_type"] in ("dapo", "cispo", "vespo") and not scales_by_batch:
+        size = 0.6 if run["mask_truncated_completions"] else 0.25  # Few tokens may be left.
+        reason = "This loss divides by the number of tokens in each generation batch."
+        add(halves, size, reason, "loss_type-grpo")
+    if run["loss_type"] == "bnpo":
+        # TRL sorts a step's samples by length, so its micro-batches are far apart.
+        reason = "The bnpo loss divides by the number of tokens in each micro-batch."
+        add(splits, 1.0, reason, "loss_type-grpo")
+    if run["entropy_coef"] or run["use_adaptive_entropy"]:
+        add(splits, 0.25, "The entropy bonus is a mean over each micro-batch.")
+    if (run["top_entropy_quantile"] or 1) < 1:
+        add(splits[:2], 1.0, "The entropy quantile is taken over each micro-batch.")
+    if scales_by_batch:
+        add(halves, 0.6, "Advantages are scaled by the spread in each generation batch.")
+    cuts = (run["top_p"] or 1) < 1 or run["top_k"] or run["min_p"]
+    if cuts or (run["repetition_penalty"] or 1) != 1:
+        reason = "The learner scores tokens without the sampler's top-k, top-p, min-p and penalty."
+        add(("sampler_logprobs",), 1.5, reason)
+    return known
