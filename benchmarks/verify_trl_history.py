@@ -56,7 +56,25 @@ FIRST = [  # Several controls were written with these in view.
     ("bbdd6db17", "4.51"),
     ("d14f7f3eb", "4.51"),
 ]
-SECOND = []
+SECOND = [  # All others that a model found, with the features frozen and out of its sight.
+    ("c24964d0a", NOW, "instruct"),
+    ("276173236", NOW, "instruct"),
+    ("4890abf0a", NOW, "instruct"),
+    ("5bb083cf8", NOW, "instruct"),
+    ("ebdfe826f", NOW, "instruct"),
+    ("7eebb294a", NOW, "environment"),
+    ("8b082bb2d", NOW, "instruct"),
+    ("1bd2a52ec", NOW, "environment"),
+    ("22b386a95", "4.55", "instruct"),
+    ("8918c9836", "4.55", "instruct"),
+    ("b0889d218", "4.55", "instruct"),
+    ("39efa8aff", "4.55", "second_reward"),
+    ("5a2b04a69", "4.55"),
+    ("b674989f1", "4.55", "max_prompt_length"),
+    ("32df09358", "4.55", "steps_per_generation"),
+    ("844a9c665", "4.51", "instruct"),
+    ("674bb75f5", "4.51", "one_group"),
+]
 SETS = {"first": FIRST, "second": SECOND}
 OLD_FLAGS = {
     "gradient_accumulation_steps": 1,  # For a while, TRL's default was 8 batches of prompts.

@@ -92,14 +92,17 @@ def _without_runs(comparisons: Sequence[RunRecord], audits: Audits) -> str | Non
     latest = {record.recipe: record for record in reversed(comparisons)}
     statuses = Counter(record.status for record in latest.values())
     tally = ", ".join(f"{count} {status}" for status, count in sorted(statuses.items()))
-    done = [f"{counted(len(latest), 'recipe')} compared ({tally})"] * bool(latest)
+    how = sorted(
+        {"compared" if one.trigger == "compare" else "verified" for one in latest.values()}
+    )
+    done = [f"{counted(len(latest), 'recipe')} {' or '.join(how)} ({tally})"] * bool(latest)
     done += [counted(len(audits.views), "audit")] * bool(audits.views)
     return f"{' and '.join(done)}, but no recipe has run in full" if done else None
 
 
 def _latest_comparisons(timeline: Timeline, store: Store) -> list[RunRecord]:
     """Those that are not part of a night, and verifications too."""
-    ids = [run.id for run in reversed(timeline.everything) if run.trigger == "compare"]
+    ids = [run.id for run in reversed(timeline.everything) if run.trigger in ("compare", "verify")]
     records = store.records(ids[:MAX_COMPARISONS])
     return [one for one in records if one.comparison is not None or one.verification is not None]
 

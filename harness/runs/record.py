@@ -13,7 +13,7 @@ from harness.runs.verification import Verification
 FORMAT_VERSION = 1
 
 # Only "nightly" runs can enter the history that other runs are judged against.
-Trigger = Literal["local", "pr", "nightly", "baseline", "audit", "bisect", "compare"]
+Trigger = Literal["local", "pr", "nightly", "baseline", "audit", "bisect", "compare", "verify"]
 # Of a run that `backfill` stored. "undated" means that its files give no believable date.
 Origin = Literal["backfilled", "undated"]
 

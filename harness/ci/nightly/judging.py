@@ -16,7 +16,7 @@ from harness.runs.baselines.reference import Reference
 from harness.runs.comparison import CHECK, Comparison
 from harness.runs.curves.marks import sketch_of
 from harness.runs.explanation import Explanation
-from harness.runs.record import RunRecord, verdict_fields
+from harness.runs.record import RunRecord, Trigger, verdict_fields
 from harness.runs.verification import CHECK as VERIFICATION_CHECK
 from harness.runs.verification import Verification
 
@@ -153,7 +153,11 @@ def judge_comparison(
     assert comparison is not None
     comparison = comparison if is_tested else untested(comparison)
     attempt = _in_place_of_a_run(
-        blank, as_check(comparison), comparison.reproduce, has_ended=bool(comparison.finding)
+        blank,
+        "compare",
+        as_check(comparison),
+        comparison.reproduce,
+        has_ended=bool(comparison.finding),
     )
     return Judged(planned, reference, [attempt], attempt.alone, None, comparison)
 
@@ -165,16 +169,20 @@ def judge_verification(
     verification = verification_of(planned, uploads)
     assert verification is not None
     attempt = _in_place_of_a_run(
-        blank, verification.as_check(), verification.reproduce, has_ended=bool(verification.cells)
+        blank,
+        "verify",
+        verification.as_check(),
+        verification.reproduce,
+        has_ended=bool(verification.cells),
     )
     return Judged(planned, reference, [attempt], attempt.alone, verification=verification)
 
 
 def _in_place_of_a_run(
-    blank: RunRecord, check: CheckResult, reproduce: str, has_ended: bool
+    blank: RunRecord, trigger: Trigger, check: CheckResult, reproduce: str, has_ended: bool
 ) -> Collected:
     verdict = Verdict((check,), tuple(blank.problems))
-    known = {"trigger": "compare", "reproduce": reproduce or blank.reproduce}
+    known = {"trigger": trigger, "reproduce": reproduce or blank.reproduce}
     ended = {"cause": None} if has_ended else {}
     return Collected(blank.model_copy(update=known | ended), History({}), verdict, current=True)
 

@@ -11,7 +11,7 @@ from harness.runs.store import Store, StoreError, open_store
 
 Attempts = list[tuple[RunRecord, History]]
 # These are red by design, or too short to be set against a baseline.
-_NOT_ASKED_ABOUT = ("baseline", "audit", "bisect", "compare")
+_NOT_ASKED_ABOUT = ("baseline", "audit", "bisect", "compare", "verify")
 
 
 def attempts_of(run: str | None, project: Project) -> Attempts:

@@ -185,12 +185,10 @@ def _save(connection: sa.Connection, record: RunRecord, history: History) -> Non
         connection.execute(sa.insert(environments), {"digest": digest, "packages": packages})
     document = record.model_dump(mode="json", exclude={"packages"})
     base_overrides = record.comparison.base.overrides if record.comparison is not None else []
-    # A verification runs the recipe under other settings, and says nothing of a change.
-    is_verification = record.trigger == "compare" and record.verification is not None
     listed = record.model_dump(include=set(runs.c.keys())) | {
         "started": _naive_utc(record.started),
         "committed": record.committed and _naive_utc(record.committed),
-        "overridden": bool(record.overrides or base_overrides) or is_verification,
+        "overridden": bool(record.overrides or base_overrides),
         "untracked": "\n".join(record.untracked) or None,
         "blame": blame_of(document),
     }

@@ -68,6 +68,8 @@ def _unfit(
     hardware = hardware_of(plan, project)
     if record.trigger == "audit":
         return "is a run of an audit, which plants faults."
+    if record.trigger == "verify":
+        return "is a verification, whose runs are short and have other settings."
     if record.recipe != plan.recipe.name:
         return f"is a run of {record.recipe}, not of {plan.recipe.name}."
     if record.overrides:

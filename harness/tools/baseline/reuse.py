@@ -26,7 +26,7 @@ from harness.runs.state import is_verdict
 from harness.runs.store import StoredRun, open_store
 
 # These run other code than the checkout's, or plant faults in it.
-_NEVER_REUSED = ("audit", "bisect", "compare")
+_NEVER_REUSED = ("audit", "bisect", "compare", "verify")
 _BUT_BASELINES = (":(top)", ":(top,exclude,glob)**/recipes/baselines/*.json")
 
 

@@ -19,6 +19,8 @@ def store(session: Session, verification: Verification, first_run: Finished | No
     own = {
         "id": secrets.token_hex(16),
         "started": datetime.now(UTC),
+        "trigger": "verify",
+        "overrides": [],  # Those of the one run say nothing of the others.
         "verification": verification,
         "comparison": None,
         "reproduce": verification.reproduce,

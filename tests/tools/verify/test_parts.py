@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from harness.recipe.project import Project
 from harness.runs.verification import Cell
-from harness.stacks.trl_features import config_fields
+from harness.stacks.trl_source import config_fields
 from harness.tools.verify.causes import causes_of
 from harness.tools.verify.grid import Grid
 from harness.tools.verify.guards import Guards, likeliest
@@ -107,6 +107,7 @@ class GRPOConfig(TrainingArguments):
     num_iterations: int = field(default=1)
     beta: float = field(default=0.0)
     loss_type: str = field(default="grpo", metadata={"help": "`'grpo'`, or `'novel'` if a='b'."})
+    knob: float | None = field(default=None)
     shiny: list = field(default_factory=list)
 """
 
@@ -127,20 +128,34 @@ def test_trl_gets_the_features_of_the_config_class_in_its_tree(tmp_path):
         "num_generations",
         "max_completion_length",
         "loss_type-novel",
+        "knob",
     }
     assert stack.features.keys() == names
     assert stack.features["loss_type-novel"].needs == {"params.flags.num_iterations": 2}
-    assert stack.uncovered == {"shiny": "It is new to this release of converge."}
+    assert (stack.features["knob"].set, stack.guessed) == ({"params.flags.knob": 0.5}, ["knob"])
+    assert stack.uncovered["shiny"] == "It is new to this release of converge."
+
+
+def test_trl_sizes_its_controls_by_the_defaults_of_the_config_class(tmp_path):
+    (tmp_path / "trl/trainer").mkdir(parents=True)
+    more = "    gradient_accumulation_steps: int = field(default=8)\n"
+    (tmp_path / "trl/trainer/grpo_config.py").write_text(CONFIG + more)
+    cells = grid_of("trl-cpu", tmp_path).cells(None)
+    assert cells["accumulated"].head["params.flags.gradient_accumulation_steps"] == 32
+    assert not cells.keys() & {"sampler_logprobs", "rewards_shifted"}  # It has no such methods.
 
 
 @pytest.mark.skipif(not find_spec("trl"), reason="trl is absent")
 def test_trl_sizes_its_controls_to_the_feature_and_leaves_out_those_that_do_not_hold(tmp_path):
-
     grid = grid_of("trl-cpu", tmp_path)
     assert "It is new to this release of converge." not in grid.of_stack.uncovered.values()
-    assert len(grid.cells(None)) == 7
+    assert len(grid.cells(None)) == 11
     cells = grid.cells("steps_per_generation")
-    assert cells.keys() == grid.cells(None).keys() - {"two_ranks", "generated_in_halves"}
+    assert cells.keys() == grid.cells(None).keys() - {
+        "two_ranks",
+        "generated_in_halves",
+        "twin_loss",
+    }
     assert cells["accumulated"].head["params.flags.steps_per_generation"] == 8
     assert cells["resumed"].stop == {"max_steps": 2, "params.schedule_steps": 200}
 

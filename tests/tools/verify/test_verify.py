@@ -50,6 +50,7 @@ def test_a_dry_run_counts_the_runs_and_a_second_call_makes_none(lab):
     (again,) = api.verify("toy", root=lab.root)
     assert again
     assert again.runs == 0
+    assert lab.call("history", "toy", exits=0)["trigger"] == "verify"
 
 
 def test_pairs_find_what_needs_two_features_and_name_those_two(lab):
@@ -182,3 +183,38 @@ def test_tensors_decide_a_cell_and_a_known_difference_is_waived_up_to_its_size(l
         "the control split leaves training as it is",
         "fail",
     )
+
+
+def test_a_waived_cell_must_pass_once_the_reason_for_its_waiver_is_gone(lab):
+    """`shift` ends a known difference of 10%, behind which `boost` has a smaller one."""
+    old = TORCH_TRAINER[TORCH_TRAINER.index("            scale =") :].split("        optimizer.s")[
+        0
+    ]
+    new = """\
+            known, hidden = 0.1 * (not p["shift"]), 0.03 * p["boost"]
+            (loss * (1 + (known + hidden) * (p["parts"] > 1)) / p["parts"]).backward()
+"""
+    lab.write("train.py", TORCH_TRAINER.replace(old, new))
+    waiver = {"control": "split", "up_to": 0.2, "reason": "It is known."}
+    verify = {"preload": ["torch._dynamo"], "waive": [waiver | {"exact_with": "shift"}]}
+    lab.recipe("boost", "shift", verify=verify)
+    lab.verify("--control", "split", exits=1)
+    plain, exact, hidden = (lab.cells[name, "split"] for name in (None, "shift", "boost"))
+    assert (plain["status"], plain["waived"]) == ("pass", "It is known.")
+    assert (exact["status"], exact["waived"]) == ("pass", None)
+    assert (hidden["status"], round(hidden["size"], 3)) == ("fail", 0.03)
+    assert hidden["set"] == {"params.boost": 1, "params.shift": 1, "params.parts": 4}
+    assert hidden["reproduce"].endswith("--feature boost --control split")
+
+    lab.recipe("shift", verify={"waive": [waiver | {"exact_with": "shfit"}]})
+    lab.verify(exits=2)
+    assert "no feature 'shfit'. Did you mean 'shift'" in lab.called.err
+
+
+def test_a_control_that_leaves_every_bit_alone_passes_if_it_has_an_effect_elsewhere(lab):
+    lab.edit('elif p["shift"]:', 'elif p["shift"] and p["decay"]:')
+    controls = {name: {"set": {f"params.{name}": 1}} for name in ("shift", "ignored")}
+    features = {name: one | {"needs": {"params.decay": 1}} for name, one in controls.items()}
+    lab.recipe(features=features, controls=controls)
+    lab.verify("--feature", "plain", exits=3)
+    assert lab.statuses == {(None, "shift"): "pass", (None, "ignored"): "incomplete"}

@@ -1,0 +1,46 @@
+"""The controls that the trl stack adds from outside, on the real `GRPOTrainer`."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+from harness import api
+from harness.recipe.project import Project
+
+pytestmark = pytest.mark.skipif(not find_spec("trl"), reason="trl is absent")
+CONTROLS = ["sampler_logprobs", "rewards_shifted", "evaluated", "idle_features", "twin_loss"]
+
+# One bug for each of CONTROLS, in that order. None shows in a plain run or under another control.
+BUGS = """
+score, evaluate, loss = (
+    getattr(GRPOTrainer, name)
+    for name in ("_generate_and_score_completions", "evaluate", "compute_loss")
+)
+
+def faulty_score(self, inputs):
+    self.generation_config.temperature = 0.8
+    batch = score(self, inputs)
+    batch["advantages"] += self._metrics["train" if self.model.training else "eval"]["reward"][-1]
+    batch["num_items_in_batch"] += 20
+    return batch
+
+def faulty_evaluate(self, *args, **kwargs):
+    self.generation_config.max_new_tokens = 3
+    return evaluate(self, *args, **kwargs)
+
+GRPOTrainer._generate_and_score_completions, GRPOTrainer.evaluate = faulty_score, faulty_evaluate
+GRPOTrainer.compute_loss = lambda self, *a, **k: loss(self, *a, **k) * (1.5 if self.beta else 1)
+"""
+
+
+@pytest.mark.parametrize(("bugs", "status"), [("", "pass"), (BUGS, "fail")], ids=["sound", "bugs"])
+def test_each_holds_on_trl_and_fails_on_its_bug(bugs, status, tmp_path, monkeypatch):
+    monkeypatch.delenv("CONVERGE_HOME", raising=False)
+    recipe = Path(Project(tmp_path).catalog.one("trl-cpu").path)
+    (folder := tmp_path / "recipes").mkdir()
+    (folder / "mine.yaml").write_text(recipe.read_text())
+    script = recipe.with_name("copy_digits.py").read_text()
+    (folder / "copy_digits.py").write_text(script.replace("def main()", f"{bugs}\ndef main()"))
+    (found,) = api.verify("mine", features=["plain"], controls=CONTROLS, steps=2, root=tmp_path)
+    assert {cell.control: cell.status for cell in found.cells} == dict.fromkeys(CONTROLS, status)
