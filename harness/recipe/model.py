@@ -179,6 +179,8 @@ class Control(Settings):
     """The control's overrides, with the keys of `--set`."""
     stop: dict[str, Any] = {}
     """Overrides for a first launch that stops early. A second launch then resumes from it."""
+    needs: dict[str, Any] = {}
+    """For `converge verify`: overrides for both sides, without which it would rightly differ."""
     evidence: list[Evidence] = []
     """For `converge verify`: what must happen in a run for the control to test anything."""
 

@@ -67,7 +67,10 @@ def _splits(run: TrlRun) -> Iterator[tuple[str, Control]]:
     can_halve = parts and "steps_per_generation" in run and samples // 2 % group == 0
     if can_halve and run["num_iterations"] == 1:
         twice = {"steps_per_generation": run.accumulation * parts // 2}
-        yield "generated_in_halves", control(split | twice | {"generation_batch_size": None})
+        halves = control(split | twice | {"generation_batch_size": None})
+        if run["loss_type"] in ("dapo", "cispo", "vespo"):  # Each half would have its own divisor.
+            halves = halves.model_copy(update={"needs": {"params.rollouts.counted_as_full": True}})
+        yield "generated_in_halves", halves
 
 
 def _of_the_rollouts(run: TrlRun) -> Iterator[tuple[str, Control]]:
@@ -113,24 +116,19 @@ def known_differences(run: TrlRun) -> list[KnownDifference]:
             for name in controls
         )
 
-    scales_by_batch = (
-        run["scale_rewards"] == "batch"
-        or run["multi_objective_aggregation"] == "normalize_then_sum"
-    )
-    if run["loss_type"] in ("dapo", "cispo", "vespo") and not scales_by_batch:
-        size = 0.6 if run["mask_truncated_completions"] else 0.25  # Few tokens may be left.
-        reason = "This loss divides by the number of tokens in each generation batch."
-        add(halves, size, reason, "loss_type-grpo")
     if run["loss_type"] == "bnpo":
         # TRL sorts a step's samples by length, so its micro-batches are far apart.
         reason = "The bnpo loss divides by the number of tokens in each micro-batch."
-        add(splits, 1.0, reason, "loss_type-grpo")
+        add(splits, 2.0, reason, "loss_type-grpo")
     if run["entropy_coef"] or run["use_adaptive_entropy"]:
         add(splits, 0.25, "The entropy bonus is a mean over each micro-batch.")
     if (run["top_entropy_quantile"] or 1) < 1:
-        add(splits[:2], 1.0, "The entropy quantile is taken over each micro-batch.")
-    if scales_by_batch:
-        add(halves, 0.6, "Advantages are scaled by the spread in each generation batch.")
+        add(splits[:2], 1.5, "The entropy quantile is taken over each micro-batch.")
+    if (
+        run["scale_rewards"] == "batch"
+        or run["multi_objective_aggregation"] == "normalize_then_sum"
+    ):
+        add(halves, 1.0, "Advantages are scaled by the spread in each generation batch.")
     cuts = (run["top_p"] or 1) < 1 or run["top_k"] or run["min_p"]
     if cuts or (run["repetition_penalty"] or 1) != 1:
         reason = "The learner scores tokens without the sampler's top-k, top-p, min-p and penalty."

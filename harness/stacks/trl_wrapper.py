@@ -95,6 +95,7 @@ class Rollouts:
         for order, name, around in (
             ("sampler_logprobs", "_generate_and_score_completions", self._score),
             ("padded", "_generate_and_score_completions", _padded),
+            ("counted_as_full", "_generate_and_score_completions", self._counted_as_full),
             ("rewards_shifted", "_calculate_rewards", self._shifted),
             ("evaluated", "evaluate", self._evaluate),
         ):
@@ -169,6 +170,13 @@ class Rollouts:
         sampled = torch.nn.functional.pad(sampled, (0, mask.size(1) - sampled.size(1)))
         own = batch.get("old_per_token_logps")
         batch["old_per_token_logps"] = torch.where(mask, sampled, 0.0 if own is None else own)
+        return batch
+
+    def _counted_as_full(self, score: Any, *args: Any, **kwargs: Any) -> Any:
+        batch, config = score(*args, **kwargs), self._trainer.args
+        if (tokens := batch.get("num_items_in_batch")) is not None:
+            samples = len(batch["completion_mask"]) * config.world_size
+            batch["num_items_in_batch"] = tokens * 0 + samples * (config.max_completion_length or 1)
         return batch
 
     def _shifted(self, calculate: Any, *args: Any, **kwargs: Any) -> Any:

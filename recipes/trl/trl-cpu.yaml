@@ -50,3 +50,4 @@ verify:
       up_to: 0.2
       reason: The load-balancing loss is that of each micro-batch.
     - {<<: *balance, control: two_ranks}
+    - {<<: *balance, control: generated_in_halves}

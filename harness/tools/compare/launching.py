@@ -44,7 +44,7 @@ class Launches:
         before_launching: Callable[[int], None] | None = None,
     ) -> None:
         self.session, self.cache = session, cache or RunCache(session.project, session.launcher)
-        self.finished: list[Finished] = []  # every run that was launched
+        self.run_dirs: list[Path] = []  # of every run that was launched
         self._before_launching = before_launching
 
     def get(self, wanted: Sequence[Launch]) -> list[Finished]:
@@ -106,8 +106,8 @@ class Launches:
         if not trace.fault:
             for problem in discard_checkpoints(plan):  # The trace has what they held.
                 self.session.listener(Notice(problem, "warning"))
-        self.finished.append(Finished(plan, record, trace, 1 + plan.resumes))
-        return self.finished[-1]
+        self.run_dirs.append(Path(record.run_dir))
+        return Finished(plan, record, trace, 1 + plan.resumes)
 
     def _inputs_of(self, trace: Trace) -> list[str]:
         if (code := trace.code) is None:

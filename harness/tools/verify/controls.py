@@ -14,7 +14,6 @@ from harness.judge.cells import NO_TENSORS
 from harness.runs.plan import RunPlan
 from harness.runs.probing import read_probe
 from harness.runs.verification import PLAIN, Cell
-from harness.tools.compare.launching import Finished
 from harness.tools.verify.verifying import VerifyRequest, prepared
 
 FOLDER = "short-runs"
@@ -38,7 +37,7 @@ def control_results(session: Session, run: Attempt) -> list[CheckResult]:
             try:
                 found = verifier.result()
             finally:
-                _keep_with(plan, verifier.runner.launches.finished)
+                _keep_with(plan, verifier.runner.launches.run_dirs)
         cells, problems = found.rows.get(None, {}), found.problems
     except ConvergeError as error:
         cells, problems = {}, [str(error)]
@@ -48,12 +47,12 @@ def control_results(session: Session, run: Attempt) -> list[CheckResult]:
     ]
 
 
-def _keep_with(plan: RunPlan, finished: Sequence[Finished]) -> None:
+def _keep_with(plan: RunPlan, run_dirs: Sequence[Path]) -> None:
     """Inside the run's folder they are pruned with it, and a nightly takes none for an attempt."""
     (folder := plan.run_dir / FOLDER).mkdir(exist_ok=True)
-    for one in finished:
+    for run_dir in run_dirs:
         with suppress(OSError):
-            Path(one.record.run_dir).rename(folder / Path(one.record.run_dir).name)
+            run_dir.rename(folder / run_dir.name)
 
 
 def _result(plan: RunPlan, name: str, cell: Cell) -> CheckResult:

@@ -115,7 +115,11 @@ class Grid:
                 raise _no_such("feature", name, self.recipe.name, list(self.features))
         for kind, named in kinds.items():
             for name, one in named.items():
-                own = self.settings_of(name) if kind == "feature" else _dotted(one.set)
+                own = (
+                    self.settings_of(name)
+                    if kind == "feature"
+                    else _dotted(one.needs) | _dotted(one.set)
+                )
                 try:
                     self._planned(self.common | own)
                     for evidence in one.evidence:
@@ -147,14 +151,17 @@ class Grid:
         cells = {}
         for name, control in controls.items():
             head, stop = _dotted(control.set), _dotted(control.stop)
-            if name in recipe.controls and any(head[k] != base[k] for k in switched & head.keys()):
+            own = (needs := _dotted(control.needs)) | head
+            if name in recipe.controls and any(own[k] != base[k] for k in switched & own.keys()):
                 continue  # It would switch the feature off. A stack sizes its own to the feature.
             steps = self._steps(head.pop("max_steps", None))
             stop_after = switches_of(plan.stack, recipe).stop_after
             if stop_after and isinstance(stop.get("max_steps"), int):
                 stop = stop | stop_after(stop["max_steps"])  # Its schedules stay as they are.
             waivers = [one for one in known if covers(one, feature, name)]
-            cell = CellPlan(feature, name, base, head, steps, stop, control.evidence, waivers)
+            cell = CellPlan(
+                feature, name, base | needs, head, steps, stop, control.evidence, waivers
+            )
             cells[name] = self._tried(cell)
         return cells
 

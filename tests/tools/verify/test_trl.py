@@ -10,6 +10,7 @@ from harness.recipe.project import Project
 
 pytestmark = pytest.mark.skipif(not find_spec("trl"), reason="trl is absent")
 CONTROLS = ["sampler_logprobs", "rewards_shifted", "evaluated", "idle_features", "twin_loss"]
+CONTROLS.append("generated_in_halves")
 
 # One bug for each of CONTROLS, in that order. None shows in a plain run or under another control.
 BUGS = """
@@ -30,7 +31,9 @@ def faulty_evaluate(self, *args, **kwargs):
     return evaluate(self, *args, **kwargs)
 
 GRPOTrainer._generate_and_score_completions, GRPOTrainer.evaluate = faulty_score, faulty_evaluate
-GRPOTrainer.compute_loss = lambda self, *a, **k: loss(self, *a, **k) * (1.5 if self.beta else 1)
+GRPOTrainer.compute_loss = lambda self, *a, **k: loss(self, *a, **k) * (
+    1.5 if self.beta else 1.05 if self.args.steps_per_generation == 2 else 1
+)
 """
 
 

@@ -218,3 +218,10 @@ def test_a_control_that_leaves_every_bit_alone_passes_if_it_has_an_effect_elsewh
     lab.recipe(features=features, controls=controls)
     lab.verify("--feature", "plain", exits=3)
     assert lab.statuses == {(None, "shift"): "pass", (None, "ignored"): "incomplete"}
+
+
+def test_what_a_control_needs_is_set_on_both_of_its_sides(lab):
+    split = {"set": {"params.parts": 4}, "needs": {"params.decay": 0}}
+    lab.recipe(params=PARAMS | {"decay": 1}, controls={"split": split})
+    lab.verify(exits=0)
+    assert lab.cells[None, "split"]["set"] == {"params.decay": 0, "params.parts": 4}
