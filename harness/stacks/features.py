@@ -1,5 +1,6 @@
 """The features and controls that a stack brings to `converge verify`."""
 
+import ast
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -58,6 +59,17 @@ class Setting:
             needs=within(block, self.needs),
             evidence=list(self.evidence),
         )
+
+
+def declared_fields(source: str, *classes: str) -> dict[str, ast.AnnAssign]:
+    """Those of a stack's config classes, without the ones that they inherit."""
+    return {
+        ast.unparse(line.target): line
+        for node in ast.walk(ast.parse(source))
+        if isinstance(node, ast.ClassDef) and node.name in classes
+        for line in node.body
+        if isinstance(line, ast.AnnAssign)
+    }
 
 
 def within(block: str, settings: Mapping[str, Any]) -> Overrides:

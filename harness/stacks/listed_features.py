@@ -4,11 +4,15 @@ Their defaults lie in config files that the harness does not resolve, so each fe
 value that it is compared with.
 """
 
+import re
 from collections.abc import Callable, Mapping
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Any
 
 from harness.recipe.model import Control, Feature, Recipe
-from harness.stacks.features import StackFeatures, resumed, within
+from harness.stacks.features import StackFeatures, declared_fields, resumed, within
 from harness.stacks.settings import TrainerSettings
 
 Values = dict[str, Any]
@@ -17,9 +21,15 @@ SettingsOf = Callable[[Recipe], TrainerSettings]
 
 _OVERRIDES, _FLAGS = "params.overrides", "params.flags"
 _TIGHT, _LESS_TIGHT = 1e-4, 1e-3  # A ratio passes these after one update at a rate of 1e-6.
+# These bear on no loss, reward or reference model, or a control varies them.
+_NO_VERL_FEATURES = (
+    *("strategy", "ppo_*_size*", "ppo_*_len_*", "use_dynamic_bsz", "use_torch_compile", "engine"),
+    *("calculate_*", "*_seed", "checkpoint", "optim", "profiler", "policy_loss", "rollout_n"),
+    *("model_config", "global_batch_info", "loss_mode-vanilla", "adv_estimator-grpo"),
+)
 
 
-def verl(settings_of: SettingsOf) -> StackFeatures:
+def verl(settings_of: SettingsOf, tree: Path) -> StackFeatures:
     actor, model = "actor_rollout_ref.actor", "actor_rollout_ref.model"
     kl = {f"{actor}.use_kl_loss": True, f"{actor}.kl_loss_coef": 0.5}
     clips = {f"{actor}.clip_ratio_{end}": _TIGHT for end in ("low", "high")}
@@ -58,7 +68,31 @@ def verl(settings_of: SettingsOf) -> StackFeatures:
             found |= _halved(settings, _OVERRIDES, f"{actor}.ppo_micro_batch_size_per_gpu")
         return found | {"resumed": resumed(recipe, within(_OVERRIDES, {"trainer.save_freq": 1}))}
 
-    return _listed(_OVERRIDES, rows, controls)
+    listed = _listed(_OVERRIDES, rows, controls)
+    uncovered = {
+        name: "No feature varies it. Add one under `features`."
+        for name in _settings_of_verl(tree / "verl")
+        if name not in listed.features and not any(fnmatchcase(name, g) for g in _NO_VERL_FEATURES)
+    }
+    return replace(listed, uncovered=uncovered, untried=False)
+
+
+def _settings_of_verl(package: Path) -> list[str]:
+    """The fields of its config classes, and the losses and estimators that it registers."""
+
+    def read(*names: str) -> str:
+        paths = (package / f"{name}.py" for name in names)
+        return "\n".join(path.read_text("utf-8") for path in paths if path.is_file())
+
+    configs = read("workers/config/actor", "trainer/config/algorithm")
+    algorithms = read("trainer/ppo/core_algos")
+    losses = re.findall(r'@register_policy_loss\("(\w+)"', algorithms)
+    estimators = re.findall(r"@register_adv_est\(\s*AdvantageEstimator\.(\w+)", algorithms)
+    return [
+        *declared_fields(configs, "ActorConfig", "PolicyLossConfig", "AlgoConfig"),
+        *(f"loss_mode-{name}" for name in losses),
+        *(f"adv_estimator-{name.lower()}" for name in estimators),
+    ]
 
 
 def nemo_rl(settings_of: SettingsOf) -> StackFeatures:

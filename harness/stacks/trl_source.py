@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.recipe.model import Recipe
+from harness.stacks.features import declared_fields
 from harness.stacks.settings import TrainerSettings
 
 FLAGS = "params.flags"
@@ -96,19 +97,15 @@ def read_source(recipe: Recipe, tree: Path, python: Sequence[str], entrypoint: s
 def config_fields(source: str) -> dict[str, ConfigField]:
     """The fields that `GRPOConfig` itself declares."""
     fields = {}
-    for node in ast.walk(ast.parse(source)):
-        if isinstance(node, ast.ClassDef) and node.name == "GRPOConfig":
-            for line in node.body:
-                if isinstance(line, ast.AnnAssign) and isinstance(line.value, ast.Call):
-                    given: dict[str | None, Any] = {}
-                    for keyword in line.value.keywords:
-                        with suppress(ValueError):
-                            given[keyword.arg] = ast.literal_eval(keyword.value)
-                    text = given.get("metadata", {}).get("help", "")
-                    is_float = bool(_FLOAT.fullmatch(ast.unparse(line.annotation)))
-                    fields[ast.unparse(line.target)] = ConfigField(
-                        given.get("default"), text, is_float
-                    )
+    for name, line in declared_fields(source, "GRPOConfig").items():
+        if isinstance(line.value, ast.Call):
+            given: dict[str | None, Any] = {}
+            for keyword in line.value.keywords:
+                with suppress(ValueError):
+                    given[keyword.arg] = ast.literal_eval(keyword.value)
+            text = given.get("metadata", {}).get("help", "")
+            is_float = bool(_FLOAT.fullmatch(ast.unparse(line.annotation)))
+            fields[name] = ConfigField(given.get("default"), text, is_float)
     return fields
 
 

@@ -332,6 +332,7 @@ class Verifier:
 
     def _uncovered(self) -> dict[str, str]:
         varied = {key.rpartition(".")[2] for f in self._grid.features.values() for key in f.set}
+        varied |= self._grid.features.keys()
         return {
             name: why for name, why in self._grid.of_stack.uncovered.items() if name not in varied
         }

@@ -14,6 +14,7 @@ from harness.tools.verify.causes import causes_of
 from harness.tools.verify.grid import Grid
 from harness.tools.verify.guards import Guards, likeliest
 from harness.tools.verify.rows import conflict, covering_rows
+from harness.trainer.config import LossConfig
 
 SETTINGS = st.dictionaries(st.sampled_from("abcdef"), st.integers(0, 2), min_size=1, max_size=2)
 
@@ -169,3 +170,18 @@ def test_the_stacks_accept_their_own_features(name, tmp_path):
     plans = [*map(grid.effect, grid.features), *grid.cells(None).values()]
     assert len(plans) > 10
     assert [plan.refusal for plan in plans if plan.refusal] == []
+
+
+def test_a_setting_or_a_loss_that_is_new_in_verl_is_reported_as_uncovered(tmp_path):
+    files = {
+        "workers/config/actor.py": "class ActorConfig:\n    strategy: str\n    novel: float = 0",
+        "trainer/ppo/core_algos.py": '@register_policy_loss("gspo")\n@register_policy_loss("new")',
+    }
+    for name, text in files.items():
+        (path := tmp_path / "verl" / name).parent.mkdir(parents=True)
+        path.write_text(text)
+    assert grid_of("verl-cpu", tmp_path).of_stack.uncovered.keys() == {"novel", "loss_mode-new"}
+
+
+def test_every_setting_of_the_reference_trainers_loss_is_a_feature(tmp_path):
+    assert LossConfig.model_fields.keys() <= grid_of("glm-async-cpu", tmp_path).features.keys()
