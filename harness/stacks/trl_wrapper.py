@@ -12,6 +12,7 @@ from __future__ import annotations
 import copy
 import functools
 import hashlib
+import itertools
 import json
 import os
 import runpy
@@ -21,6 +22,7 @@ from typing import Any
 
 FORMAT_VERSION = 1
 PADDING_COLUMNS = 3
+SCORES = "_generate_and_score_completions"
 
 
 def stop_after(steps: int) -> None:
@@ -77,7 +79,8 @@ class Rollouts:
         self._recorded = _read_recording(Path(self._replay)) if self._replay else {}
         self._trainer: Any = None
         self._drawing: Draws | None = None
-        self._latest: list[Draws] = []
+        self._turns: int | None = None  # calls of `generate` for the batch that is being made
+        self._sampled: dict[int, float] = {}  # a token's log-probability, by all that led to it
         self._has_sampled = False
 
     def install(self) -> None:
@@ -92,10 +95,12 @@ class Rollouts:
 
     def _train(self, train: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
         self._trainer = trainer
+        if hasattr(trainer, SCORES):
+            setattr(trainer, SCORES, _wrapped(getattr(trainer, SCORES), self._new_batch))
         for order, name, around in (
-            ("sampler_logprobs", "_generate_and_score_completions", self._score),
-            ("padded", "_generate_and_score_completions", _padded),
-            ("counted_as_full", "_generate_and_score_completions", self._counted_as_full),
+            ("sampler_logprobs", SCORES, self._score),
+            ("padded", SCORES, _padded),
+            ("counted_as_full", SCORES, self._counted_as_full),
             ("rewards_shifted", "_calculate_rewards", self._shifted),
             ("evaluated", "evaluate", self._evaluate),
         ):
@@ -110,6 +115,10 @@ class Rollouts:
             sys.exit("params.rollouts has no effect: the trainer never sampled with `generate`.")
         return result
 
+    def _new_batch(self, score: Any, *args: Any, **kwargs: Any) -> Any:
+        self._turns, self._sampled = 0, {}
+        return score(*args, **kwargs)
+
     def _generate(self, generate: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
         import torch
 
@@ -119,7 +128,10 @@ class Rollouts:
         prompts: Any = args[0] if args else kwargs.get("input_ids", kwargs.get("inputs"))
         config = kwargs.get("generation_config")
         each = kwargs.get("num_return_sequences") or getattr(config, "num_return_sequences", 1)
-        keys = self._keys(prompts, kwargs.get("attention_mask"), each or 1)
+        mask = kwargs.get("attention_mask")
+        rows = prompts if mask is None else [row[mask[i].bool()] for i, row in enumerate(prompts)]
+        contexts = [row.tolist() for row in rows for _ in range(each or 1)]  # as `generate` repeats
+        keys = self._keys(contexts)
         if self._replay and not self._recorded.keys() >= set(keys):
             sys.exit(
                 f"{self._replay} has no rollouts for the prompts of step "
@@ -134,9 +146,14 @@ class Rollouts:
             self._drawing = None
         if draws.tokens:
             self._has_sampled = True
-            self._latest = [*self._latest[-1:], draws]
+            self._turns = None if self._turns is None else self._turns + 1
+            tokens = torch.stack(draws.tokens, 1).tolist()
+            if "sampler_logprobs" in self._orders:
+                logprobs = torch.stack(draws.logprobs, 1).tolist()
+                for context, drawn, own in zip(contexts, tokens, logprobs, strict=True):
+                    self._sampled.update(zip(_prefixes(context, drawn), own, strict=True))
             if self._record:
-                _write_recording(Path(self._record), keys, torch.stack(draws.tokens, 1).tolist())
+                _write_recording(Path(self._record), keys, tokens)
         return output
 
     def _processors(self, build: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
@@ -147,28 +164,32 @@ class Rollouts:
             processors.append(self._drawing)
         return processors
 
-    def _keys(self, prompts: Any, mask: Any, each: int) -> list[str]:
-        """`generate` makes `each` samples of a prompt, one after the other."""
+    def _keys(self, contexts: list[list[int]]) -> list[str]:
         trainer = self._trainer
-        group = getattr(trainer, "num_generations", 1)
-        rows = prompts if mask is None else [row[mask[i].bool()] for i, row in enumerate(prompts)]
-        rows = [row for row in rows for _ in range(each)]
-        first = trainer.args.process_index * len(rows)  # A group may span two ranks.
+        # A later turn has only the rows that go on, whose earlier turns tell them apart.
+        group = 1 if self._turns else getattr(trainer, "num_generations", 1)
+        first = trainer.args.process_index * len(contexts)  # A group may span two ranks.
         run = (trainer.args.seed, trainer.state.global_step)
-        return [_digest(*run, row.tolist(), (first + i) % group) for i, row in enumerate(rows)]
+        return [_digest(*run, row, (first + i) % group) for i, row in enumerate(contexts)]
 
     def _score(self, score: Any, *args: Any, **kwargs: Any) -> Any:
-        """Where the sampler agrees with the learner, this changes nothing but rounding."""
+        """Where the sampler agrees with the learner, this changes nothing but rounding.
+
+        A token that was never drawn after the context that the learner has gets a probability of 1.
+        """
         import torch
 
-        self._latest = []
         batch = score(*args, **kwargs)
-        if len(self._latest) != 1:
-            sys.exit("params.rollouts.sampler_logprobs needs rollouts of a single turn.")
-        mask = batch["completion_mask"].bool()
-        sampled = torch.stack(self._latest[0].logprobs, 1).float()
-        sampled = torch.nn.functional.pad(sampled, (0, mask.size(1) - sampled.size(1)))
-        own = batch.get("old_per_token_logps")
+        mask = (batch["completion_mask"] * batch.get("tool_mask", 1)).bool()
+        rows = zip(batch["prompt_ids"], batch["prompt_mask"], batch["completion_ids"], strict=True)
+        found = [
+            [
+                self._sampled.get(key, 0.0)
+                for key in _prefixes(ids[kept.bool()].tolist(), rest.tolist())
+            ]
+            for ids, kept, rest in rows
+        ]
+        sampled, own = torch.tensor(found, device=mask.device), batch.get("old_per_token_logps")
         batch["old_per_token_logps"] = torch.where(mask, sampled, 0.0 if own is None else own)
         return batch
 
@@ -234,6 +255,12 @@ def _wrapped(function: Any, around: Any) -> Any:
         return around(function, *args, **kwargs)
 
     return wrapper
+
+
+def _prefixes(context: list[int], tokens: list[int]) -> list[int]:
+    """For each of the tokens, a hash of it and of all that came before."""
+    hashes = itertools.accumulate([*context, *tokens], lambda *pair: hash(pair), initial=0)
+    return list(hashes)[len(context) + 1 :]
 
 
 def _digest(*parts: object) -> str:

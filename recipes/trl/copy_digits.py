@@ -17,7 +17,10 @@ from trl import GRPOConfig, GRPOTrainer, TrlParser
 
 WORDS = [*"0123456789", "=", "<pad>", "<eos>"]
 RARE_WORDS = [f"w{number}" for number in range(51)]  # more than transformers' default top-k
-CHAT_TEMPLATE = "{% for message in messages %}{{ message.content }} = {% endfor %}"
+CHAT_TEMPLATE = (
+    "{% for message in messages %}{{ message.content }} {{ message.tool_calls or '' }} "
+    "{{ '<eos>' if message.role == 'assistant' else '=' }} {% endfor %}"
+)
 EXPERTS = {
     "num_experts": 4,
     "num_experts_per_tok": 2,
@@ -36,6 +39,7 @@ class Task:
     unscorable: bool = False  # The reward is None for an answer that holds a 9.
     reward_model: bool = False  # A model with random weights scores the answers too.
     instruct: bool = False  # It chats, has rare words, and brings sampling defaults of its own.
+    tools: bool = False  # A turn that holds an odd digit calls a tool, and goes on after its reply.
     streamed: bool = False  # The data set has no length.
     environment: bool = False  # Each answer's second token counts as an environment's reply.
 
@@ -44,11 +48,25 @@ class Task:
         return WORDS + RARE_WORDS * self.instruct
 
 
+class ToolTokenizer(PreTrainedTokenizerFast):
+    def parse_response(self, ids: list[int], **_: object) -> dict:
+        """A model that knows nothing would never spell out a call."""
+        text = self.decode(ids, skip_special_tokens=True)
+        call = {"type": "function", "function": {"name": "hint", "arguments": {}}}
+        is_call = ids[-1:] == [self.eos_token_id] and set(text) & set("13579")
+        return {"role": "assistant", "content": text} | ({"tool_calls": [call]} if is_call else {})
+
+
+def hint() -> str:
+    """Gives a digit."""
+    return "7"
+
+
 def make_tokenizer(task: Task) -> PreTrainedTokenizerFast:
     indices = {word: index for index, word in enumerate(task.words)}
     words = Tokenizer(models.WordLevel(indices, unk_token="="))
     words.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-    return PreTrainedTokenizerFast(
+    tokenizer = (ToolTokenizer if task.tools else PreTrainedTokenizerFast)(
         tokenizer_object=words,
         pad_token="<pad>",
         eos_token="<eos>",
@@ -56,6 +74,9 @@ def make_tokenizer(task: Task) -> PreTrainedTokenizerFast:
         chat_template=CHAT_TEMPLATE,
         model_input_names=["input_ids", "attention_mask"],
     )
+    if task.tools:  # TRL has a tokenizer parse the answers only if it has one of these.
+        tokenizer.response_template = tokenizer.response_schema = {"type": "object"}
+    return tokenizer
 
 
 def make_model(task: Task, kind: type = AutoModelForCausalLM) -> PreTrainedModel:
@@ -68,7 +89,7 @@ def make_model(task: Task, kind: type = AutoModelForCausalLM) -> PreTrainedModel
         num_hidden_layers=2,
         num_attention_heads=4,
         num_key_value_heads=4,
-        max_position_embeddings=32,
+        max_position_embeddings=64,
         initializer_range=0.05,
         tie_word_embeddings=False,  # Tied, it stalls at saying the first digit twice.
         pad_token_id=WORDS.index("<pad>"),
@@ -92,14 +113,14 @@ def make_instruct(model: PreTrainedModel) -> None:
 def make_prompts(task: Task) -> Dataset:
     ends = [" =" * count for count in range(1, 5 if task.lifelike else 2)]
     prompts = [f"{a} {b}{end}" for a in range(10) for b in range(10) for end in ends]
-    if task.instruct:
+    if task.instruct or task.tools:
         prompts = [[{"role": "user", "content": prompt}] for prompt in prompts]
     data = Dataset.from_dict({"prompt": prompts})
     return data.to_iterable_dataset() if task.streamed else data
 
 
 def words_of(text: str | list[dict[str, str]]) -> list[str]:
-    return (text if isinstance(text, str) else text[-1]["content"]).split()
+    return (text if isinstance(text, str) else " ".join(turn["content"] for turn in text)).split()
 
 
 def digits_copied(prompts: list[str], completions: list[str], **_: object) -> list[float]:
@@ -174,6 +195,7 @@ def main() -> None:
             args=config,
             train_dataset=make_prompts(task),
             **({"rollout_func": play} if task.environment else {}),
+            **({"tools": [hint]} if task.tools else {}),
         )
         trainer.train(resume_from_checkpoint=config.resume_from_checkpoint)
 

@@ -30,6 +30,10 @@ features:
   unscorable: {set: {params.flags.unscorable: true}}
   reward_model: {set: {params.flags.reward_model: true}}
   instruct: {set: {params.flags.instruct: true}}
+  tools: {needs: {params.flags.max_completion_length: 16}, set: {params.flags.tools: true}}
+  max_tool_calling_iterations:
+    needs: {params.flags.max_completion_length: 16, params.flags.tools: true}
+    set: {params.flags.max_tool_calling_iterations: 1}
   streamed: {set: {params.flags.streamed: true}}
   environment: {set: {params.flags.environment: true}}
   one_group: {set: {params.flags.num_generations: 32}}  # so that a group spans two ranks
