@@ -63,8 +63,8 @@ SECOND = [  # All others that a model found, with the features frozen and out of
     ("5bb083cf8", NOW, "instruct"),
     ("ebdfe826f", NOW, "instruct"),
     ("7eebb294a", NOW, "environment"),
-    ("8b082bb2d", NOW, "instruct"),
-    ("1bd2a52ec", NOW, "environment"),
+    ("8b082bb2d", "4.55", "instruct"),
+    ("1bd2a52ec", "4.55", "environment", "num_iterations"),  # The second was added later.
     ("22b386a95", "4.55", "instruct"),
     ("8918c9836", "4.55", "instruct"),
     ("b0889d218", "4.55", "instruct"),

@@ -196,8 +196,8 @@ class KnownDifference(Settings):
     """Why, such as a link to the bug or to the documentation."""
     up_to: Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_no_boolean)]
     """The largest difference in the gradient that is waived, as a share of it: 0.1 is 10%."""
-    exact_with: Argument | None = None
-    """A feature that takes the reason away. A waived cell must pass with that one on too."""
+    exact_with: dict[str, Any] = {}
+    """Overrides that take the reason away. A waived cell is run again with them, and must pass."""
 
 
 class VerifySettings(Settings):

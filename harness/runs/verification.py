@@ -59,7 +59,7 @@ class Verification(_Part):
     cells: list[Cell] = []
     problems: list[str] = []
     notes: list[str] = []
-    uncovered: dict[str, str] = {}  # settings of the stack that no feature varies, and why
+    uncovered: dict[str, str] = {}  # the stack's settings and controls that are left out, and why
     unused_waivers: list[str] = []
     commit: str | None = None
     seed: int = 0
@@ -107,6 +107,7 @@ class Preview(_Part):
     gpu_hours: float | None
     uncovered: dict[str, str] = {}
     problems: list[str] = []  # why no cell would run
+    notes: list[str] = []
 
     def summary(self) -> dict[str, Any]:
         """What commands print as JSON. No cell has a status yet."""

@@ -73,7 +73,13 @@ class BuiltinStack:
             )
             for setting in _settings(config)
         }
-        return StackFeatures(features, _controls, python=[sys.executable], preload=_PRELOAD)
+        on_policy = "It needs rollout.max_staleness: 0"
+        needs = {"resumed": f"{on_policy}.", "sampler_logprobs": f"{on_policy}, and a CPU."}
+        if config.train.ranks == 1:
+            needs["two_ranks"] = "It needs a second GPU for the learner."
+        return StackFeatures(
+            features, _controls, python=[sys.executable], preload=_PRELOAD, all_controls=needs
+        )
 
 
 def _settings(config: TrainerConfig) -> list[Setting]:

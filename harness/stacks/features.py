@@ -23,6 +23,8 @@ class StackFeatures:
     set: Overrides = field(default_factory=dict)  # for both sides of every cell
     # Settings that may bear on training and have no feature, each with the reason.
     uncovered: Mapping[str, str] = field(default_factory=dict)
+    # Each control that the stack has, and what a recipe must have for it.
+    all_controls: Mapping[str, str] = field(default_factory=dict, kw_only=True)
     # The words that start the trainer's Python, and what it may import before runs are forked.
     python: Sequence[str] = ()
     preload: Sequence[str] = ()

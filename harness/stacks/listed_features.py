@@ -182,7 +182,10 @@ def _listed(
         name = key.rpartition(".")[2] + (f"-{on}" if isinstance(on, str) else "")
         before = within(block, needs | {key: off})
         features[name] = Feature(set=within(block, {key: on}), needs=before)
-    return StackFeatures(features, controls, untried=True)
+    why = (
+        "It needs a micro-batch of an even size, which the recipe states. Set one under verify.set."
+    )
+    return StackFeatures(features, controls, untried=True, all_controls={"accumulated": why})
 
 
 def _flips(settings: TrainerSettings, **switches: tuple[str, bool]) -> dict[str, Control]:

@@ -43,6 +43,7 @@ class TrlRollouts(Settings):
     sampler_logprobs: bool = False  # The loss takes them as the old log-probabilities.
     rewards_shifted: bool = False  # The rewards of each group are raised by a constant.
     padded: bool = False  # The loss gets further columns of padding.
+    full_length: bool = False  # No completion ends before max_completion_length.
     counted_as_full: bool = False  # The loss divides as if no completion had ended early.
     evaluated: bool = False  # A few prompts are evaluated after each step.
 

@@ -1,5 +1,6 @@
 """TRL's controls, and the differences that it is known to show under them."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -23,6 +24,31 @@ _IDLE = {
 _SCORES = "_generate_and_score_completions"
 
 
+def all_controls(run: TrlRun) -> dict[str, str]:
+    """What each needs of a recipe, for when `controls_of` leaves it out."""
+    one_step = "a generation batch that serves one step"
+    needs = {
+        "accumulated": "a step of more than one sample on each rank",
+        "half_the_ranks" if run.recipe.resources.gpus else "two_ranks": (
+            f"{one_step}, and an even number of "
+            + ("GPUs" if run.recipe.resources.gpus else "samples on each rank")
+        ),
+    }
+    if run.source.fields:
+        needs |= {
+            "generated_in_halves": f"{one_step}, with an even number of groups",
+            "rewards_shifted": "a recent TRL, and rewards that are not scaled by the batch",
+            "idle_features": "a loss that is not Liger's",
+            "twin_loss": "the dapo or bnpo loss on a single micro-batch",
+        }
+    if run.source.fields and not run.holds_rollouts:
+        others = ("padded", "sampler_logprobs", "evaluated")
+        needs = dict.fromkeys([*needs, *others], "samples from transformers' generate")
+    return {
+        name: f"It needs {what}. Arrange that under verify.set." for name, what in needs.items()
+    }
+
+
 def controls_of(run: TrlRun) -> dict[str, Control]:
     name = "activation_checkpointing"
     name = name if run[name] is not None else "gradient_checkpointing"
@@ -44,30 +70,36 @@ def _splits(run: TrlRun) -> Iterator[tuple[str, Control]]:
         overrides = within(FLAGS, flags) | within("params", params)
         return Control(set=overrides, evidence=[LENGTHS_VARY] if run.source.fields else [])
 
-    group, samples = run["num_generations"], run.batch * run.accumulation * run.processes
-    parts = next((count for count in (4, 2) if run.batch % count == 0), 0)
-    split = {
-        "per_device_train_batch_size": run.batch // max(parts, 1),
-        "gradient_accumulation_steps": run.accumulation * parts,
-    }
-    if parts:
-        given = {"steps_per_generation": (run["steps_per_generation"] or 0) * parts or None}
-        yield "accumulated", control(split | given)
+    def divided(batch: int, accumulation: int, generations: int = 1) -> dict[str, Any]:
+        """Into such micro-batches, with the generation batch cut in so many."""
+        flags = {"per_device_train_batch_size": batch, "gradient_accumulation_steps": accumulation}
+        if "steps_per_generation" in run:
+            batches = run.batches_per_generation * accumulation // run.accumulation
+            flags |= {"steps_per_generation": batches // generations}
+            return flags | {"generation_batch_size": None}
+        return flags
+
+    samples = run.batch * run.accumulation  # of a step, on each rank
+    if run.batch > 1:
+        parts = next(n for n in (4, *range(2, run.batch + 1)) if run.batch % n == 0)
+        yield "accumulated", control(divided(run.batch // parts, run.accumulation * parts))
+    elif (common := math.gcd(run.accumulation, run.batches_per_generation)) > 1:
+        parts = next(n for n in range(2, common + 1) if common % n == 0)
+        yield "accumulated", control(divided(parts, run.accumulation // parts))
     # Where a generation serves several steps, each rank shuffles its own share among them.
     if run.batches_per_generation != run.accumulation:
         return
-    if parts and run.recipe.resources.gpus == 0:
-        halved = {"per_device_train_batch_size": run.batch // 2}
-        yield "two_ranks", control(halved, processes=2 * run.processes)
-    elif run.processes % 2 == 0:
-        doubled = {"gradient_accumulation_steps": 2 * run.accumulation}
-        doubled |= {"steps_per_generation": 2 * run.accumulation} if run.source.fields else {}
-        flags = doubled | {"generation_batch_size": None}
+    half = math.gcd(run.batch, samples // 2)  # a micro-batch that divides half of them
+    if run.recipe.resources.gpus == 0 and samples % 2 == 0:
+        flags = divided(half, samples // 2 // half)
+        yield "two_ranks", control(flags, processes=2 * run.processes)
+    elif run.recipe.resources.gpus and run.processes % 2 == 0:
+        flags = divided(run.batch, 2 * run.accumulation)
         yield "half_the_ranks", control(flags, processes=run.processes // 2)
-    can_halve = parts and "steps_per_generation" in run and samples // 2 % group == 0
-    if can_halve and run["num_iterations"] == 1:
-        twice = {"steps_per_generation": run.accumulation * parts // 2}
-        halves = control(split | twice | {"generation_batch_size": None})
+    can_halve = "steps_per_generation" in run and samples % 2 == 0 and run["num_iterations"] == 1
+    if can_halve and samples // 2 * run.processes % run["num_generations"] == 0:
+        half //= 2 if half % 2 == 0 else 1  # so that each generation serves several micro-batches
+        halves = control(divided(half, samples // half, generations=2))
         if run["loss_type"] in ("dapo", "cispo", "vespo"):  # Each half would have its own divisor.
             halves = halves.model_copy(update={"needs": {"params.rollouts.counted_as_full": True}})
         yield "generated_in_halves", halves
@@ -110,18 +142,23 @@ def known_differences(run: TrlRun) -> list[KnownDifference]:
     splits = ("accumulated", "generated_in_halves", "two_ranks", "half_the_ranks")
     halves, known = ("generated_in_halves",), list[KnownDifference]()
 
-    def add(controls: tuple[str, ...], size: float, reason: str, exact: str | None = None) -> None:
+    def add(controls: tuple[str, ...], size: float, reason: str, *exact: dict[str, Any]) -> None:
         known.extend(
-            KnownDifference(control=name, reason=reason, up_to=size, exact_with=exact)
+            KnownDifference(control=name, reason=reason, up_to=size, exact_with=settings)
             for name in controls
+            for settings in exact or [{}]
         )
 
+    # A mean over each micro-batch is that over all of them, if they hold as many tokens.
+    even: dict[str, Any] = {"params.rollouts.full_length": True}
+    if run["mask_truncated_completions"]:
+        even |= within(FLAGS, {"mask_truncated_completions": False})
     if run["loss_type"] == "bnpo":
         # TRL sorts a step's samples by length, so its micro-batches are far apart.
         reason = "The bnpo loss divides by the number of tokens in each micro-batch."
-        add(splits, 2.0, reason, "loss_type-grpo")
+        add(splits, 2.0, reason, even, within(FLAGS, {"loss_type": "grpo"}))
     if run["entropy_coef"] or run["use_adaptive_entropy"]:
-        add(splits, 0.25, "The entropy bonus is a mean over each micro-batch.")
+        add(splits, 0.25, "The entropy bonus is a mean over each micro-batch.", even)
     if (run["top_entropy_quantile"] or 1) < 1:
         add(splits[:2], 1.5, "The entropy quantile is taken over each micro-batch.")
     if (

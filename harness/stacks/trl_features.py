@@ -13,7 +13,7 @@ from typing import Any
 from harness.recipe.model import Evidence, Feature, Recipe
 from harness.stacks.features import Setting, StackFeatures, within
 from harness.stacks.settings import TrainerSettings
-from harness.stacks.trl_controls import LENGTHS_VARY, controls_of, known_differences
+from harness.stacks.trl_controls import LENGTHS_VARY, all_controls, controls_of, known_differences
 from harness.stacks.trl_source import FLAGS, TrlRun, read_source
 
 _PRELOAD = (
@@ -141,6 +141,7 @@ def features_of(
         python,
         _PRELOAD,
         guessed=guessed,
+        all_controls=all_controls(plain),
     )
 
 

@@ -50,6 +50,7 @@ class Draws:
         self.keys, self._recorded = keys, recorded
         self.tokens: list[Any] = []  # for each position, a tensor of the rows'
         self.logprobs: list[Any] = []
+        self.never: int | list[int] | None = None  # tokens that are not drawn
 
     def __call__(self, input_ids: Any, scores: Any) -> Any:
         import torch
@@ -57,7 +58,11 @@ class Draws:
         position = len(self.tokens)
         shares = [int(_digest(key, position)[:12], 16) / 16**12 for key in self.keys]
         logprobs = scores.double().log_softmax(-1)
-        totals = logprobs.exp().cumsum(-1)
+        chances = logprobs.exp()
+        if self.never is not None:
+            chances += 1e-30  # Top-p may have left no other token.
+            chances[:, self.never] = 0
+        totals = chances.cumsum(-1)
         points = totals.new_tensor(shares)[:, None] * totals[:, -1:]
         drawn = torch.searchsorted(totals, points, right=True)[:, 0].tolist()
         given = [self._recorded.get(key, [])[position : position + 1] for key in self.keys]
@@ -95,6 +100,7 @@ class Rollouts:
 
     def _train(self, train: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
         self._trainer = trainer
+        trainer.evaluate = _wrapped(trainer.evaluate, self._evaluate)
         if hasattr(trainer, SCORES):
             setattr(trainer, SCORES, _wrapped(getattr(trainer, SCORES), self._new_batch))
         for order, name, around in (
@@ -102,7 +108,6 @@ class Rollouts:
             ("padded", SCORES, _padded),
             ("counted_as_full", SCORES, self._counted_as_full),
             ("rewards_shifted", "_calculate_rewards", self._shifted),
-            ("evaluated", "evaluate", self._evaluate),
         ):
             if order in self._orders:
                 if not hasattr(trainer, name):
@@ -162,6 +167,7 @@ class Rollouts:
         config = args[0] if args else kwargs["generation_config"]
         if self._drawing and config.do_sample:
             processors.append(self._drawing)
+            self._drawing.never = config.eos_token_id if "full_length" in self._orders else None
         return processors
 
     def _keys(self, contexts: list[list[int]]) -> list[str]:
@@ -214,11 +220,12 @@ class Rollouts:
         return (groups + (highest - lowest).clamp(min=0) * is_whole).view_as(rewards)
 
     def _evaluate(self, evaluate: Any, *args: Any, **kwargs: Any) -> Any:
-        """Its samples are in no recording, and its random numbers are not taken from training."""
+        """It takes no random numbers from training, which shuffles its samples with them."""
         import torch
 
-        trainer, self._trainer = self._trainer, None
-        device = trainer.args.device
+        trainer, device = self._trainer, self._trainer.args.device
+        if "evaluated" in self._orders:
+            self._trainer = None  # Its samples are in no recording.
         with torch.random.fork_rng([device] if device.type == "cuda" else []):
             result = evaluate(*args, **kwargs)
         self._trainer = trainer

@@ -64,6 +64,8 @@ def print_preview(console: Console, preview: Preview, verbose: bool = False) -> 
         if cell.problems or verbose:
             settings = ", ".join(f"{key}={value}" for key, value in cell.set.items())
             say(console, f"  {words.cell_name(cell)}: {' '.join(cell.problems) or settings}", "dim")
+    for note in preview.notes:
+        say(console, f"  {note}", "yellow")
     _print_uncovered(console, preview.uncovered, verbose)
 
 

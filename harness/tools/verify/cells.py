@@ -16,6 +16,8 @@ from harness.tools.compare.side_runs import SideRuns
 from harness.tools.compare.sides import Side
 from harness.tools.verify.grid import CellPlan, Grid, overrides
 
+NOT_RUN_AGAIN = "The waiver's exact_with was not tried, since it would undo the feature or control."
+
 
 @dataclass
 class CellRunner:
@@ -32,16 +34,20 @@ class CellRunner:
     def run(self, plans: Sequence[CellPlan]) -> list[Cell]:
         """A waiver could hide a second bug, so a waived cell is run again without its excuse."""
         cells = self._side_by_side(plans)
-        again = {
-            place: exact
+        again = [
+            (place, settings, exact)
             for place, (plan, cell) in enumerate(zip(plans, cells, strict=True))
-            if cell.waived and (exact := self.grid.without_excuse(plan))
-        }
-        for place, cell in zip(again, self._side_by_side(list(again.values())), strict=True):
-            if cell.status != "pass":
-                note = f"By itself this cell is waived. These are its figures as {cell.feature}."
-                own = {key: getattr(cells[place], key) for key in ("feature", "reproduce")}
-                cells[place] = cell.model_copy(update=own | {"notes": [note, *cell.notes]})
+            if cell.waived
+            for settings, exact in self.grid.without_excuse(plan).items()
+        ]
+        found = self._side_by_side([exact for *_, exact in again])
+        for (place, settings, _), cell in zip(again, found, strict=True):
+            if cell.status != "pass" and cells[place].status != "fail":
+                note = f"A waiver covers this cell, but its exact_with does not hold: {settings}."
+                cells[place] = cell.model_copy(update={"notes": [note, *cell.notes]})
+        for place in set(range(len(cells))) - {place for place, *_ in again}:
+            if cells[place].waived and any(one.exact_with for one in plans[place].known):
+                cells[place].notes.append(NOT_RUN_AGAIN)
         return cells
 
     def _side_by_side(self, plans: Sequence[CellPlan]) -> list[Cell]:

@@ -1,6 +1,6 @@
 """A recipe's features against its controls, the stack's own included, as cells to be run."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -110,9 +110,11 @@ class Grid:
                     f"In `converge verify`, {taken!r} stands for no {kind}. "
                     f"Give that {kind} of {self.recipe.name} another name."
                 )
-        for name in filter(None, (one.exact_with for one in self.recipe.verify.waive)):
-            if name not in self.features:
-                raise _no_such("feature", name, self.recipe.name, list(self.features))
+        for known in self.recipe.verify.waive:
+            try:
+                self._planned(self.common | _dotted(known.exact_with))
+            except RecipeError as error:
+                raise RecipeError(f"A waiver's exact_with cannot be planned. {error}") from None
         for kind, named in kinds.items():
             for name, one in named.items():
                 own = (
@@ -170,16 +172,38 @@ class Grid:
         alike = (name for name, one in self.features.items() if _dotted(one.set) == cell.head)
         return next(alike, None) if cell.control else None
 
-    def without_excuse(self, waived: CellPlan) -> CellPlan | None:
-        """The cell with the features on that end its known differences, if they can join it."""
-        row = waived.feature.split("+") if waived.feature else []
-        for name in dict.fromkeys(one.exact_with for one in waived.known):
-            if name in self.features and not conflict(
-                *map(self.settings_of, (name, "+".join(row)))
-            ):
-                row.append(str(name))
-        feature = "+".join(row) or None
-        return self.cells(feature).get(str(waived.control)) if feature != waived.feature else None
+    def without_excuse(self, waived: CellPlan) -> dict[str, CellPlan]:
+        """The cell under each `exact_with` that leaves its feature on, by those overrides."""
+        plans = {}
+        for exact in filter(None, (_dotted(one.exact_with) for one in waived.known)):
+            if not conflict(exact, self.settings_of(waived.feature) | waived.head):
+                gone = {one.reason for one in waived.known if _dotted(one.exact_with) == exact}
+                known = [one for one in waived.known if one.reason not in gone]
+                again = replace(waived, base=waived.base | exact, known=known, evidence=())
+                plans[", ".join(one.text for one in overrides(exact))] = self._tried(again)
+        return plans
+
+    def unmatched_globs(self) -> Iterator[str]:
+        """They are no error, since a stack's features come and go with its versions."""
+        names = [PLAIN, *self.of_stack.features, *self.of_stack.uncovered, *self.features]
+        names += [
+            *self.of_stack.all_controls,
+            *self.of_stack.controls(self.recipe),
+            *self.recipe.controls,
+        ]
+        waived = (glob for one in self.recipe.verify.waive for glob in (one.feature, one.control))
+        for key, globs in (("skip", self.recipe.verify.skip), ("waive", dict.fromkeys(waived))):
+            for glob in globs:
+                if not any(fnmatchcase(name, glob) for name in names):
+                    hint = did_you_mean(glob, names)
+                    yield f"In verify.{key}, {glob!r} names no feature or control.{hint}"
+
+    def uncovered(self) -> dict[str, str]:
+        """The stack's settings that no feature varies, and its controls that cannot be run."""
+        varied = {key.rpartition(".")[2] for one in self.features.values() for key in one.set}
+        covered = {*varied, *self.features, *self.cells(None)}
+        left = self._not_skipped({**self.of_stack.all_controls, **self.of_stack.uncovered})
+        return {name: why for name, why in left.items() if name not in covered}
 
     def chosen_features(self, globs: Sequence[str]) -> list[str | None]:
         globs = ["+".join(dict.fromkeys(glob.split("+"))) for glob in globs]
@@ -238,8 +262,6 @@ def overrides(settings: Overrides) -> list[Override]:
 
 def covers(known: KnownDifference, feature: str | None, control: str) -> bool:
     names = (feature or PLAIN).split("+")
-    if known.exact_with in names:
-        return False
     return fnmatchcase(control, known.control) and any(fnmatchcase(n, known.feature) for n in names)
 
 

@@ -177,6 +177,9 @@ class Verifier:
         self.runner = CellRunner(launches, side, grid, request.words(selector, commit, grid.seed))
         self._rows = {name: grid.cells(name) for name in grid.chosen_features(request.features)}
         names = [EFFECT, *grid.cells(None), *(name for row in self._rows.values() for name in row)]
+        for name in set(request.controls) & grid.of_stack.all_controls.keys() - set(names):
+            if why := grid.uncovered().get(name):
+                raise VerifyError(f"{grid.recipe.name} has no control {name!r}. {why}")
         self._controls = matching("control", request.controls, grid.recipe.name, names)
 
     def result(self) -> Verification:
@@ -186,6 +189,7 @@ class Verifier:
         chosen = [word for flag, given in globs for glob in given for word in (flag, glob)]
         result = Verification(
             recipe=grid.recipe.name,
+            notes=list(grid.unmatched_globs()),
             uncovered=self._uncovered(),
             commit=tree.commit or tree.checked_out,
             seed=grid.seed,
@@ -237,6 +241,7 @@ class Verifier:
             seconds=seconds,
             basis=whole.basis if whole else None,
             gpu_hours=seconds and gpu_hours(grid.plan, seconds),
+            notes=list(grid.unmatched_globs()),
             uncovered=self._uncovered(),
             problems=list(filter(None, [None if plans else self._obstacle()])),
         )
@@ -331,10 +336,12 @@ class Verifier:
         )
 
     def _uncovered(self) -> dict[str, str]:
-        varied = {key.rpartition(".")[2] for f in self._grid.features.values() for key in f.set}
-        varied |= self._grid.features.keys()
+        """Of the features or the controls, if all of them were asked for."""
+        request, controls = self._request, self._grid.of_stack.all_controls
         return {
-            name: why for name, why in self._grid.of_stack.uncovered.items() if name not in varied
+            name: why
+            for name, why in self._grid.uncovered().items()
+            if not (request.controls if name in controls else request.features)
         }
 
     def _say(self, done: str, cells: Sequence[Cell]) -> None:

@@ -113,9 +113,9 @@ class GRPOConfig(TrainingArguments):
 """
 
 
-def grid_of(name, root):
+def grid_of(name, root, *changes):
     project = Project(root)
-    return Grid(project, project.catalog.one(name), root, seed=1)
+    return Grid(project, project.catalog.one(name).overridden(changes), root, seed=1)
 
 
 def test_trl_gets_the_features_of_the_config_class_in_its_tree(tmp_path):
@@ -185,3 +185,28 @@ def test_a_setting_or_a_loss_that_is_new_in_verl_is_reported_as_uncovered(tmp_pa
 
 def test_every_setting_of_the_reference_trainers_loss_is_a_feature(tmp_path):
     assert LossConfig.model_fields.keys() <= grid_of("glm-async-cpu", tmp_path).features.keys()
+
+
+@pytest.mark.skipif(not find_spec("trl"), reason="trl is absent")
+@pytest.mark.parametrize(
+    ("batch", "accumulation", "group", "absent"),
+    [
+        (32, 1, 8, set()),
+        (1, 8, 4, {"twin_loss"}),
+        (6, 3, 3, {"twin_loss"}),
+        (5, 3, 5, {"twin_loss", "two_ranks", "generated_in_halves"}),
+    ],
+)
+def test_trl_divides_any_batch_or_says_why_not(batch, accumulation, group, absent, tmp_path):
+    keys = ["per_device_train_batch_size", "gradient_accumulation_steps", "num_generations"]
+    values = zip(keys, (batch, accumulation, group), strict=True)
+    grid = grid_of("trl-cpu", tmp_path, *(f"params.flags.{key}={value}" for key, value in values))
+    assert grid.uncovered().keys() & grid.of_stack.all_controls.keys() == absent
+    for name in {"accumulated", "two_ranks", "generated_in_halves"} - absent:
+        head = grid.cells(None)[name].head
+        size, steps, per_generation = (
+            head[f"params.flags.{key}"] for key in (*keys[:2], "steps_per_generation")
+        )
+        assert size * steps * head.get("params.processes", 1) == batch * accumulation
+        assert steps == per_generation * (2 if name == "generated_in_halves" else 1)
+        assert (size, steps) != (batch, accumulation) or name == "generated_in_halves"

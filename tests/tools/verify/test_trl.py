@@ -37,13 +37,37 @@ GRPOTrainer.compute_loss = lambda self, *a, **k: loss(self, *a, **k) * (
 """
 
 
-@pytest.mark.parametrize(("bugs", "status"), [("", "pass"), (BUGS, "fail")], ids=["sound", "bugs"])
-def test_each_holds_on_trl_and_fails_on_its_bug(bugs, status, tmp_path, monkeypatch):
+UNSCALED = """
+loss = GRPOTrainer.compute_loss
+GRPOTrainer.compute_loss = lambda self, *a, **k: loss(self, *a, **k) * (
+    1.1 if self.loss_type == "bnpo" and self.args.gradient_accumulation_steps > 2 else 1
+)
+"""
+
+
+@pytest.fixture
+def verify(tmp_path, monkeypatch):
+    """The bundled recipe, with some code put in before its `main`."""
     monkeypatch.delenv("CONVERGE_HOME", raising=False)
     recipe = Path(Project(tmp_path).catalog.one("trl-cpu").path)
     (folder := tmp_path / "recipes").mkdir()
     (folder / "mine.yaml").write_text(recipe.read_text())
-    script = recipe.with_name("copy_digits.py").read_text()
-    (folder / "copy_digits.py").write_text(script.replace("def main()", f"{bugs}\ndef main()"))
-    (found,) = api.verify("mine", features=["plain"], controls=CONTROLS, steps=2, root=tmp_path)
-    assert {cell.control: cell.status for cell in found.cells} == dict.fromkeys(CONTROLS, status)
+
+    def verify(code, feature, controls):
+        script = recipe.with_name("copy_digits.py").read_text()
+        (folder / "copy_digits.py").write_text(script.replace("def main()", f"{code}\ndef main()"))
+        (found,) = api.verify("mine", features=[feature], controls=controls, steps=2, root=tmp_path)
+        return {cell.control: cell for cell in found.cells}
+
+    return verify
+
+
+@pytest.mark.parametrize(("bugs", "status"), [("", "pass"), (BUGS, "fail")], ids=["sound", "bugs"])
+def test_each_holds_on_trl_and_fails_on_its_bug(bugs, status, verify):
+    cells = verify(bugs, "plain", CONTROLS)
+    assert {name: cell.status for name, cell in cells.items()} == dict.fromkeys(CONTROLS, status)
+
+
+def test_the_waiver_for_bnpo_hides_no_wrong_scale(verify):
+    cell = verify(UNSCALED, "loss_type-bnpo", ["accumulated"])["accumulated"]
+    assert (cell.status, round(cell.size, 3)) == ("fail", 0.1)

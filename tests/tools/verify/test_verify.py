@@ -95,6 +95,9 @@ def test_mistakes_get_a_clear_message_and_none_is_a_pass(lab):
     lab.recipe(controls={})
     assert "no feature and no control" in lab.verify(exits=3)["problems"][0]
     assert "no feature and no control" in lab.verify("--dry-run", exits=0)["problems"][0]
+    lab.recipe("boost", verify={"waive": [{"control": "spilt", "up_to": 1, "reason": "Why."}]})
+    (note,) = lab.verify("--dry-run", exits=0)["notes"]
+    assert "'spilt' names no feature or control. Did you mean 'split'" in note
     lab.recipe("boost", verify={"set": {"params.part": 2}})
     lab.verify(exits=2)
     assert "verify.set cannot be planned" in lab.called.err
@@ -196,7 +199,7 @@ def test_a_waived_cell_must_pass_once_the_reason_for_its_waiver_is_gone(lab):
 """
     lab.write("train.py", TORCH_TRAINER.replace(old, new))
     waiver = {"control": "split", "up_to": 0.2, "reason": "It is known."}
-    verify = {"preload": ["torch._dynamo"], "waive": [waiver | {"exact_with": "shift"}]}
+    verify = {"preload": ["torch._dynamo"], "waive": [waiver | {"exact_with": {"params.shift": 1}}]}
     lab.recipe("boost", "shift", verify=verify)
     lab.verify("--control", "split", exits=1)
     plain, exact, hidden = (lab.cells[name, "split"] for name in (None, "shift", "boost"))
@@ -205,10 +208,11 @@ def test_a_waived_cell_must_pass_once_the_reason_for_its_waiver_is_gone(lab):
     assert (hidden["status"], round(hidden["size"], 3)) == ("fail", 0.03)
     assert hidden["set"] == {"params.boost": 1, "params.shift": 1, "params.parts": 4}
     assert hidden["reproduce"].endswith("--feature boost --control split")
+    assert "exact_with does not hold: params.shift=1" in hidden["notes"][0]
 
-    lab.recipe("shift", verify={"waive": [waiver | {"exact_with": "shfit"}]})
+    lab.recipe("shift", verify={"waive": [waiver | {"exact_with": {"params.shfit": 1}}]})
     lab.verify(exits=2)
-    assert "no feature 'shfit'. Did you mean 'shift'" in lab.called.err
+    assert "exact_with cannot be planned" in lab.called.err
 
 
 def test_a_control_that_leaves_every_bit_alone_passes_if_it_has_an_effect_elsewhere(lab):
