@@ -29,9 +29,13 @@ _NO_VERL_FEATURES = (
 )
 
 
-def verl(settings_of: SettingsOf, tree: Path) -> StackFeatures:
+def verl(recipe: Recipe, settings_of: SettingsOf, tree: Path) -> StackFeatures:
     actor, model = "actor_rollout_ref.actor", "actor_rollout_ref.model"
-    kl = {f"{actor}.use_kl_loss": True, f"{actor}.kl_loss_coef": 0.5}
+    # verl has no default for it, and a recipe without a KL term has no reason to give one.
+    size = "actor_rollout_ref.ref.log_prob_micro_batch_size"
+    is_sized = any(settings_of(recipe).get(key) for key in (size, f"{size}_per_gpu"))
+    reference: Values = {} if is_sized else {f"{size}_per_gpu": 1}
+    kl = {f"{actor}.use_kl_loss": True, f"{actor}.kl_loss_coef": 0.5, **reference}
     clips = {f"{actor}.clip_ratio_{end}": _TIGHT for end in ("low", "high")}
     off_policy = {f"{actor}.ppo_epochs": 2, **clips}
     grpo = {"algorithm.adv_estimator": "grpo"}
@@ -39,7 +43,12 @@ def verl(settings_of: SettingsOf, tree: Path) -> StackFeatures:
     rows: list[Row] = [
         (f"{actor}.use_kl_loss", False, True, kl),
         *((f"{actor}.kl_loss_type", "low_var_kl", kind, kl) for kind in ("kl", "mse")),
-        ("algorithm.use_kl_in_reward", False, True, {"algorithm.kl_ctrl.kl_coef": 0.5}),
+        (
+            "algorithm.use_kl_in_reward",
+            False,
+            True,
+            {"algorithm.kl_ctrl.kl_coef": 0.5, **reference},
+        ),
         (f"{actor}.entropy_coeff", 0, 0.1, {}),
         (f"{actor}.ppo_epochs", 1, 2, {}),
         *((key, _TIGHT, 0.2, off_policy) for key in clips),

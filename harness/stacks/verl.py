@@ -99,7 +99,7 @@ class VerlStack(CheckoutStack):
         return ParserCall(params.python, program, overrides, _INPUTS, settings.given)
 
     def features(self, recipe: Recipe, tree: Path) -> StackFeatures:
-        return listed_features.verl(_settings, tree)
+        return listed_features.verl(recipe, _settings, tree)
 
     def switches(self, recipe: Recipe) -> Switches:
         settings = _settings(recipe)

@@ -37,6 +37,9 @@ params:
         ppo_micro_batch_size_per_gpu: 64
         use_torch_compile: false
         fsdp_config: {use_torch_compile: false}
+      ref:
+        use_torch_compile: false
+        fsdp_config: {use_torch_compile: false}
       rollout:
         name: cpu
         n: 8
@@ -46,6 +49,7 @@ params:
         agent: {num_workers: 1}
     +actor_rollout_ref.model.override_config.attn_implementation: sdpa
     +actor_rollout_ref.actor.fsdp_config.mixed_precision.param_dtype: fp32
+    +actor_rollout_ref.ref.fsdp_config.mixed_precision.param_dtype: fp32
     reward:
       num_workers: 1
       custom_reward_function: {path: "{{ recipe_dir }}/copy_digits.py"}
