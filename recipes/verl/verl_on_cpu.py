@@ -55,6 +55,7 @@ class CpuPlatform(PlatformCUDA):
 
 
 set_platform(CpuPlatform())
+torch.Tensor.pin_memory = lambda tensor, *_: tensor  # verl always offloads the reference model
 if "RANK" in os.environ and "MASTER_ADDR" in os.environ:
     # verl would name a backend for the CPU twice, which torch refuses.
     torch.distributed.init_process_group("gloo")
