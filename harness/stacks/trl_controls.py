@@ -17,8 +17,8 @@ LENGTHS_VARY = Evidence(
 _IDLE = {
     "beta": (0, 1e-300),
     "entropy_coef": (0, 1e-300),
-    "delta": (None, 1e30),
-    "off_policy_mask_threshold": (None, 1e30),
+    "delta": (None, 1e4),
+    "off_policy_mask_threshold": (None, 1e4),
     "top_entropy_quantile": (1, 1 - 1e-15),
 }
 _SCORES = "_generate_and_score_completions"

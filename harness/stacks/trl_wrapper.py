@@ -76,11 +76,8 @@ class Rollouts:
     """A sample is known by the step, its prompt and its place in the group."""
 
     def __init__(self, orders: dict[str, Any]) -> None:
-        self._orders, self._record, self._replay = (
-            orders,
-            orders.get("record"),
-            orders.get("replay"),
-        )
+        self._orders = orders
+        self._record, self._replay = orders.get("record"), orders.get("replay")
         self._recorded = _read_recording(Path(self._replay)) if self._replay else {}
         self._trainer: Any = None
         self._drawing: Draws | None = None
@@ -211,6 +208,8 @@ class Rollouts:
         import torch
 
         rewards = calculate(*args, **kwargs)  # of all ranks, with a column for each function
+        if not self._trainer.model.training:
+            return rewards  # An evaluation may have groups of another size.
         groups = rewards.view(-1, self._trainer.num_generations, rewards.size(1))
         absent = groups.isnan()
         highest = groups.masked_fill(absent, -torch.inf).amax(1, keepdim=True)

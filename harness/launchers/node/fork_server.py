@@ -23,6 +23,7 @@ import socket
 import sys
 import tempfile
 import threading
+import weakref
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any, NoReturn
@@ -190,6 +191,9 @@ def main() -> None:
     for name in [name for name in sys.modules if name.partition(".")[0] == "harness"]:
         del sys.modules[name]
     server = _Server(modules)
+    # What the imports made is shared by all forks, so none may take it apart as it exits.
+    for finalizer in list(vars(weakref.finalize)["_registry"]):
+        finalizer.atexit = False
     sys.stdout.flush()
     while send_signal(int(harness), 0):
         # Waiting for the forks adds their CPU time to ours, so that `time` tells the truth.

@@ -117,11 +117,7 @@ class Grid:
                 raise RecipeError(f"A waiver's exact_with cannot be planned. {error}") from None
         for kind, named in kinds.items():
             for name, one in named.items():
-                own = (
-                    self.settings_of(name)
-                    if kind == "feature"
-                    else _dotted(one.needs) | _dotted(one.set)
-                )
+                own = _dotted(one.needs) | _dotted(one.set)
                 try:
                     self._planned(self.common | own)
                     for evidence in one.evidence:
