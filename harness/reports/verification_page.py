@@ -19,7 +19,7 @@ def write_verification_page(output: Output, record: RunRecord) -> None:
     verification = record.verification
     assert verification is not None
     cells = verification.cells
-    explained = [cell for cell in cells if cell.status != "pass" or cell.waived]
+    explained = [cell for cell in cells if cell.outcome != "pass"]
     page = render(
         "verification.html",
         record=record,
@@ -35,5 +35,4 @@ def write_verification_page(output: Output, record: RunRecord) -> None:
 
 
 def _sign_of(cell: Cell | None) -> Sign:
-    kind = "none" if cell is None else "waived" if cell.waived else cell.status
-    return _SIGNS.get(kind, SIGNS["suspect"])
+    return _SIGNS.get(cell.outcome if cell else "none", SIGNS["suspect"])

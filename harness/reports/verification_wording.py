@@ -75,7 +75,7 @@ def remarks(verification: Verification) -> Iterator[str]:
         largest = share(max(cell.size or 0 for cell in cells))
         yield f"Waived in {counted(len(cells), 'cell')}, at most {largest}: {reason}"
     for control, metrics in logged.items():
-        yield f"Under {control}, only logged figures moved: {some(sorted(metrics))}."
+        yield f"Where {control} left the tensors alone, it still moved {some(sorted(metrics))}."
     # How a feature's effect came to be seen does not matter.
     passed = (cell for cell in verification.cells if cell.status == "pass")
     noted = Counter(n for cell in passed for n in cell.notes if cell.control)

@@ -38,6 +38,11 @@ class Cell(_Part):
     log_tail: list[str] = []
     reproduce: str = ""
 
+    @property
+    def outcome(self) -> str:
+        """Its status, with a waived pass told apart."""
+        return "waived" if self.waived else self.status
+
 
 class Cause(_Part):
     """Cells that did not pass, for what seems to be one reason. `example` is the plainest."""
@@ -72,7 +77,7 @@ class Verification(_Part):
 
     @property
     def tally(self) -> Counter[str]:
-        return Counter("waived" if cell.waived else cell.status for cell in self.cells)
+        return Counter(cell.outcome for cell in self.cells)
 
     @property
     def controls(self) -> list[str | None]:

@@ -6,6 +6,7 @@ from rich.text import Text
 
 from check_metrics.english import counted, some
 from check_metrics.table import plain, plain_table, say, status_label
+from check_metrics.terminal import STYLES
 from harness.durations import format_duration
 from harness.execution.cost import format_gpu_hours
 from harness.reports import verification_wording as words
@@ -14,6 +15,7 @@ from harness.runs.verification import EFFECT, Cell, Preview, Verification
 
 CAUSES_SHOWN = 12
 LOG_LINES_SHOWN = 3
+_MARKS = {"pass": "+", "waived": "w", "fail": "F", "incomplete": "?", "suspect": "~"}
 
 
 def print_verification(console: Console, verification: Verification, verbose: bool = False) -> None:
@@ -76,14 +78,18 @@ def _print_uncovered(console: Console, uncovered: dict[str, str], verbose: bool)
 
 
 def _print_grid(console: Console, verification: Verification) -> None:
-    controls = verification.controls
-    table = plain_table("Feature", *(control or EFFECT for control in controls))
+    """Its columns are numbered, since a dozen names fit in no terminal."""
+    controls = {str(number): name for number, name in enumerate(verification.controls, 1)}
+    table = plain_table("Feature", *controls)
     for feature, row in verification.rows.items():
-        table.add_row(plain(words.feature_name(feature)), *(_mark(row.get(c)) for c in controls))
+        marks = (_mark(row.get(control)) for control in controls.values())
+        table.add_row(plain(words.feature_name(feature)), *marks)
     console.print(Padding.indent(table, 2))
+    columns = ", ".join(f"{number} {name or EFFECT}" for number, name in controls.items())
+    say(console, f"  Columns: {columns}.", "dim")
+    marks_key = ", ".join(f"{_MARKS[kind]} {kind}" for kind in _MARKS if verification.tally[kind])
+    say(console, f"  Cells: {marks_key}.", "dim")
 
 
 def _mark(cell: Cell | None) -> Text:
-    if cell is None or cell.waived:
-        return plain("waived" if cell else "-", "dim")
-    return status_label(cell.status)
+    return plain(_MARKS[cell.outcome], STYLES[cell.status]) if cell else plain("")

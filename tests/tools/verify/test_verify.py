@@ -41,6 +41,18 @@ def test_each_kind_of_cell_gets_its_status_and_spoils_no_other(lab):
     assert any("The feature ignored has no effect" in page for page in pages)
 
 
+def test_the_grid_keeps_a_row_on_one_line_under_many_long_controls(lab):
+    name = "a_control_with_a_name_as_long_as_this_{}"
+    lab.recipe("decay", controls={name.format(n): {"set": {"params.parts": 4}} for n in range(8)})
+    lab.verify("-v", exits=1)
+    printed = lab.called.err
+    rows = [line.split() for line in printed.splitlines()]
+    assert ["plain", *"+" * 8] in rows
+    assert ["decay", "+", *"F" * 8] in rows
+    assert f"1 effect, 2 {name.format(0)}, " in printed
+    assert "+ pass, F fail." in printed
+
+
 def test_a_dry_run_counts_the_runs_and_a_second_call_makes_none(lab):
     lab.recipe("boost")
     planned = lab.verify("--dry-run", exits=0)
