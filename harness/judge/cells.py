@@ -115,8 +115,15 @@ def _lacks(question: Question, rules: CellRules, base: Trace, head: Trace) -> It
 
 
 def _missing_evidence(rules: CellRules, base: Trace) -> Iterator[str]:
+    # The run is known to be whole. A rollout that serves its last steps is logged before them.
+    ends = {
+        metric: max(base.schedule.first_step, *points)
+        for metric, points in base.history.items()
+        if isinstance(points, dict) and points
+    }
+    judge = Judge(replace(base.schedule, final_steps=ends))
     for evidence in rules.evidence:
-        status = Judge(base.schedule).verdict([base.history], [evidence.check]).status
+        status = judge.verdict([base.history], [evidence.check]).status
         if status == "incomplete":
             yield f"The run does not log what its evidence reads: {evidence.check}"
         elif status != "pass":

@@ -78,6 +78,8 @@ def within(block: str, settings: Mapping[str, Any]) -> Overrides:
     return {f"{block}.{key}": value for key, value in settings.items()}
 
 
-def resumed(recipe: Recipe, saving: Overrides) -> Control:
-    """Stops halfway, at an even step, so that rollouts which serve two steps are not cut in two."""
-    return Control(set=saving, stop={"max_steps": max(recipe.verify.steps // 4 * 2, 1)})
+def resumed(recipe: Recipe, saving: Overrides, period: int = 2) -> Control:
+    """Stops about halfway, but between two rollouts, each of which may serve `period` steps."""
+    stop = max(recipe.verify.steps // 2 // period, 1) * period
+    longer = {"max_steps": stop + 2} if stop >= recipe.verify.steps else {}
+    return Control(set=saving | longer, stop={"max_steps": stop})

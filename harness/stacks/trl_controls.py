@@ -38,7 +38,7 @@ def all_controls(run: TrlRun) -> dict[str, str]:
         needs |= {
             "generated_in_halves": f"{one_step}, with an even number of groups",
             "rewards_shifted": "a recent TRL, and rewards that are not scaled by the batch",
-            "idle_features": "a loss that is not Liger's",
+            "idle_features": "a loss that is not Liger's, with no KL term or no entropy bonus",
             "twin_loss": "the dapo or bnpo loss on a single micro-batch",
         }
     if run.source.fields and not run.holds_rollouts:
@@ -52,9 +52,10 @@ def all_controls(run: TrlRun) -> dict[str, str]:
 def controls_of(run: TrlRun) -> dict[str, Control]:
     name = "activation_checkpointing"
     name = name if run[name] is not None else "gradient_checkpointing"
+    saving = within(FLAGS, {"save_strategy": "steps"})
     controls = {
         "checkpointed": Control(set=within(FLAGS, {name: run[name] is False})),
-        "resumed": resumed(run.recipe, within(FLAGS, {"save_strategy": "steps"})),
+        "resumed": resumed(run.recipe, saving, run.generation_period),
     }
     if not run.source.fields:
         return controls | dict(_splits(run))
@@ -128,7 +129,9 @@ def _of_the_loss(run: TrlRun) -> Iterator[tuple[str, Control]]:
     idle = {flag: faint for flag, (off, faint) in _IDLE.items() if flag in run and run[flag] == off}
     if run["use_adaptive_entropy"]:
         idle.pop("entropy_coef", None)
-    if idle and not (run["use_liger_kernel"] or run["use_liger_loss"]):  # Liger refuses them.
+    # Only these two log anything, and so show that the control took effect. Liger refuses them.
+    is_seen = idle.keys() & {"beta", "entropy_coef"}
+    if is_seen and not (run["use_liger_kernel"] or run["use_liger_loss"]):
         yield "idle_features", Control(set=within(FLAGS, idle))
     # They divide by the tokens of the generation batch and of the micro-batch.
     twin = {"dapo": "bnpo", "bnpo": "dapo"}.get(run["loss_type"])

@@ -1,6 +1,7 @@
 """What the very TRL that is to be verified has, read from its source without importing it."""
 
 import ast
+import math
 import os
 import re
 import subprocess
@@ -73,6 +74,12 @@ class TrlRun:
         if samples := self["generation_batch_size"]:
             return int(samples) // (self.batch * self.processes)
         return int(self["steps_per_generation"] or self.accumulation)
+
+    @property
+    def generation_period(self) -> int:
+        """After so many optimizer steps, a step starts with a new generation batch."""
+        batches = self.batches_per_generation * int(self["num_iterations"] or 1)
+        return math.lcm(batches or 1, self.accumulation) // self.accumulation
 
     def _count(self, flag: str, in_transformers: int) -> int:
         default = self.source.fields[flag].default if flag in self else in_transformers

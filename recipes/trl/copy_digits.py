@@ -178,6 +178,7 @@ def main() -> None:
     rewards += [brevity] * task.second_reward
     if task.reward_model:
         rewards.append(make_model(task, AutoModelForSequenceClassification))
+        config.reward_weights = config.reward_weights and [*config.reward_weights, 1.0]
     model = make_model(task)
     if task.instruct:
         make_instruct(model)

@@ -131,7 +131,7 @@ class Grid:
         cell = CellPlan(name, None, base, _dotted(feature.set), self._steps())
         return self._tried(replace(cell, evidence=feature.evidence))
 
-    def cells(self, feature: str | None) -> dict[str, CellPlan]:
+    def cells(self, feature: str | None, only: str | None = None) -> dict[str, CellPlan]:
         """By control. A stack leaves out a control that would rightly change this feature's run."""
         base = self.common | self.settings_of(feature)
         try:
@@ -148,6 +148,8 @@ class Grid:
         switched = {key for name in names for key in _dotted(self.features[name].set)}
         cells = {}
         for name, control in controls.items():
+            if only not in (None, name):
+                continue
             head, stop = _dotted(control.set), _dotted(control.stop)
             own = (needs := _dotted(control.needs)) | head
             if name in recipe.controls and any(own[k] != base[k] for k in switched & own.keys()):

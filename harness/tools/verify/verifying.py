@@ -34,7 +34,8 @@ from harness.tools.compare.sides import Side, make_side
 from harness.tools.verify.causes import causes_of
 from harness.tools.verify.cells import CellRunner
 from harness.tools.verify.grid import CellPlan, Grid, VerifyError, matching
-from harness.tools.verify.rows import covering_rows
+from harness.tools.verify.pairs import Pairs
+from harness.tools.verify.rows import Row
 from harness.tools.verify.storing import store
 
 # The traces of so many features are held in memory at once.
@@ -206,7 +207,9 @@ class Verifier:
         if not result.cells:
             result.problems.append(f"{some([str(name) for name in self._rows])}: {WRONG_GUESS}")
             return result
-        result.cells += self._row_cells(result.cells) if request.pairs else []
+        for pairs in self._pairs(list(result.cells)):
+            self._say(f"Before the pairs under {pairs.control}", result.cells)
+            result.cells += pairs.cells()
         settings = {cell.feature: grid.settings_of(cell.feature) for cell in result.cells}
         result.causes = causes_of(result.cells, settings)
         result.status = worst(cell.status for cell in result.cells)
@@ -225,9 +228,9 @@ class Verifier:
     def preview(self) -> Preview:
         grid, runner = self._grid, self.runner
         plans = [*self._effects(list(self._rows)), *self._controlled(list(self._rows))]
-        if self._request.pairs:
-            runnable = [runner.unjudged(plan) for plan in plans if not plan.refusal]
-            plans += self._row_plans([c.model_copy(update={"status": "pass"}) for c in runnable])
+        runnable = (runner.unjudged(plan) for plan in plans if not plan.refusal)
+        for pairs in self._pairs([cell.model_copy(update={"status": "pass"}) for cell in runnable]):
+            plans += pairs.plans().values()
         wanted = {one.key: one for plan in plans for one in runner.first_launches(plan)}
         due = [one for key, one in wanted.items() if not runner.launches.cache.find(key)]
         whole = estimate(replace(grid.plan, controls={}), self._session.project)
@@ -286,42 +289,10 @@ class Verifier:
         own = self._grid.recipe.features
         return [name for name in self._grid.of_stack.guessed if name in idle and name not in own]
 
-    def _row_plans(self, singles: Sequence[Cell]) -> list[CellPlan]:
-        """A feature that fails or is waived by itself would hide whatever else its row holds."""
-        plans = []
-        for control in (name for name in self._controls if name != EFFECT):
-            column = {cell.feature: cell for cell in singles if cell.control == control}
-            usual = column[None].waived if None in column else None
-            clear = {
-                name: self._grid.settings_of(name)
-                for name, cell in column.items()
-                if name in self._grid.features and cell.status == "pass"
-                if cell.waived in (None, usual)
-            }
-            rows = (self._grid.cells("+".join(row)) for row in covering_rows(clear))
-            plans += [row[control] for row in rows if control in row]
-        return plans
-
-    def _row_cells(self, singles: Sequence[Cell]) -> list[Cell]:
-        plans, cells = self._row_plans(singles), list[Cell]()
-        self._say("Every feature by itself", singles)
-        for feature in dict.fromkeys(plan.feature for plan in plans):
-            cells += self.runner.run([plan for plan in plans if plan.feature == feature])
-        narrowed = (self._narrowed(cell) if cell.status == "fail" else cell for cell in cells)
-        return list({(cell.feature, cell.control): cell for cell in narrowed}.values())
-
-    def _narrowed(self, failed: Cell) -> Cell:
-        """Drops features from a row for as long as it still fails."""
-        names = str(failed.feature).split("+")
-        size = len(names) // 2
-        while size:
-            for dropped in [names[at : at + size] for at in range(0, len(names), size)]:
-                rest = [name for name in names if name not in dropped]
-                plan = rest[1:] and self._grid.cells("+".join(rest)).get(str(failed.control))
-                if plan and (cell := self.runner.run([plan])[0]).status == "fail":
-                    names, failed = rest, cell
-            size //= 2
-        return failed
+    def _pairs(self, singles: Sequence[Cell]) -> list[Pairs]:
+        suspects = list[Row]()
+        controls = (name for name in self._controls if name != EFFECT and self._request.pairs)
+        return [Pairs(self.runner, name, singles, suspects) for name in controls]
 
     def _unused_waivers(self, cells: Sequence[Cell]) -> list[str]:
         offered = [

@@ -17,17 +17,23 @@ from harness.tools.verify.rows import conflict, covering_rows
 from harness.trainer.config import LossConfig
 
 SETTINGS = st.dictionaries(st.sampled_from("abcdef"), st.integers(0, 2), min_size=1, max_size=2)
+ROWS = st.lists(st.sets(st.sampled_from("012345"), min_size=2, max_size=4), max_size=4)
 
 
 @settings(max_examples=50, deadline=None, derandomize=True)
-@given(st.lists(SETTINGS, max_size=12))
-def test_rows_hold_every_pair_that_can_be_on_together_and_no_other(listed):
+@given(st.lists(SETTINGS, max_size=12), ROWS, ROWS)
+def test_rows_hold_every_pair_that_is_left_and_can_be_on_together(listed, held, apart):
     features = {str(number): one for number, one in enumerate(listed)}
-    together = {pair for row in covering_rows(features) for pair in combinations(row, 2)}
+    rows = covering_rows(features, held, apart)
+    together = {frozenset(pair) for row in rows for pair in combinations(row, 2)}
+    known = {frozenset(pair) for row in held for pair in combinations(row, 2)}
     possible = {
-        (a, b) for a, b in combinations(features, 2) if not conflict(*map(features.get, (a, b)))
+        frozenset(pair)
+        for pair in combinations(features, 2)
+        if not conflict(*map(features.get, pair)) and set(pair) not in apart
     }
-    assert together == possible
+    assert possible - known <= together <= possible
+    assert not any(names <= set(row) for names in apart for row in rows)
 
 
 def test_cells_are_grouped_by_the_setting_that_the_failures_share():
@@ -159,6 +165,9 @@ def test_trl_sizes_its_controls_to_the_feature_and_leaves_out_those_that_do_not_
     }
     assert cells["accumulated"].head["params.flags.steps_per_generation"] == 8
     assert cells["resumed"].stop == {"max_steps": 2, "params.schedule_steps": 200}
+    longer = grid.cells("steps_per_generation+num_iterations")["resumed"]
+    assert (longer.stop["max_steps"], longer.steps) == (4, 6)
+    assert "idle_features" not in grid.cells("beta+entropy_coef")
 
 
 @pytest.mark.parametrize(

@@ -74,6 +74,37 @@ def test_pairs_find_what_needs_two_features_and_name_those_two(lab):
     assert found["causes"][0]["summary"].startswith("With boost and shift, the control split")
 
 
+def test_two_features_that_crash_together_hide_no_other_pair(lab):
+    lab.recipe("boost", "shift", "crash")
+    lab.edit('p["crash"] and p["parts"] > 1', 'p["crash"] and p["shift"]')
+    lab.edit("weight -= 0.1 * grad", 'weight -= 0.1 * grad + 0.01 * p["crash"]')
+    lab.verify("--pairs", exits=1)
+    assert {row: status for (row, _), status in lab.statuses.items() if "+" in (row or "")} == {
+        "shift+crash": "incomplete",
+        "boost+shift": "fail",
+        "boost+crash": "pass",
+    }
+
+
+def test_evidence_may_be_logged_at_the_first_step_alone(lab):
+    evidence = [{"check": 'max(data["length"]) > 2', "lacks": "The samples are short."}]
+    lab.recipe(controls={"split": {"set": {"params.parts": 4}, "evidence": evidence}})
+    lab.edit(
+        "        print(json",
+        '        row |= {"length": 3} if step == 1 else {}\n        print(json',
+    )
+    lab.verify(exits=0)
+    lab.edit('"length": 3', '"length": 2')
+    lab.verify(exits=3)
+    assert lab.cells[None, "split"]["problems"] == ["The samples are short."]
+
+
+def test_a_resume_with_no_step_left_is_no_pass(lab):
+    lab.recipe(controls={"resumed": {"stop": {"max_steps": 4}}})
+    lab.verify(exits=3)
+    assert "resume" in lab.cells[None, "resumed"]["problems"][0]
+
+
 def test_a_cell_that_shows_nothing_says_what_the_recipe_lacks(lab):
     evidence = [{"check": 'max(data["weight_norm"]) > 100', "lacks": "The weight stays small."}]
     lab.recipe(
