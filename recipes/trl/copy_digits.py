@@ -104,9 +104,10 @@ def make_model(task: Task, kind: type = AutoModelForCausalLM) -> PreTrainedModel
 def make_instruct(model: PreTrainedModel) -> None:
     # The head has no bias, so a component that is the same for every token stands in for one.
     model.get_input_embeddings().weight[:, 0] = 1.0
+    model.lm_head.weight.mul_(0.1)  # So that under any top-k, some answers end and some go on.
     model.lm_head.weight[:, 0] = 0.0
     model.lm_head.weight[len(WORDS) :, 0] = -0.8
-    model.lm_head.weight[WORDS.index("<eos>"), 0] = 0.1
+    model.lm_head.weight[WORDS.index("<eos>"), 0] = 0.03
     model.generation_config.update(do_sample=True, temperature=0.7, top_k=20, top_p=0.8)
 
 
