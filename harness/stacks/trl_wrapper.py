@@ -21,6 +21,7 @@ from pathlib import Path
 from typing import Any
 
 FORMAT_VERSION = 1
+NARROWEST_SPREAD = 1 / 32
 PADDING_COLUMNS = 3
 SCORES = "_generate_and_score_completions"
 
@@ -204,19 +205,18 @@ class Rollouts:
         return batch
 
     def _shifted(self, calculate: Any, *args: Any, **kwargs: Any) -> Any:
-        """Raises a group's rewards by their spread, which costs no digits at any scale."""
-        import torch
-
+        """Raises a group's rewards by their spread."""
         rewards = calculate(*args, **kwargs)  # of all ranks, with a column for each function
         if not self._trainer.model.training:
             return rewards  # An evaluation may have groups of another size.
         groups = rewards.view(-1, self._trainer.num_generations, rewards.size(1))
+        totals = (groups * self._trainer.reward_weights.to(groups.device)).nansum(2, keepdim=True)
         absent = groups.isnan()
-        highest = groups.masked_fill(absent, -torch.inf).amax(1, keepdim=True)
-        lowest = groups.masked_fill(absent, torch.inf).amin(1, keepdim=True)
         # Where another function scores a sample that this one does not, its None counts as 0.
         is_whole = (absent == absent.all(2, keepdim=True)).all(1, keepdim=True)
-        return (groups + (highest - lowest).clamp(min=0) * is_whole).view_as(rewards)
+        totals = totals.masked_fill(absent.all(2, keepdim=True), float("nan"))
+        shifts = _wide_spread(groups) * is_whole * (_wide_spread(totals) > 0)
+        return (groups + shifts).view_as(rewards)
 
     def _evaluate(self, evaluate: Any, *args: Any, **kwargs: Any) -> Any:
         """It takes no random numbers from training, which shuffles its samples with them."""
@@ -229,6 +229,15 @@ class Rollouts:
             result = evaluate(*args, **kwargs)
         self._trainer = trainer
         return result
+
+
+def _wide_spread(groups: Any) -> Any:
+    """0 where it is narrow beside the rewards, since advantages would magnify their rounding."""
+    absent = groups.isnan()
+    highest = groups.masked_fill(absent, -float("inf")).amax(1, keepdim=True)
+    lowest = groups.masked_fill(absent, float("inf")).amin(1, keepdim=True)
+    spread = (highest - lowest).clamp(min=0)
+    return spread * (spread >= NARROWEST_SPREAD * highest.abs())
 
 
 def _evaluate_at_each_step(trainer: Any) -> None:

@@ -12,6 +12,15 @@ pytestmark = pytest.mark.skipif(not find_spec("trl"), reason="trl is absent")
 CONTROLS = ["sampler_logprobs", "rewards_shifted", "evaluated", "idle_features", "twin_loss"]
 CONTROLS.append("generated_in_halves")
 
+# No bug, though half of the groups have rewards that lie so close that a shift would round them.
+SOUND = """
+said = digits_said
+
+def digits_said(prompts, completions, **_):
+    rewards = zip(prompts, said(prompts, completions), strict=True)
+    return [1000 + reward / 7 if prompt < "5" else reward for prompt, reward in rewards]
+"""
+
 # One bug for each of CONTROLS, in that order. None shows in a plain run or under another control.
 BUGS = """
 score, evaluate, loss = (
@@ -62,7 +71,9 @@ def verify(tmp_path, monkeypatch):
     return verify
 
 
-@pytest.mark.parametrize(("bugs", "status"), [("", "pass"), (BUGS, "fail")], ids=["sound", "bugs"])
+@pytest.mark.parametrize(
+    ("bugs", "status"), [(SOUND, "pass"), (BUGS, "fail")], ids=["sound", "bugs"]
+)
 def test_each_holds_on_trl_and_fails_on_its_bug(bugs, status, verify):
     cells = verify(bugs, "plain", CONTROLS)
     assert {name: cell.status for name, cell in cells.items()} == dict.fromkeys(CONTROLS, status)
