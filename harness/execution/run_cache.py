@@ -75,6 +75,8 @@ class RunCache:
         assert tree is not None
         if (data := (tree.source, tree.ignored)) not in self._data:
             self._data[data] = signature_of_ignored(tree)
+        # A stack's scripts change with our releases. Its other files follow from the recipe.
+        scripts = {n: text for n, text in plan.invocation.files.items() if n.endswith(".py")}
         return fingerprint(
             {
                 "code": [tree.key, tree.shares_builds, tree.shares_environments],
@@ -84,7 +86,7 @@ class RunCache:
                 "reading": [outline.metrics_format, outline.final_steps, outline.progress],
                 "run": [plan.seed if plan.seed_was_given else None, repr(plan.observing)],
                 "device": [outline.hardware, self._is_local and models_in_use(plan.job.gpus > 0)],
-                "place": self._place,
+                "place": [self._place, scripts],
                 **more,
             }
         )

@@ -7,13 +7,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from harness.execution.session import Session
+from harness.launchers.local import LocalLauncher
 from harness.recipe.project import Project
 from harness.runs.verification import Cell
+from harness.stacks import trl_resume
 from harness.stacks.trl_source import config_fields
 from harness.tools.verify.causes import causes_of
 from harness.tools.verify.grid import Grid
 from harness.tools.verify.guards import Guards, likeliest
 from harness.tools.verify.rows import conflict, covering_rows
+from harness.tools.verify.verifying import VerifyRequest, prepared
 from harness.trainer.config import LossConfig
 
 SETTINGS = st.dictionaries(st.sampled_from("abcdef"), st.integers(0, 2), min_size=1, max_size=2)
@@ -219,3 +223,19 @@ def test_trl_divides_any_batch_or_says_why_not(batch, accumulation, group, absen
         assert size * steps * head.get("params.processes", 1) == batch * accumulation
         assert steps == per_generation * (2 if name == "generated_in_halves" else 1)
         assert (size, steps) != (batch, accumulation) or name == "generated_in_halves"
+
+
+def test_a_run_is_not_reused_once_the_stacks_script_has_changed(tmp_path, monkeypatch):
+    project = Project(tmp_path)
+    session = Session(project, LocalLauncher())
+    templates = [project.catalog.one("trl-cpu")]
+
+    def key():
+        with prepared(session, templates, VerifyRequest(["plain"], ["checkpointed"])) as (one,):
+            return one.runner.first_launches(one.runner.grid.cells(None)["checkpointed"])[0].key
+
+    before = key()
+    assert key() == before
+    (edited := project.home / "resume.py").write_text("print('a later release')")
+    monkeypatch.setattr(trl_resume, "__file__", str(edited))
+    assert key() != before
