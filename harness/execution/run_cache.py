@@ -76,7 +76,9 @@ class RunCache:
         if (data := (tree.source, tree.ignored)) not in self._data:
             self._data[data] = signature_of_ignored(tree)
         # A stack's scripts change with our releases. Its other files follow from the recipe.
-        scripts = {n: text for n, text in plan.invocation.files.items() if n.endswith(".py")}
+        files = plan.invocation.files
+        own = files.keys() - probe_files().keys()  # The probe's are in `_place` already.
+        scripts = {name: files[name] for name in sorted(own) if name.endswith(".py")}
         return fingerprint(
             {
                 "code": [tree.key, tree.shares_builds, tree.shares_environments],

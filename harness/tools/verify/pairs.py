@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 
 from check_metrics.verdict import Status
 from harness.runs.verification import Cell
 from harness.tools.verify.cells import CellRunner
 from harness.tools.verify.grid import CellPlan
-from harness.tools.verify.rows import Row, covering_rows, narrowed
+from harness.tools.verify.rows import Row, Settings, covering_rows, narrowed
 
 # A row that is red hides its other pairs, so they get new rows, up to so many times in all.
 _ROUNDS = 4
@@ -30,7 +30,7 @@ class Pairs:
     def plans(self) -> dict[Row, CellPlan]:
         """For the pairs that are left. Features that together lose the control are kept apart."""
         while True:
-            rows = covering_rows(self._clear(), self._held, self._apart)
+            rows = covering_rows(self._clear, self._held, self._apart)
             plans = {row: plan for row in rows if (plan := self._plan(row))}
             if len(plans) == len(rows):
                 return plans
@@ -42,7 +42,8 @@ class Pairs:
         """The rows that pass, and of each other the fewest features that give its status."""
         red = []
         for _ in range(_ROUNDS):
-            plans = self.plans()
+            if not (plans := self.plans()):
+                break
             self._cells |= zip(plans, self.runner.run(list(plans.values())), strict=True)
             for row in plans:
                 if (status := self._cells[row].status) == "pass":
@@ -54,7 +55,8 @@ class Pairs:
                     self.suspects += [fewest] * (fewest not in self.suspects)
         return [self._cells[row] for row in (*self._held, *red)]
 
-    def _clear(self) -> dict[str, dict[str, object]]:
+    @cached_property
+    def _clear(self) -> dict[str, Settings]:
         """A feature that fails or is waived by itself would hide whatever else its row holds."""
         grid = self.runner.grid
         column = {cell.feature: cell for cell in self.singles if cell.control == self.control}

@@ -207,7 +207,7 @@ class Verifier:
         if not result.cells:
             result.problems.append(f"{some([str(name) for name in self._rows])}: {WRONG_GUESS}")
             return result
-        for pairs in self._pairs(list(result.cells)):
+        for pairs in self._pairs(list(result.cells)) if request.pairs else ():
             self._say(f"Before the pairs under {pairs.control}", result.cells)
             result.cells += pairs.cells()
         settings = {cell.feature: grid.settings_of(cell.feature) for cell in result.cells}
@@ -228,9 +228,10 @@ class Verifier:
     def preview(self) -> Preview:
         grid, runner = self._grid, self.runner
         plans = [*self._effects(list(self._rows)), *self._controlled(list(self._rows))]
-        runnable = (runner.unjudged(plan) for plan in plans if not plan.refusal)
-        for pairs in self._pairs([cell.model_copy(update={"status": "pass"}) for cell in runnable]):
-            plans += pairs.plans().values()
+        if self._request.pairs:
+            runnable = [runner.unjudged(plan) for plan in plans if not plan.refusal]
+            for pairs in self._pairs([c.model_copy(update={"status": "pass"}) for c in runnable]):
+                plans += pairs.plans().values()
         wanted = {one.key: one for plan in plans for one in runner.first_launches(plan)}
         due = [one for key, one in wanted.items() if not runner.launches.cache.find(key)]
         whole = estimate(replace(grid.plan, controls={}), self._session.project)
@@ -291,7 +292,7 @@ class Verifier:
 
     def _pairs(self, singles: Sequence[Cell]) -> list[Pairs]:
         suspects = list[Row]()
-        controls = (name for name in self._controls if name != EFFECT and self._request.pairs)
+        controls = (name for name in self._controls if name != EFFECT)
         return [Pairs(self.runner, name, singles, suspects) for name in controls]
 
     def _unused_waivers(self, cells: Sequence[Cell]) -> list[str]:
